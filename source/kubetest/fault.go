@@ -1,0 +1,217 @@
+package kubetest
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// Effect is what a [Fault] does to a request.
+type Effect int
+
+const (
+	// Refuse answers with the HTTP status Code. It spares open requests.
+	Refuse Effect = iota
+	// Hang sends no headers until the fault is lifted. It spares open requests.
+	Hang
+	// Stall sends the headers and After objects, then nothing until the fault is
+	// lifted: no bookmark, and no end at the timeout. Pings are still answered.
+	Stall
+	// End ends the response cleanly after After objects.
+	End
+	// Abort breaks the response off after After objects: it resets the HTTP/2
+	// stream, or closes the HTTP/1.1 connection.
+	Abort
+	// ErrorEvent ends a watch after After objects, with an ERROR event of code Code.
+	ErrorEvent
+	// Drop keeps writes from watches for good, while bookmarks go on.
+	Drop
+	// Lag serves requests from a replica that stopped Behind versions before the
+	// fault was injected, and catches up when it is lifted. Reads at version "0"
+	// see the old state, reads that need a newer version get 504 after three
+	// seconds, and watches get no newer events. Consistent reads stay current.
+	Lag
+)
+
+// Scope says whether a [Fault] hits present or future requests.
+type Scope int
+
+const (
+	// AllRequests are those open now and those to come.
+	AllRequests Scope = iota
+	// NewRequests are only those to come.
+	NewRequests
+	// OpenRequests are only those open now. Such a fault needs no lifting,
+	// unless it is to stop stalling, dropping or lagging.
+	OpenRequests
+	// OpenConnections are all requests, now and later, on the connections that
+	// are open now. A client escapes by connecting again.
+	OpenConnections
+)
+
+// Fault is a way to fail and the requests to fail. The zero value answers every
+// request with 500.
+type Fault struct {
+	Effect Effect
+	// Code is the status for Refuse and ErrorEvent. The default is 500.
+	Code int
+	// RetryAfter goes with Code, rounded up to seconds.
+	RetryAfter time.Duration
+	// After is how many list items or watch events pass before Stall, End, Abort
+	// or ErrorEvent. Bookmarks do not count. On a watch that is already open, the
+	// count starts after the writes made so far.
+	After int
+	// MidFrame lets half of the next item, event or bookmark pass as well, for
+	// Stall, End and Abort.
+	MidFrame bool
+	// Behind is how many versions Lag goes back, at most to the last compaction.
+	Behind int
+
+	Scope Scope
+	// Verb, Resource and Namespace, if set, must equal the request's.
+	Verb      Verb
+	Resource  string
+	Namespace string
+	// Match, if set, must accept the request too. It must not call the server.
+	// For instance, Code 410 for requests whose Query has "continue" expires
+	// every continue token.
+	Match func(Request) bool
+	// Times is how many requests the fault hits. Zero means all, until it is lifted.
+	Times int
+}
+
+// injected is a Fault at work, under Server.mu.
+type injected struct {
+	Fault
+	hits     int
+	lifted   bool
+	version  uint64 // where a lagging replica stopped
+	lastConn uint64 // the newest connection at the time of injection
+}
+
+// hit is a fault that has taken hold of one request.
+type hit struct {
+	*injected
+	at int // how many objects the response may send first
+}
+
+// Inject starts a fault and returns a function that lifts it. Lifting releases
+// the requests that hang, stall or lag; a request that is due to be cut still is.
+//
+// Faults combine. A request that one fault refuses does not count against the
+// Times of those injected later.
+func (s *Server) Inject(fault Fault) (lift func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := &injected{Fault: fault, lastConn: s.network.lastConn.Load()}
+	f.Code = cmp.Or(f.Code, http.StatusInternalServerError)
+	f.version = s.version - min(uint64(max(f.Behind, 0)), s.version-s.compacted)
+	if f.Scope != NewRequests && f.Effect != Refuse && f.Effect != Hang {
+		for _, x := range s.open {
+			// A request whose client is gone must not use up Times.
+			if !x.ending && !x.conn.closed.Load() && x.r.Context().Err() == nil && f.attach(x) {
+				x.wake()
+			}
+		}
+	}
+	if f.Scope != OpenRequests || f.Effect == Lag {
+		s.faults = append(s.faults, f)
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		f.lifted = true
+		s.faults = slices.DeleteFunc(s.faults, func(other *injected) bool { return other == f })
+		s.wakeAll()
+	}
+}
+
+// attachFaults applies the faults to a new request. The caller holds s.mu.
+func (s *Server) attachFaults(x *exchange) {
+	for _, f := range s.faults {
+		if f.Scope != OpenRequests && f.attach(x) && f.Effect == Refuse {
+			return
+		}
+	}
+}
+
+func (f *injected) attach(x *exchange) bool {
+	switch {
+	case f.Times > 0 && f.hits >= f.Times,
+		f.Scope == OpenConnections && x.conn.id > f.lastConn,
+		(f.Effect == ErrorEvent || f.Effect == Drop) && x.Verb != Watch,
+		f.Verb != "" && f.Verb != x.Verb,
+		f.Resource != "" && f.Resource != x.Resource,
+		f.Namespace != "" && f.Namespace != x.Namespace,
+		f.Match != nil && !f.Match(x.Request):
+		return false
+	}
+	f.hits++
+	x.hits = append(x.hits, hit{f, x.due() + f.After})
+	return true
+}
+
+// due is how many objects the response will have sent when it has caught up as
+// far as its faults allow. Counting from there keeps a fault's place among the
+// writes independent of scheduling. The caller holds s.mu.
+func (x *exchange) due() int {
+	n := x.sent
+	if x.watcher != nil {
+		n += x.watcher.ready(x.horizon())
+	}
+	for _, h := range x.hits {
+		if h.Effect == Stall && !h.lifted {
+			n = min(n, max(h.at, x.sent))
+		}
+	}
+	return n
+}
+
+// under returns a fault with this effect that still holds the request, or nil.
+// The caller holds s.mu.
+func (x *exchange) under(effect Effect) *injected {
+	for _, h := range x.hits {
+		if h.Effect == effect && !h.lifted {
+			return h.injected
+		}
+	}
+	return nil
+}
+
+// horizon is the newest version that the replica serving x knows. The caller holds s.mu.
+func (x *exchange) horizon() uint64 {
+	if f := x.under(Lag); f != nil {
+		return f.version
+	}
+	return x.s.version
+}
+
+// interruption returns the fault that stops the response here, or nil. A cut
+// beats a stall. The caller holds s.mu.
+func (x *exchange) interruption(midFrame bool) *injected {
+	var stall *injected
+	for _, h := range x.hits {
+		// Inside a frame, the frame's own object is already counted.
+		at := h.at
+		if midFrame && x.inObject {
+			at++
+		}
+		if at > x.sent || (h.MidFrame && h.Effect != ErrorEvent && !midFrame) {
+			continue
+		}
+		switch {
+		case h.Effect == End, h.Effect == Abort, h.Effect == ErrorEvent && !midFrame:
+			return h.injected
+		case h.Effect == Stall && !h.lifted:
+			stall = h.injected
+		}
+	}
+	return stall
+}
+
+func (s *Server) wakeAll() {
+	for _, x := range s.open {
+		x.wake()
+	}
+}

@@ -1,0 +1,176 @@
+package kubetest
+
+import (
+	"compress/gzip"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// route is a parsed URL path. Discovery paths have no resource.
+type route struct {
+	schema.GroupVersionResource
+	namespace, name, subresource string
+}
+
+func parseRoute(path string) route {
+	var r route
+	parts := strings.Split(strings.Trim(path, "/"), "/")
+	switch {
+	case parts[0] == "api" && len(parts) > 2:
+		r.Version, parts = parts[1], parts[2:]
+	case parts[0] == "apis" && len(parts) > 3:
+		r.Group, r.Version, parts = parts[1], parts[2], parts[3:]
+	default:
+		return r
+	}
+	if parts[0] == "namespaces" && len(parts) > 2 {
+		r.namespace, parts = parts[1], parts[2:]
+	}
+	parts = append(parts, "", "")
+	r.Resource, r.name, r.subresource = parts[0], parts[1], parts[2]
+	return r
+}
+
+func describe(r *http.Request, route route) Request {
+	req := Request{
+		Time: time.Now(), Verb: Get, Resource: route.Resource, Namespace: route.namespace,
+		Path: r.URL.Path, Query: r.URL.Query(), Accept: r.Header.Get("Accept"),
+	}
+	if r.Method != http.MethodGet {
+		req.Verb = Verb(strings.ToLower(r.Method))
+	} else if route.Resource != "" && route.name == "" {
+		values, watch := req.Query["watch"], false
+		_ = runtime.Convert_Slice_string_To_bool(&values, &watch, nil) // never fails
+		if req.Verb = List; watch {
+			req.Verb = Watch
+		}
+	}
+	return req
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+	route := parseRoute(r.URL.Path)
+	x := &exchange{Request: describe(r, route), s: s, w: w, r: r, conn: connOf(r), wakeup: make(chan struct{}, 1)}
+	if !s.enter(x) {
+		panic(http.ErrAbortHandler)
+	}
+	defer s.leave(x)
+	err := x.admit()
+	if err == nil {
+		err = x.dispatch(route)
+	}
+	x.locked(func() { x.ending = true })
+	switch {
+	case err != nil && !errors.Is(err, errCut):
+		x.fail(err)
+	case x.body == nil:
+		// Returning would send an empty 200.
+		panic(http.ErrAbortHandler)
+	}
+	if z, ok := x.body.(*gzip.Writer); ok {
+		_ = z.Close()
+	}
+}
+
+func (s *Server) enter(x *exchange) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return false
+	}
+	s.attachFaults(x)
+	s.active.Add(1)
+	x.logIndex = len(s.requests)
+	s.requests = append(s.requests, x.Request)
+	s.open = append(s.open, x)
+	return true
+}
+
+func (s *Server) leave(x *exchange) {
+	defer s.active.Done()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.open = slices.DeleteFunc(s.open, func(other *exchange) bool { return other == x })
+}
+
+// admit applies what comes before routing: hanging, authentication and refusal.
+func (x *exchange) admit() error {
+	var token string
+	var refusal *injected
+	for {
+		var hangs bool
+		x.locked(func() { hangs, token, refusal = x.under(Hang) != nil, x.s.token, x.refusal() })
+		if !hangs {
+			break
+		}
+		if err := x.sleep(nil); err != nil {
+			return err
+		}
+	}
+	if token != "" && x.r.Header.Get("Authorization") != "Bearer "+token {
+		return apierrors.NewUnauthorized("Unauthorized")
+	}
+	if refusal != nil {
+		return x.injectedStatus(refusal)
+	}
+	return nil
+}
+
+// refusal ignores lifting, since the request has counted against Times.
+func (x *exchange) refusal() *injected {
+	for _, h := range x.hits {
+		if h.Effect == Refuse {
+			return h.injected
+		}
+	}
+	return nil
+}
+
+func (x *exchange) dispatch(route route) error {
+	if x.r.Method != http.MethodGet {
+		return newStatus(http.StatusMethodNotAllowed, "kubetest is read-only over HTTP: write with Server.Put and Server.Delete")
+	}
+	if route.Resource == "" {
+		return x.discover()
+	}
+	var builtInGroup bool
+	x.locked(func() {
+		x.table = x.s.tableAt(route.GroupVersionResource)
+		builtInGroup = slices.ContainsFunc(x.s.tables, func(t *table) bool { return t.builtIn && t.Group == route.Group })
+	})
+	t := x.table
+	if t == nil || route.subresource != "" || (t.ClusterScoped && route.namespace != "") ||
+		(!t.ClusterScoped && route.namespace == "" && route.name != "") {
+		if builtInGroup {
+			return newStatus(http.StatusNotFound, "the server could not find the requested resource")
+		}
+		return x.pageNotFound()
+	}
+	if err := x.negotiate(); err != nil {
+		return err
+	}
+	if x.Verb == Get {
+		return x.get(route.name)
+	}
+	q, err := x.parseQuery()
+	if err != nil {
+		return err
+	}
+	if x.Verb == Watch {
+		return x.watch(q)
+	}
+	return x.list(q)
+}
+
+func (x *exchange) pageNotFound() error {
+	x.writeHeader(http.StatusNotFound, "text/plain; charset=utf-8")
+	x.write([]byte("404 page not found\n"))
+	return nil
+}
