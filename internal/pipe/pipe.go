@@ -1,0 +1,81 @@
+// Package pipe joins two stages with a channel.
+package pipe
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Buffer is the capacity of a hop between two stages that both keep up. It lets
+// each work through a burst without waking the other for every value.
+const Buffer = 128
+
+// Connect runs up and down with a channel between them, and returns once both have.
+//
+// The end of down cancels up. The end of up only closes the channel, so that
+// whatever up sent before it failed still reaches the reader.
+func Connect[E any](
+	ctx context.Context,
+	buffer int,
+	up func(context.Context, chan<- E) error,
+	down func(<-chan E) error,
+) error {
+	upCtx, stop := context.WithCancel(ctx)
+	defer stop()
+
+	values := make(chan E, buffer)
+	var group errgroup.Group
+	group.Go(func() error {
+		defer close(values)
+		return up(upCtx, values)
+	})
+
+	downErr := down(values)
+	stop()
+	upErr := group.Wait()
+	switch {
+	case downErr != nil:
+		return downErr
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	default:
+		return upErr
+	}
+}
+
+// Each runs up and calls visit with every value that it sends.
+func Each[E any](
+	ctx context.Context,
+	buffer int,
+	up func(context.Context, chan<- E) error,
+	visit func(E) error,
+) error {
+	return Connect(ctx, buffer, up, func(values <-chan E) error {
+		for value := range values {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if err := visit(value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Send sends value, unless ctx ends while it waits.
+func Send[E any](ctx context.Context, out chan<- E, value E) error {
+	// A select of one case costs a third of one of two, and usually succeeds.
+	select {
+	case out <- value:
+		return nil
+	default:
+	}
+	select {
+	case out <- value:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,122 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
+)
+
+// CoalesceOptions adjust [Coalesce].
+type CoalesceOptions struct {
+	// Debounce holds changes back until none has come for this long. By default
+	// they go out as soon as the reader is ready. Synced and Stale are never held.
+	Debounce time.Duration
+
+	// MaxDelay bounds how long a steady flow of changes can put delivery off.
+	// The default is ten times Debounce.
+	MaxDelay time.Duration
+}
+
+// Coalesce keeps reading while its reader is busy, and then gives it the net
+// changes as one batch. So memory depends on the number of objects alone, and a
+// slow reader is never far behind. Objects with different UIDs are never merged.
+// [Stats].Backlog shows how much is waiting.
+//
+// Make it the last stage: Filter and Map have a short queue of their own.
+func Coalesce[T any](in Pipeline[T], opts CoalesceOptions) Pipeline[T] {
+	opts.MaxDelay = cmp.Or(opts.MaxDelay, 10*opts.Debounce)
+	return func(ctx context.Context, out chan<- Event[T]) error {
+		return pipe.Connect(ctx, pipe.Buffer, in, func(events <-chan Event[T]) error {
+			return coalesce(ctx, events, out, opts)
+		})
+	}
+}
+
+func coalesce[T any](ctx context.Context, in <-chan Event[T], out chan<- Event[T], opts CoalesceOptions) error {
+	var (
+		waiting = newBacklog[T]()
+		outbox  []Event[T]
+		inBatch bool
+		hold    = debouncer{CoalesceOptions: opts}
+		gauge   = scope.Gauge{Meters: scope.MetersOf(ctx), Counter: scope.Backlog}
+	)
+	defer gauge.Set(0)
+	defer hold.release()
+	for {
+		if len(outbox) == 0 {
+			outbox = nil
+			if !inBatch && !waiting.empty() && hold.expired == nil {
+				outbox = waiting.take()
+				hold.urgent = false
+			} else if in == nil {
+				return nil
+			}
+		}
+		gauge.Set(len(outbox) + waiting.len())
+
+		var (
+			offer chan<- Event[T]
+			next  Event[T]
+		)
+		if len(outbox) > 0 {
+			offer, next = out, outbox[0]
+		}
+		select {
+		case offer <- next:
+			outbox = outbox[1:]
+		case <-hold.expired:
+			hold.flush()
+		case ev, open := <-in:
+			switch {
+			case !open:
+				in = nil
+				hold.flush()
+				continue
+			case ev.Type == Synced || ev.Type == Stale:
+				hold.flush()
+			case ev.Type != Progress:
+				hold.extend()
+			}
+			inBatch = ev.Continues
+			waiting.add(&ev)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// debouncer decides when the changes that are waiting may go.
+type debouncer struct {
+	CoalesceOptions
+	expired <-chan time.Time // non-nil while changes are held
+	timer   *time.Timer
+	latest  time.Time
+	urgent  bool // what is waiting is due, and later changes go with it
+}
+
+func (d *debouncer) extend() {
+	switch {
+	case d.Debounce <= 0 || d.urgent:
+	case d.expired == nil:
+		d.latest = time.Now().Add(d.MaxDelay)
+		d.timer = time.NewTimer(min(d.Debounce, d.MaxDelay))
+		d.expired = d.timer.C
+	default:
+		d.timer.Reset(min(d.Debounce, time.Until(d.latest)))
+	}
+}
+
+func (d *debouncer) flush() {
+	d.release()
+	d.urgent = true
+}
+
+func (d *debouncer) release() {
+	if d.expired != nil {
+		d.timer.Stop()
+		d.expired = nil
+	}
+}

@@ -1,0 +1,179 @@
+package stream
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+)
+
+// An Event is one step of a stream. Its values are shared with other readers and
+// with later events, so treat them as read-only.
+type Event[T any] struct {
+	Type Type
+
+	// Cause says why an object was Deleted, or how the stream came to be Synced.
+	Cause Cause
+
+	// Continues is true inside a batch: more events follow at once, and the view
+	// is not a true one until they have been applied.
+	Continues bool
+
+	// Key names the object. A marker has only the Origin.
+	Key Key
+
+	// UID tells apart objects that have had the same key.
+	UID string
+
+	// Cursor is the moment that the view has reached, for Key.Origin.
+	Cursor string
+
+	// Object is the new state. For Deleted it is the state last delivered, so
+	// whatever was done for that state can be undone.
+	Object T
+
+	// Old is, for Modified, the state last delivered.
+	Old T
+
+	// Final is, for Deleted, the last state known: what the server sent with the
+	// delete, or the state that failed a filter. Where there is neither, it is Object.
+	Final T
+
+	// Err is the reason for Stale and for Skipped.
+	Err error
+
+	// Health is, on a marker, the health of the whole stream.
+	Health Health
+}
+
+// String describes the event without its state, as in "deleted prod/web-0 (replaced)".
+func (e Event[T]) String() string {
+	text := e.Type.String()
+	if e.Key != (Key{}) {
+		text += " " + e.Key.String()
+	}
+	if e.Cause != 0 {
+		text += " (" + e.Cause.String() + ")"
+	}
+	return text
+}
+
+// A Key names an object within a stream.
+type Key struct {
+	// Origin names the input of a merge that the object came from. It is empty otherwise.
+	Origin    string
+	Namespace string
+	Name      string
+}
+
+// String returns "origin:namespace/name", without the parts that are empty.
+func (k Key) String() string {
+	text := k.Name
+	if k.Namespace != "" {
+		text = k.Namespace + "/" + text
+	}
+	if k.Origin != "" {
+		text = k.Origin + ":" + text
+	}
+	return text
+}
+
+// Compare orders keys by origin, then namespace, then name.
+func (k Key) Compare(other Key) int {
+	if order := cmp.Or(strings.Compare(k.Origin, other.Origin), strings.Compare(k.Namespace, other.Namespace)); order != 0 {
+		return order
+	}
+	return strings.Compare(k.Name, other.Name)
+}
+
+// Health says whether a view can be trusted.
+type Health struct {
+	// Synced is true once every input has delivered its first list.
+	Synced bool
+
+	// Err is why some input is stale, and nil if none is.
+	Err error
+}
+
+// OK reports whether the view is complete and is following the server.
+func (h Health) OK() bool { return h.Synced && h.Err == nil }
+
+// like ignores a change of reason, which a Stale event reports anyway.
+func (h Health) like(other Health) bool {
+	return h.Synced == other.Synced && (h.Err == nil) == (other.Err == nil)
+}
+
+// Type is the kind of an [Event].
+type Type uint8
+
+// The kinds of event.
+const (
+	// Added announces an object.
+	Added Type = iota + 1
+	// Modified gives an announced object a different state.
+	Modified
+	// Deleted withdraws an announced object.
+	Deleted
+	// Skipped reports an object that could not be decoded. It keeps its last good state, if it had one.
+	Skipped
+	// Synced marks that an origin is following the server, for the first time or again.
+	Synced
+	// Stale marks that an origin has lost the server. The view is kept, and the stream is retrying.
+	Stale
+	// Progress marks that only the cursor or the health has changed, or closes a batch.
+	Progress
+)
+
+// IsChange reports whether t is Added, Modified or Deleted.
+func (t Type) IsChange() bool { return t >= Added && t <= Deleted }
+
+// IsMarker reports whether t is Synced, Stale or Progress.
+func (t Type) IsMarker() bool { return t >= Synced && t <= Progress }
+
+// String returns the name of t in lower case.
+func (t Type) String() string {
+	return name(int(t), "added", "modified", "deleted", "skipped", "synced", "stale", "progress")
+}
+
+// Cause is the reason for a Deleted or a Synced event. Other events have the zero Cause.
+type Cause uint8
+
+// The causes of Deleted.
+const (
+	// Removed means that the server deleted the object, or that it left the selector.
+	Removed Cause = iota + 1
+	// Missed means that the object went during a gap: a list no longer had it.
+	Missed
+	// Replaced means that an object with another UID took the name.
+	Replaced
+	// Filtered means that the object no longer passes a filter.
+	Filtered
+	// Detached means that the object's input left a merge. The Progress marker that
+	// closes that batch has this cause too, and is the origin's last event.
+	Detached
+)
+
+// The causes of Synced.
+const (
+	// Resumed means that the stream went on from its cursor. It may still be catching up.
+	Resumed Cause = iota + Detached + 1
+	// Listed means that the view was checked against a full list.
+	Listed
+	// Reset means that the server went back in time. The view was listed again, and cursors start anew.
+	Reset
+)
+
+// String returns the name of c in lower case, and "" for the zero Cause.
+func (c Cause) String() string {
+	return name(int(c), "removed", "missed", "replaced", "filtered", "detached", "resumed", "listed", "reset")
+}
+
+func name(n int, names ...string) string {
+	switch {
+	case n == 0:
+		return ""
+	case n <= len(names):
+		return names[n-1]
+	default:
+		return strconv.Itoa(n)
+	}
+}

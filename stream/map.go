@@ -1,0 +1,36 @@
+package stream
+
+import (
+	"context"
+
+	"github.com/kubestream/kubestream/internal/equal"
+	"github.com/kubestream/kubestream/internal/pipe"
+)
+
+// Map replaces every state by what convert makes of it, and drops a Modified whose
+// old and new results are equal. Like [Filter] it holds no table, so convert must
+// always give the same result for the same state.
+func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
+	return func(ctx context.Context, out chan<- Event[B]) error {
+		to := newOutput(ctx, out)
+		same := equal.For[B]()
+		return pipe.Each(ctx, pipe.Buffer, in, func(from Event[A]) error {
+			ev := Event[B]{
+				Type: from.Type, Cause: from.Cause, Continues: from.Continues,
+				Key: from.Key, UID: from.UID, Cursor: from.Cursor, Err: from.Err, Health: from.Health,
+			}
+			if ev.Type.IsChange() {
+				ev.Object = convert(from.Object)
+			}
+			switch ev.Type {
+			case Modified:
+				if ev.Old = convert(from.Old); same(ev.Old, ev.Object) {
+					return to.suppress(ev.Key.Origin, ev.Cursor, ev.Continues)
+				}
+			case Deleted:
+				ev.Final = convert(from.Final)
+			}
+			return to.send(ev)
+		})
+	}
+}

@@ -1,0 +1,126 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+)
+
+// Merge runs several pipelines as one. An input's name becomes the Origin of its
+// keys and markers; in a merge of merges the names are joined by "/". Each input
+// keeps its own order, cursor and retries, and batches never interleave.
+//
+// Every input sends its own Synced and Stale. For the whole, read the marker's
+// Health: it is Synced once all inputs are. Until that first happens, an input
+// that fails ends the merge. Afterwards it only goes Stale.
+func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
+	inputs = maps.Clone(inputs)
+	return func(ctx context.Context, out chan<- Event[T]) error {
+		if len(inputs) == 0 {
+			return Send(ctx, out, Event[T]{Type: Synced, Cause: Listed, Health: Health{Synced: true}})
+		}
+		m := newMerger(ctx, out)
+		m.roster.Synced = true
+		var added []*input[T]
+		for name, p := range inputs {
+			added = append(added, m.add(name, p))
+		}
+		m.start(added)
+		if err := m.group.Wait(); err != nil {
+			return err
+		}
+		var failures []error
+		for _, in := range added {
+			failures = append(failures, in.failure)
+		}
+		return errors.Join(failures...)
+	}
+}
+
+// MergeEach is a [Merge] whose inputs come and go: it has one for each object in
+// the view of roster, such as the namespaces with some label. Open makes the input
+// for an object, and the object's key, as a string, is its origin. To add and remove
+// inputs by hand, make the roster from a store of package source/memory.
+//
+// A new input makes the whole unsynced until it has synced. If it fails to start, it
+// goes Stale and is run again after a delay. When an input leaves, its keys are
+// withdrawn in one batch, with the cause Detached. The roster's own markers have
+// the empty origin.
+func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipeline[T] {
+	return func(ctx context.Context, out chan<- Event[T]) error {
+		m := newMerger(ctx, out)
+		m.detachable = true
+		m.group.Go(func() error {
+			return roster.Batches(m.ctx, func(batch []Event[R]) error { return followRoster(m, batch, open) })
+		})
+		return m.group.Wait()
+	}
+}
+
+func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipeline[T]) error {
+	var leaving []*input[T]
+	for i := range batch {
+		// Only this goroutine writes the map, so it may read it out of turn.
+		if in := m.inputs[batch[i].Key.String()]; in != nil && batch[i].Type == Deleted {
+			in.stop()
+			<-in.stopped
+			leaving = append(leaving, in)
+		}
+	}
+	return m.inTurn(func() error {
+		for _, in := range leaving {
+			delete(m.inputs, in.name)
+		}
+		var (
+			added   []*input[T]
+			markers []Event[T]
+		)
+		for i := range batch {
+			ev := &batch[i]
+			switch {
+			case ev.Type == Added:
+				added = append(added, m.add(ev.Key.String(), open(ev.Key)))
+			case ev.Type.IsMarker():
+				m.roster = ev.Health
+				if ev.Type != Progress {
+					markers = append(markers, Event[T]{Type: ev.Type, Cause: ev.Cause, Cursor: ev.Cursor, Err: ev.Err})
+				}
+			}
+		}
+		defer m.start(added)
+
+		before := m.health
+		m.assess()
+		for _, in := range leaving {
+			if err := m.send(in.withdrawal()); err != nil {
+				return err
+			}
+		}
+		if len(markers) == 0 && !before.like(m.health) {
+			markers = append(markers, Event[T]{Type: Progress, Cursor: batch[len(batch)-1].Cursor})
+		}
+		return m.send(markers)
+	})
+}
+
+// withdrawal is the batch that takes back all that a stopped input has announced.
+func (in *input[T]) withdrawal() []Event[T] {
+	events := make([]Event[T], 0, len(in.view)+len(in.cursors))
+	for _, key := range slices.SortedFunc(maps.Keys(in.view), Key.Compare) {
+		last := in.view[key]
+		events = append(events, Event[T]{
+			Type: Deleted, Cause: Detached, Continues: true,
+			Key: key, UID: last.uid, Cursor: in.cursors[key.Origin], Object: last.object, Final: last.object,
+		})
+	}
+	for _, origin := range slices.Sorted(maps.Keys(in.cursors)) {
+		events = append(events, Event[T]{
+			Type: Progress, Cause: Detached, Continues: true, Key: Key{Origin: origin}, Cursor: in.cursors[origin],
+		})
+	}
+	if len(events) > 0 {
+		events[len(events)-1].Continues = false
+	}
+	return events
+}

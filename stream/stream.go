@@ -1,0 +1,174 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
+)
+
+// Options adjust what a [Stream] shows.
+type Options struct {
+	// Progress shows every move of the cursor. By default a Progress event is
+	// shown only if it closes a batch or changes the health.
+	Progress bool
+}
+
+// A Stream is a running [Pipeline]. Its methods are safe for concurrent use.
+type Stream[T any] struct {
+	events  chan Event[T]
+	cancel  context.CancelCauseFunc
+	ended   chan struct{}
+	err     error
+	monitor Monitor
+}
+
+var errClosed = errors.New("stream closed")
+
+// Start runs p until ctx ends or the stream is closed. If there are several
+// options, the last counts.
+func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
+	var opts Options
+	if len(options) > 0 {
+		opts = options[len(options)-1]
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	s := &Stream[T]{events: make(chan Event[T]), cancel: cancel, ended: make(chan struct{})}
+	s.monitor.begin()
+	go func() {
+		defer cancel(nil)
+		err := pipe.Connect(scope.WithMeter(ctx, &s.monitor.meter), 0, p, func(in <-chan Event[T]) error {
+			return s.deliver(ctx, in, opts)
+		})
+		if !errors.Is(context.Cause(ctx), errClosed) {
+			s.err = err
+		}
+		s.monitor.end(s.err)
+		close(s.ended)
+		close(s.events)
+	}()
+	return s
+}
+
+// Events returns the stream's channel. It is closed when the stream ends; [Stream.Err] then says why.
+//
+// Here a stream lists two pods, sees one change, loses the server, and finds on
+// its return that one pod has gone and the other has been recreated:
+//
+//	Added     a  Continues  cursor 10
+//	Added     b  Continues  cursor 10
+//	Synced       Listed     cursor 10
+//	Modified  a             cursor 12
+//	Stale        connection refused
+//	Deleted   a  Continues  cursor 31  Missed
+//	Deleted   b  Continues  cursor 31  Replaced
+//	Added     b  Continues  cursor 31
+//	Synced       Listed     cursor 31
+//
+// The contract:
+//
+//   - Each key has a valid history: Added, any number of Modified, Deleted, and perhaps again.
+//   - Once the stream has synced, whenever Continues is false the view is the
+//     server's state at the event's cursor, as projected and filtered.
+//   - A list is a batch of only the differences, deletes first, closed by Synced.
+//   - A name with a new UID is Deleted, then Added.
+//   - Modified means that the state differs by value from Old, the one last delivered.
+//   - Deleted carries the state last delivered.
+//   - Losing the server yields Stale, again if the reason changes, and recovery
+//     yields Synced. A quiet server yields neither.
+//   - Before the first Synced, an error that retrying will not mend ends the stream.
+//     After it, every error is Stale and is retried.
+//   - A slow reader slows the stream and loses nothing. See [Coalesce] for the alternative.
+//   - Cancelling or closing stops everything, with no need to drain the channel.
+//   - Values are shared: do not change them.
+func (s *Stream[T]) Events() <-chan Event[T] { return s.events }
+
+// All is [Stream.Events] as an iterator. If the stream ends with an error, that is
+// the last pair. Leaving the loop closes the stream.
+func (s *Stream[T]) All() iter.Seq2[Event[T], error] {
+	return func(yield func(Event[T], error) bool) {
+		defer s.Close()
+		for ev := range s.events {
+			if !yield(ev, nil) {
+				return
+			}
+		}
+		if s.err != nil {
+			yield(Event[T]{}, s.err)
+		}
+	}
+}
+
+// Err says why the stream ended: its failure, or the cause of its context. It is
+// nil while the stream runs, and if Close or the end of its input ended it.
+func (s *Stream[T]) Err() error {
+	select {
+	case <-s.ended:
+		return s.err
+	default:
+		return nil
+	}
+}
+
+// Close ends the stream, and waits until its goroutines and connections are gone.
+func (s *Stream[T]) Close() {
+	s.cancel(errClosed)
+	<-s.ended
+}
+
+// Stats returns the stream's health and counters.
+func (s *Stream[T]) Stats() Stats { return s.monitor.Stats() }
+
+// deliver is the last hop. It hides or collapses the Progress events that only move the cursor.
+func (s *Stream[T]) deliver(ctx context.Context, in <-chan Event[T], opts Options) error {
+	var (
+		inBatch  bool
+		health   Health
+		progress Event[T]        // waiting for the reader, and replaced by a newer one meanwhile
+		offer    chan<- Event[T] // non-nil while progress is waiting
+	)
+	for {
+		var (
+			ev   Event[T]
+			open bool
+		)
+		if offer == nil {
+			ev, open = <-in
+		} else {
+			select {
+			case offer <- progress:
+				offer = nil
+				continue
+			case ev, open = <-in:
+			}
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+
+		onlyCursor := open && ev.Type == Progress && ev.Cause == 0 && !inBatch && !ev.Continues && ev.Health.like(health)
+		if offer != nil && (!onlyCursor || ev.Key.Origin != progress.Key.Origin) {
+			if err := Send(ctx, s.events, progress); err != nil {
+				return err
+			}
+			offer = nil
+		}
+		switch {
+		case !open:
+			return nil
+		case onlyCursor && opts.Progress:
+			progress, offer = ev, s.events
+		case !onlyCursor:
+			inBatch = ev.Continues
+			if ev.Type.IsMarker() {
+				health = ev.Health
+			}
+			s.monitor.record(ev.Type, ev.Health)
+			if err := Send(ctx, s.events, ev); err != nil {
+				return err
+			}
+		}
+	}
+}
