@@ -1,0 +1,148 @@
+// Package dedup turns a feed into events, by comparing what the server says with
+// what the reader was last told. It holds a stream's one table of states.
+package dedup
+
+import (
+	"context"
+	"time"
+
+	"github.com/kubestream/kubestream/internal/equal"
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// progressRest is the least time between two Progress events. Without it, every
+// suppressed change would wake every later stage.
+const progressRest = 20 * time.Millisecond
+
+// Options adjust [ByState].
+type Options[T any] struct {
+	// Equal reports whether two states of one object are the same. By default they
+	// are compared by value: nil equals empty, and a type's own Equal method wins. A
+	// whole API object holds its version, so by default every write to it counts.
+	Equal func(old, current T) bool
+}
+
+// ByState emits an event only when an object's state or UID differs from the one
+// last delivered. A list becomes a batch of its differences: deletes, modifications,
+// additions, then skipped objects, each in the order of their keys.
+func ByState[T any](feed source.Feed[T], opts Options[T]) stream.Pipeline[T] {
+	return func(ctx context.Context, out chan<- stream.Event[T]) error {
+		d := &deduper[T]{ctx: ctx, out: out, same: equal.Or(opts.Equal), meters: scope.MetersOf(ctx), table: map[key]*entry[T]{}}
+		return pipe.Connect(ctx, pipe.Buffer, feed, d.run)
+	}
+}
+
+type key struct{ namespace, name string }
+
+type entry[T any] struct {
+	uid    string
+	seen   uint64 // the number of the last list that had this object
+	object T
+}
+
+type deduper[T any] struct {
+	ctx    context.Context
+	out    chan<- stream.Event[T]
+	same   func(old, current T) bool
+	meters scope.Meters
+
+	table  map[key]*entry[T]
+	cursor string
+	moved  bool // the cursor is ahead of the last event's
+	health stream.Health
+
+	list  *list[T] // the one that has not taken effect yet
+	lists uint64
+	reset bool // a list since the last Synced found the server back in time
+}
+
+func (d *deduper[T]) run(in <-chan source.Item[T]) error {
+	rest := time.NewTimer(0)
+	defer rest.Stop()
+	rested := false
+	for {
+		var offer chan<- stream.Event[T]
+		if d.moved && rested {
+			offer = d.out
+		}
+		select {
+		case offer <- d.progress():
+			d.moved, rested = false, false
+			rest.Reset(progressRest)
+		case <-rest.C:
+			rested = true
+		case item, open := <-in:
+			if !open {
+				return d.flush()
+			}
+			if err := d.apply(&item); err != nil {
+				return err
+			}
+			// What is there already needs no select.
+			for range len(in) {
+				item = <-in
+				if err := d.apply(&item); err != nil {
+					return err
+				}
+			}
+		}
+	}
+}
+
+func (d *deduper[T]) progress() stream.Event[T] {
+	return stream.Event[T]{Type: stream.Progress, Cursor: d.cursor, Health: d.health}
+}
+
+func (d *deduper[T]) flush() error {
+	if !d.moved {
+		return nil
+	}
+	return d.emit(d.progress())
+}
+
+func (d *deduper[T]) apply(item *source.Item[T]) error {
+	switch item.Op {
+	case source.ListBegin:
+		d.beginList()
+	case source.ListEnd:
+		d.endList(item)
+	case source.Watching:
+		return d.watching(item)
+	case source.Failure:
+		d.health.Err = item.Err
+		return d.emit(stream.Event[T]{Type: stream.Stale, Err: item.Err})
+	case source.Put:
+		if d.list != nil {
+			d.listed(item)
+			return nil
+		}
+		d.advance(item.Cursor)
+		return d.put(item)
+	case source.Delete:
+		d.advance(item.Cursor)
+		return d.delete(item)
+	case source.Progress:
+		if d.list == nil {
+			d.advance(item.Cursor)
+		}
+	}
+	return nil
+}
+
+func (d *deduper[T]) advance(cursor string) {
+	if cursor != "" {
+		d.cursor, d.moved = cursor, true
+	}
+}
+
+// emit stamps ev with the cursor, which makes a waiting Progress needless.
+func (d *deduper[T]) emit(ev stream.Event[T]) error {
+	ev.Cursor, d.moved = d.cursor, false
+	if ev.Type.IsMarker() {
+		ev.Health = d.health
+	}
+	return stream.Send(d.ctx, d.out, ev)
+}

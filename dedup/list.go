@@ -1,0 +1,129 @@
+package dedup
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// A list is held back until it is whole and its watch is open. It keeps only what
+// differs from the table, so a relist needs little more memory than the view.
+type list[T any] struct {
+	differing map[key]*entry[T]
+	broken    map[key]brokenObject
+	complete  bool
+	cause     stream.Cause
+	cursor    string
+}
+
+type brokenObject struct {
+	uid string
+	err error
+}
+
+func (d *deduper[T]) beginList() {
+	d.lists++
+	d.list = &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}}
+}
+
+func (d *deduper[T]) listed(item *source.Item[T]) {
+	k := key{item.Namespace, item.Name}
+	// Should a list name a key twice, the later item counts.
+	delete(d.list.differing, k)
+	delete(d.list.broken, k)
+
+	known := d.table[k]
+	survives := known != nil && known.uid == item.UID
+	if survives {
+		known.seen = d.lists
+	} else if known != nil {
+		known.seen = 0
+	}
+	switch {
+	case item.Err != nil:
+		d.list.broken[k] = brokenObject{item.UID, item.Err}
+	case survives && d.same(known.object, item.Object):
+		d.meters.Add(scope.Suppressed, 1)
+	default:
+		d.list.differing[k] = &entry[T]{uid: item.UID, object: item.Object}
+	}
+}
+
+func (d *deduper[T]) endList(item *source.Item[T]) {
+	if d.list != nil {
+		d.list.complete, d.list.cursor, d.list.cause = true, item.Cursor, cmp.Or(item.Cause, stream.Listed)
+		d.reset = d.reset || item.Cause == stream.Reset
+	}
+}
+
+// watching lets a complete list take effect, and says Synced unless the reader never knew of a gap.
+func (d *deduper[T]) watching(item *source.Item[T]) error {
+	l := d.list
+	d.list = nil
+	cause := stream.Resumed
+	switch {
+	case l != nil && l.complete:
+		d.cursor, cause = l.cursor, l.cause
+		if err := d.emitDifference(l); err != nil {
+			return err
+		}
+	case d.health.OK():
+		return nil
+	default:
+		d.advance(item.Cursor)
+	}
+	if d.reset {
+		cause = stream.Reset
+	}
+	d.health, d.reset = stream.Health{Synced: true}, false
+	return d.emit(stream.Event[T]{Type: stream.Synced, Cause: cause})
+}
+
+func (d *deduper[T]) emitDifference(l *list[T]) error {
+	var gone, modified, added []key
+	for k, e := range d.table {
+		if e.seen != d.lists {
+			gone = append(gone, k)
+		}
+	}
+	for k := range l.differing {
+		if known := d.table[k]; known != nil && known.seen == d.lists {
+			modified = append(modified, k)
+		} else {
+			added = append(added, k)
+		}
+	}
+	if len(d.table) == 0 {
+		d.table = make(map[key]*entry[T], len(added))
+	}
+
+	steps := []struct {
+		keys  []key
+		apply func(key) stream.Event[T]
+	}{
+		{gone, func(k key) stream.Event[T] { return d.withdraw(k, l.whyGone(k)) }},
+		{modified, func(k key) stream.Event[T] { return d.modify(k, d.table[k], l.differing[k].object) }},
+		{added, func(k key) stream.Event[T] { return d.add(k, l.differing[k]) }},
+		{slices.Collect(maps.Keys(l.broken)), func(k key) stream.Event[T] { return skipped[T](k, l.broken[k].uid, l.broken[k].err) }},
+	}
+	for _, step := range steps {
+		slices.SortFunc(step.keys, key.compare)
+		for _, k := range step.keys {
+			if err := d.emit(inBatch(step.apply(k))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *list[T]) whyGone(k key) stream.Cause {
+	if _, broken := l.broken[k]; broken || l.differing[k] != nil {
+		return stream.Replaced
+	}
+	return stream.Missed
+}

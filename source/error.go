@@ -1,0 +1,59 @@
+package source
+
+import (
+	"errors"
+	"time"
+)
+
+// ErrDone is what the watcher of a finite backend returns at its end. The stream
+// delivers all that came before, and ends with no error.
+var ErrDone = errors.New("no more input")
+
+// An Error tells the reconnector what to do about a failure.
+type Error struct {
+	Class Class
+
+	// RetryAfter is the least time to wait, if the server named one.
+	RetryAfter time.Duration
+
+	// Err is the failure itself.
+	Err error
+}
+
+// Error returns the text of e.Err.
+func (e *Error) Error() string {
+	if e.Err == nil {
+		return "backend failure"
+	}
+	return e.Err.Error()
+}
+
+// Unwrap returns e.Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+// A Class sorts failures by their remedy.
+type Class uint8
+
+// The classes of failure.
+const (
+	// Lost means that the server did not answer, or stopped. Trying costs it
+	// nothing, so retries are frequent. Any error but an [*Error] is of this class.
+	Lost Class = iota
+	// Busy means that the server answered but could not serve. Retries are sparing.
+	Busy
+	// Expired means that the server cannot go on from the cursor. The stream lists again.
+	Expired
+	// Refused means that retrying will not help until someone acts, as with missing
+	// rights. It ends a stream that has not synced yet; later it is retried like Busy.
+	Refused
+	// Fatal means that nothing will ever help. It ends the stream.
+	Fatal
+)
+
+// ClassOf returns the class of the first [*Error] in err's chain, or Lost.
+func ClassOf(err error) Class {
+	if classed, ok := errors.AsType[*Error](err); ok {
+		return classed.Class
+	}
+	return Lost
+}

@@ -1,0 +1,54 @@
+package source
+
+import (
+	"context"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+// A Feed sends items to out until ctx ends or it fails. It never closes out.
+// Like a [stream.Pipeline] it is only a recipe, and makes its state inside each run.
+type Feed[T any] func(ctx context.Context, out chan<- Item[T]) error
+
+// An Item is one thing that a backend or a feed has to say.
+type Item[T any] struct {
+	Op Op
+
+	// Cause may refine a Delete or a ListEnd. The defaults are Removed and Listed.
+	Cause stream.Cause
+
+	// Namespace, Name and UID identify the object of a Put or a Delete. Only Name is required.
+	Namespace, Name, UID string
+
+	// Cursor is where a watch would resume after this item. It is ignored inside a
+	// list. A change without one makes the next reconnection a list.
+	Cursor string
+
+	// Object is the state. It must not be changed afterwards, nor alias a buffer that will be.
+	Object T
+
+	// Err is the reason for a Failure. On a Put or a Delete it says why there is no Object.
+	Err error
+}
+
+// Op is the kind of an [Item].
+type Op uint8
+
+// Backends yield the first three kinds. The stages add the rest, though a watcher
+// that plays back a recording may yield those too.
+const (
+	// Put says that an object exists and has this state, new or not.
+	Put Op = iota + 1
+	// Delete says that an object has gone.
+	Delete
+	// Progress only moves the cursor, or, without one, shows that the server is alive.
+	Progress
+	// ListBegin starts a list, and voids any earlier one that has not taken effect.
+	ListBegin
+	// ListEnd says that the Puts since ListBegin were all the objects at its cursor.
+	ListEnd
+	// Watching says that a watch is open. A list takes effect only now.
+	Watching
+	// Failure says that the server is lost, until the next Watching.
+	Failure
+)

@@ -1,0 +1,176 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/kubestream/kubestream/source"
+)
+
+// Backend returns a backend over the objects that match, or all if match is nil.
+// Match acts as a selector does: an object that stops matching is deleted.
+func (s *Store[T]) Backend(match func(T) bool) source.Backend[T] {
+	return &backend[T]{store: s, match: match}
+}
+
+type backend[T any] struct {
+	store *Store[T]
+	match func(T) bool
+}
+
+func (b *backend[T]) selects(o *object[T]) bool {
+	return o != nil && (b.match == nil || b.match(o.value))
+}
+
+func (b *backend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
+	objects, version, err := b.store.at(req.Cursor)
+	if err := cmp.Or(context.Cause(ctx), err); err != nil {
+		return source.Page{}, err
+	}
+	byKey := func(x, y key) int { return cmp.Or(cmp.Compare(x.namespace, y.namespace), cmp.Compare(x.name, y.name)) }
+	for _, k := range slices.SortedFunc(maps.Keys(objects), byKey) {
+		if b.selects(objects[k]) {
+			if err := visit(item(source.Put, k, objects[k], "")); err != nil {
+				return source.Page{}, err
+			}
+		}
+	}
+	return source.Page{Cursor: strconv.Itoa(version)}, nil
+}
+
+// at returns the objects as they were at cursor, or as they are if it is empty.
+func (s *Store[T]) at(cursor string) (map[key]*object[T], int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	version, later, err := s.locate(cursor)
+	if err != nil {
+		return nil, 0, err
+	}
+	objects := maps.Clone(s.objects)
+	for _, w := range slices.Backward(later) {
+		set(objects, w.key, w.before)
+	}
+	return objects, version, nil
+}
+
+// locate checks that a request for cursor can be served, and returns the writes after it.
+func (s *Store[T]) locate(cursor string) (version int, later []write[T], err error) {
+	if s.failure != nil {
+		return 0, nil, s.failure
+	}
+	version = s.version()
+	if cursor != "" {
+		if version, err = parse(cursor); err != nil {
+			return 0, nil, err
+		}
+	}
+	later, err = s.since(version)
+	return version, later, err
+}
+
+func (b *backend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
+	b.store.mu.Lock()
+	defer b.store.mu.Unlock()
+	version, _, err := b.store.locate(req.Cursor)
+	if err := cmp.Or(context.Cause(ctx), err); err != nil {
+		return nil, err
+	}
+	w := &watcher[T]{backend: b, ctx: ctx, version: version, cuts: b.store.cuts}
+	if req.Timeout > 0 {
+		w.timeout = time.After(req.Timeout)
+	}
+	return w, nil
+}
+
+func (b *backend[T]) Head(context.Context) (string, error) {
+	b.store.mu.Lock()
+	defer b.store.mu.Unlock()
+	return strconv.Itoa(b.store.version()), b.store.failure
+}
+
+func (*backend[T]) Compare(a, b string) (int, error) {
+	x, errA := parse(a)
+	y, errB := parse(b)
+	return cmp.Compare(x, y), cmp.Or(errA, errB)
+}
+
+func parse(cursor string) (int, error) {
+	version, err := strconv.Atoi(cursor)
+	if err != nil {
+		return 0, &source.Error{Class: source.Refused, Err: fmt.Errorf("%q is not a cursor of this store", cursor)}
+	}
+	return version, nil
+}
+
+func item[T any](op source.Op, k key, o *object[T], cursor string) source.Item[T] {
+	return source.Item[T]{Op: op, Namespace: k.namespace, Name: k.name, UID: o.uid, Object: o.value, Cursor: cursor}
+}
+
+type watcher[T any] struct {
+	*backend[T]
+	ctx     context.Context
+	timeout <-chan time.Time
+	version int
+	cuts    int
+}
+
+func (w *watcher[T]) Next() (source.Item[T], error) {
+	for w.ctx.Err() == nil {
+		next, changed, err := w.poll()
+		if err != nil {
+			return source.Item[T]{}, err
+		}
+		if changed == nil {
+			return w.itemFor(next), nil
+		}
+		select {
+		case <-changed:
+		case <-w.timeout:
+			return source.Item[T]{}, io.EOF
+		case <-w.ctx.Done():
+		}
+	}
+	return source.Item[T]{}, context.Cause(w.ctx)
+}
+
+// poll takes the next write, or returns a channel that is closed when there may be one.
+func (w *watcher[T]) poll() (next write[T], changed <-chan struct{}, err error) {
+	s := w.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cuts != w.cuts {
+		return next, nil, s.cutBy
+	}
+	later, err := s.since(w.version)
+	if err != nil {
+		return next, nil, err
+	}
+	if len(later) > 0 {
+		w.version++
+		return later[0], nil, nil
+	}
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return next, s.changed, nil
+}
+
+func (w *watcher[T]) itemFor(next write[T]) source.Item[T] {
+	cursor := strconv.Itoa(w.version)
+	switch {
+	case w.selects(next.after):
+		return item(source.Put, next.key, next.after, cursor)
+	case w.selects(next.before):
+		return item(source.Delete, next.key, next.before, cursor)
+	default:
+		return source.Item[T]{Op: source.Progress, Cursor: cursor}
+	}
+}
+
+func (*watcher[T]) Close() {}
