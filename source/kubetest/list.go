@@ -57,7 +57,7 @@ func (x *exchange) get(name string) error {
 	if err != nil {
 		return err
 	}
-	x.writeHeader(http.StatusOK, x.codec.contentType())
+	x.beginBody(len(data))
 	return x.send(data, true)
 }
 
@@ -162,14 +162,7 @@ func (x *exchange) writeList(meta metav1.ListMeta, page []*object) error {
 	if err != nil {
 		return err
 	}
-	compress := size > gzipThreshold && strings.Contains(x.r.Header.Get("Accept-Encoding"), "gzip")
-	if compress {
-		x.w.Header().Set("Content-Encoding", "gzip")
-	}
-	x.writeHeader(http.StatusOK, x.codec.contentType())
-	if compress {
-		x.body, _ = gzip.NewWriterLevel(x.w, gzip.BestSpeed) // the level is valid
-	}
+	x.beginBody(size)
 	x.write(head)
 	var frame []byte
 	for i, o := range page {
@@ -183,4 +176,16 @@ func (x *exchange) writeList(meta metav1.ListMeta, page []*object) error {
 		}
 	}
 	return x.send(tail, false)
+}
+
+// beginBody sends the headers for a body of about size bytes.
+func (x *exchange) beginBody(size int) {
+	compress := size > gzipThreshold && strings.Contains(x.r.Header.Get("Accept-Encoding"), "gzip")
+	if compress {
+		x.w.Header().Set("Content-Encoding", "gzip")
+	}
+	x.writeHeader(http.StatusOK, x.codec.contentType())
+	if compress {
+		x.body, _ = gzip.NewWriterLevel(x.w, gzip.BestSpeed) // the level is valid
+	}
 }

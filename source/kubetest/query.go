@@ -129,7 +129,6 @@ func prefersProtobuf(accept string) bool {
 
 // negotiate picks the codec from the Accept header.
 func (x *exchange) negotiate() error {
-	x.codec = codec{kind: x.table.kind}
 	for _, r := range parseAccept(x.Accept) {
 		as := r.params["as"]
 		partial := (as == partialKind || as == partialKind+"List") && r.params["g"] == metav1.GroupName && r.params["v"] == "v1"
@@ -137,7 +136,7 @@ func (x *exchange) negotiate() error {
 		if (as != "" && !partial) || (!r.json && !protobuf) {
 			continue
 		}
-		x.codec.protobuf, x.codec.partial = protobuf, partial
+		x.codec = codec{kind: x.table.kind, protobuf: protobuf, partial: partial}
 		if !partial || (as != partialKind) == (x.Verb == List) {
 			return nil
 		}

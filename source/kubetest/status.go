@@ -69,11 +69,14 @@ func (x *exchange) injectedStatus(f *injected) error {
 func (x *exchange) fail(cause error) {
 	statusErr, ok := errors.AsType[*apierrors.StatusError](cause)
 	if !ok {
-		statusErr = apierrors.NewInternalError(cause)
+		// The real server gives no reason for an error that is not an API error.
+		statusErr = newStatus(http.StatusInternalServerError, cause.Error())
+		statusErr.ErrStatus.Reason = metav1.StatusReasonUnknown
 	}
 	status := statusErr.Status()
 	c := x.codec
 	if x.body == nil {
+		// Errors that come before negotiation follow the client's first choice.
 		c.protobuf = !x.s.opts.JSONOnly && prefersProtobuf(x.Accept) && (c.kind == nil || c.protobuf)
 	}
 	data, err := c.status(&status)
