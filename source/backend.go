@@ -15,6 +15,7 @@ import (
 // call for more than a quick retry are reported as an [*Error].
 //
 // A backend may also be a [StreamLister], an [Orderer], a [Describer] or a [Disconnecter].
+// A wrapper that has such a method only to pass it on can return errors.ErrUnsupported.
 type Backend[T any] interface {
 	// List calls visit with a Put for each object of one page, and stops if visit fails.
 	// Unless the request names a cursor, it must give the present state, never a cached one.

@@ -62,7 +62,7 @@ func ListWatch[T any](b Backend[T], opts Options) Source[T] {
 		if !opts.PagedLists {
 			s.streamer, _ = b.(StreamLister[T])
 		}
-		if describer, ok := b.(Describer); ok {
+		if describer, ok := b.(Describer); ok && describer.Describe().Name != "" {
 			s.name = " " + describer.Describe().Name
 		}
 		return s, nil

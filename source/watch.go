@@ -61,6 +61,8 @@ func (s *Session[T]) checkHead() error {
 	defer dog.stop()
 	head, err := s.orderer.Head(dog.ctx)
 	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		return nil
 	case ClassOf(err) == Refused:
 		return nil // watching may be allowed all the same; if not, it will say so
 	case err != nil:

@@ -1,0 +1,32 @@
+package kubestream
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/internal/podfields"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/stream/address"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+// Pods is the backend for the summaries of the pods that q selects, ready or not.
+func Pods(cfg *rest.Config, q kube.Query) source.Backend[pod.Summary] {
+	return source.Project(kube.HTTP[podfields.Summary](cfg, pods(), q), podfields.Summary.Summarize)
+}
+
+// PodRuntimes is the backend for the containers of the pods that q selects.
+func PodRuntimes(cfg *rest.Config, q kube.Query) source.Backend[pod.Runtime] {
+	return source.Project(kube.HTTP[podfields.Runtime](cfg, pods(), q), podfields.Runtime.Summarize)
+}
+
+func pods() kube.Resource { return kube.Resource{Version: "v1", Name: "pods", Type: &corev1.Pod{}} }
+
+// EndpointSlices is the backend for the slices of one Service. Pass its pipeline to [address.OfSlices].
+func EndpointSlices(cfg *rest.Config, namespace, service string) source.Backend[address.Slice] {
+	res := kube.Resource{Group: discoveryv1.GroupName, Version: "v1", Name: "endpointslices", Type: &discoveryv1.EndpointSlice{}}
+	q := kube.Query{Namespace: namespace, Labels: discoveryv1.LabelServiceName + "=" + service, OmitManagedFields: true}
+	return source.Project(kube.HTTP[*discoveryv1.EndpointSlice](cfg, res, q), address.SummarizeSlice)
+}

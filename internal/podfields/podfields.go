@@ -1,0 +1,97 @@
+// Package podfields declares the fields of a pod that its summaries are made from.
+// They are copied into a reused corev1.Pod, so that a summary has one definition
+// whether it comes from the wire or from a whole pod.
+package podfields
+
+import (
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+// Summary has the fields for a pod.Summary.
+type Summary struct {
+	Metadata struct {
+		DeletionTimestamp *metav1.Time `json:"deletionTimestamp"`
+	} `json:"metadata"`
+	Spec struct {
+		NodeName       string      `json:"nodeName"`
+		Containers     []container `json:"containers"`
+		InitContainers []container `json:"initContainers"`
+	} `json:"spec"`
+	Status struct {
+		Phase      corev1.PodPhase `json:"phase"`
+		PodIP      string          `json:"podIP"`
+		PodIPs     []corev1.PodIP  `json:"podIPs"`
+		Conditions []struct {
+			Type   corev1.PodConditionType `json:"type"`
+			Status corev1.ConditionStatus  `json:"status"`
+		} `json:"conditions"`
+	} `json:"status"`
+}
+
+type container struct {
+	Ports         []corev1.ContainerPort         `json:"ports"`
+	RestartPolicy *corev1.ContainerRestartPolicy `json:"restartPolicy"`
+}
+
+var scratch = sync.Pool{New: func() any { return new(corev1.Pod) }}
+
+// Summarize is the projection.
+func (f Summary) Summarize() pod.Summary {
+	p := scratch.Get().(*corev1.Pod)
+	defer scratch.Put(p)
+
+	p.DeletionTimestamp = f.Metadata.DeletionTimestamp
+	p.Spec.NodeName = f.Spec.NodeName
+	p.Spec.Containers = refill(p.Spec.Containers, f.Spec.Containers)
+	p.Spec.InitContainers = refill(p.Spec.InitContainers, f.Spec.InitContainers)
+	p.Status.Phase, p.Status.PodIP, p.Status.PodIPs = f.Status.Phase, f.Status.PodIP, f.Status.PodIPs
+	p.Status.Conditions = p.Status.Conditions[:0]
+	for _, c := range f.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: c.Type, Status: c.Status})
+		}
+	}
+	return pod.Summarize(p)
+}
+
+func refill(whole []corev1.Container, from []container) []corev1.Container {
+	if cap(whole) < len(from) {
+		whole = make([]corev1.Container, len(from))
+	}
+	whole = whole[:len(from)]
+	for i, c := range from {
+		whole[i].Ports, whole[i].RestartPolicy = c.Ports, c.RestartPolicy
+	}
+	return whole
+}
+
+// Runtime has the fields for a pod.Runtime.
+type Runtime struct {
+	Spec struct {
+		NodeName string `json:"nodeName"`
+	} `json:"spec"`
+	Status struct {
+		Phase     corev1.PodPhase          `json:"phase"`
+		Init      []corev1.ContainerStatus `json:"initContainerStatuses"`
+		Ordinary  []corev1.ContainerStatus `json:"containerStatuses"`
+		Ephemeral []corev1.ContainerStatus `json:"ephemeralContainerStatuses"`
+	} `json:"status"`
+}
+
+// Summarize is the projection.
+func (f Runtime) Summarize() pod.Runtime {
+	return pod.SummarizeRuntime(&corev1.Pod{
+		Spec: corev1.PodSpec{NodeName: f.Spec.NodeName},
+		Status: corev1.PodStatus{
+			Phase:                      f.Status.Phase,
+			InitContainerStatuses:      f.Status.Init,
+			ContainerStatuses:          f.Status.Ordinary,
+			EphemeralContainerStatuses: f.Status.Ephemeral,
+		},
+	})
+}

@@ -1,0 +1,185 @@
+package wire
+
+import (
+	"encoding"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A compiler checks a user's type against an API type, and builds the protobuf
+// decoder for it. Field numbers come from the API type's tags, all else from Go types.
+type compiler struct {
+	omitManagedFields bool
+	messages          map[[2]reflect.Type]*message
+	jsonOnly          bool // some wanted field has no protobuf form
+}
+
+var (
+	typeMetaType   = reflect.TypeFor[metav1.TypeMeta]()
+	objectMetaType = reflect.TypeFor[metav1.ObjectMeta]()
+)
+
+func (c *compiler) message(want, api reflect.Type, path string) (*message, error) {
+	if m, ok := c.messages[[2]reflect.Type{want, api}]; ok {
+		return m, nil
+	}
+	m := &message{}
+	c.messages[[2]reflect.Type{want, api}] = m
+	if want == api {
+		return m, c.bindAll(m, api, path)
+	}
+
+	wanted, err := namedFields(want)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if wanted, err = c.bindWanted(m, wanted, api, path); err != nil {
+		return nil, err
+	}
+	if len(wanted) > 0 {
+		return nil, noSuchField(wanted[0].name, api, path)
+	}
+	return m, nil
+}
+
+func (c *compiler) bindAll(m *message, api reflect.Type, path string) error {
+	for field := range api.Fields() {
+		name, inline := jsonName(field)
+		if field.Type == typeMetaType || protoNumber(field) == 0 && name == "" && !inline {
+			continue
+		}
+		if err := c.bind(m, namedField{name: name, index: field.Index, typ: field.Type}, api, field, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// bindWanted binds those of the wanted fields that api has, and returns the others.
+func (c *compiler) bindWanted(m *message, wanted []namedField, api reflect.Type, path string) ([]namedField, error) {
+	for field := range api.Fields() {
+		name, inline := jsonName(field)
+		if inline {
+			// Inline in JSON is still nested in protobuf: a message that fills the same struct.
+			inner, before := &message{}, len(wanted)
+			var err error
+			if wanted, err = c.bindWanted(inner, wanted, deref(field.Type), path); err != nil {
+				return nil, err
+			}
+			if len(wanted) < before && field.Type != typeMetaType { // which is in the envelope, not the body
+				c.set(m, protoNumber(field), fieldPlan{decode: inner.decode})
+			}
+			continue
+		}
+		i := slices.IndexFunc(wanted, func(f namedField) bool { return f.name == name })
+		if i < 0 {
+			continue
+		}
+		if err := c.bind(m, wanted[i], api, field, path); err != nil {
+			return nil, err
+		}
+		wanted = slices.Delete(wanted, i, i+1)
+	}
+	return wanted, nil
+}
+
+func (c *compiler) bind(m *message, want namedField, api reflect.Type, field reflect.StructField, path string) error {
+	if c.omitManagedFields && api == objectMetaType && want.name == "managedFields" {
+		return nil
+	}
+	if want.name != "" {
+		path += "." + want.name
+	}
+	decode, err := c.value(want.typ, field.Type, path)
+	c.set(m, protoNumber(field), fieldPlan{name: want.name, index: want.index, decode: decode})
+	return err
+}
+
+func (c *compiler) set(m *message, number int, plan fieldPlan) {
+	if number == 0 {
+		c.jsonOnly = true
+		return
+	}
+	for len(m.fields) <= number {
+		m.fields = append(m.fields, fieldPlan{})
+	}
+	m.fields[number] = plan
+}
+
+func (c *compiler) value(want, api reflect.Type, path string) (decodeFunc, error) {
+	switch {
+	case want.Kind() == reflect.Pointer && api.Kind() != reflect.Pointer:
+		// Protobuf sends such a field even when it is empty, so nil would depend on the format.
+		return nil, fmt.Errorf("%s is never absent, so declare it as %s, with no pointer", path, want.Elem())
+	case want.Kind() == reflect.Pointer:
+		elem, err := c.value(want.Elem(), api.Elem(), path)
+		return pointerTo(elem), err
+	case api.Kind() == reflect.Pointer:
+		return c.value(want, api.Elem(), path)
+	case want == api && decodesItself(api):
+		c.jsonOnly = c.jsonOnly || !implements[protoUnmarshaler](api)
+		return decodeItself, nil
+	case want == reflect.TypeFor[time.Time]() && api == reflect.TypeFor[metav1.Time]():
+		return decodeTime, nil
+	case want != api && api.Kind() == reflect.String && implements[encoding.TextUnmarshaler](want):
+		return decodeText, nil
+	case want != api && (readsOwnJSON(want) || readsOwnJSON(api)):
+		return nil, wrongType(want, api, path)
+	default:
+		return c.plainValue(want, api, path)
+	}
+}
+
+func (c *compiler) plainValue(want, api reflect.Type, path string) (decodeFunc, error) {
+	switch kind := api.Kind(); {
+	case isSigned(api) && isSigned(want) && want.Bits() >= api.Bits():
+		return decodeInt(api.Bits()), nil
+	case kind != want.Kind() || isBytes(api) != isBytes(want):
+		return nil, wrongType(want, api, path)
+	case isBytes(api):
+		return decodeBytes, nil
+	case kind == reflect.Struct:
+		m, err := c.message(want, api, path)
+		if err != nil {
+			return nil, err
+		}
+		return m.decode, nil
+	case kind == reflect.Slice:
+		elem, err := c.value(want.Elem(), api.Elem(), path+"[]")
+		list := listOf(elem, packedAs(api.Elem()))
+		if implements[protoUnmarshaler](api) { // a message that wraps the list, like ExtraValue
+			return (&message{fields: []fieldPlan{1: {decode: list}}}).decode, err
+		}
+		return list, err
+	case kind == reflect.Map && api.Key().Kind() == reflect.String && want.Key().Kind() == reflect.String:
+		elem, err := c.value(want.Elem(), api.Elem(), path+"[]")
+		return mapOf(want, elem), err
+	}
+	decode, ok := scalars[api.Kind()]
+	if !ok && want != api {
+		return nil, wrongType(want, api, path)
+	}
+	c.jsonOnly = c.jsonOnly || !ok
+	return decode, nil
+}
+
+func isSigned(t reflect.Type) bool { return t.Kind() >= reflect.Int && t.Kind() <= reflect.Int64 }
+
+func wrongType(want, api reflect.Type, path string) error {
+	return fmt.Errorf("%s is of type %s, which cannot be read as %s", path, api, want)
+}
+
+func noSuchField(name string, api reflect.Type, path string) error {
+	known, _ := namedFields(api)
+	for _, field := range known {
+		if strings.EqualFold(field.name, name) {
+			return fmt.Errorf(`%s has no field %q; tag it json:%q`, path, name, field.name)
+		}
+	}
+	return fmt.Errorf("%s has no field %q", path, name)
+}

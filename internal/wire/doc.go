@@ -1,0 +1,55 @@
+// Package wire reads what a Kubernetes API server sends: lists and watch streams,
+// in protobuf and in JSON, one object at a time.
+//
+// A [Plan] is compiled once from a Go type. It decodes the fields that the type has,
+// and steps over all other bytes. Decoded values never alias the input.
+package wire
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Limits on input. etcd stores objects of up to 1.5 MiB.
+const (
+	// MaxFrame bounds one watch event or one item of a list, in bytes.
+	MaxFrame = 32 << 20
+
+	// MaxDepth bounds nesting. It is the API server's own limit for JSON.
+	MaxDepth = 10_000
+
+	// maxDecoded bounds the lists and maps of one protobuf object, in bytes of memory.
+	// Two bytes on the wire can stand for a struct of hundreds.
+	maxDecoded = 128 << 20
+)
+
+// ErrCorrupt matches the errors for a response that is not what its format
+// promises, or is past a limit. Nothing after it can be trusted.
+var ErrCorrupt = errors.New("corrupt response")
+
+func corrupt(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrCorrupt, fmt.Errorf(format, args...))
+}
+
+var (
+	errTooDeep  = fmt.Errorf("nesting is deeper than the limit of %d", MaxDepth)
+	errTooLarge = corrupt("an object is larger than the limit of %d MiB", MaxFrame>>20)
+)
+
+// Format is the encoding of a response.
+type Format int
+
+// The formats.
+const (
+	JSON Format = iota
+	Protobuf
+)
+
+// Raw is one encoded object. Its slices are valid until the next read.
+type Raw struct {
+	Format Format
+	Body   []byte
+
+	// APIVersion and Kind are what the envelope or the list says, if it does.
+	APIVersion, Kind []byte
+}

@@ -1,0 +1,114 @@
+package wire
+
+import (
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A namedField is a struct field as JSON sees it, with embedded structs flattened.
+type namedField struct {
+	name   string
+	index  []int
+	typ    reflect.Type
+	tagged bool
+}
+
+func namedFields(t reflect.Type) ([]namedField, error) {
+	var own, promoted []namedField
+	for field := range t.Fields() {
+		name, inline := jsonName(field)
+		switch {
+		case inline && field.Type.Kind() == reflect.Pointer:
+			return nil, fmt.Errorf("the embedded field %s must not be a pointer", field.Name)
+		case inline:
+			inner, err := namedFields(field.Type)
+			if err != nil {
+				return nil, err
+			}
+			for _, f := range inner {
+				f.index = append(slices.Clone(field.Index), f.index...)
+				promoted = append(promoted, f)
+			}
+		case name != "":
+			own = append(own, namedField{name, field.Index, field.Type, field.Tag.Get("json") != ""})
+		}
+	}
+	for _, f := range promoted {
+		if !slices.ContainsFunc(own, func(other namedField) bool { return other.name == f.name }) {
+			own = append(own, f)
+		}
+	}
+	return own, nil
+}
+
+// jsonName returns "" for a field that JSON ignores or inlines.
+func jsonName(field reflect.StructField) (name string, inline bool) {
+	tag := field.Tag.Get("json")
+	name, _, _ = strings.Cut(tag, ",")
+	switch {
+	case tag == "-":
+		return "", false
+	case field.Anonymous && name == "" && deref(field.Type).Kind() == reflect.Struct:
+		return "", true
+	case !field.IsExported():
+		return "", false
+	case name == "":
+		return field.Name, false
+	default:
+		return name, false
+	}
+}
+
+// protoNumber returns 0 for a field that has none. The rest of the tag is often wrong, so it is not read.
+func protoNumber(field reflect.StructField) int {
+	const most = 1 << 12 // a message's plan is a table by number
+	parts := strings.Split(field.Tag.Get("protobuf"), ",")
+	if len(parts) < 2 {
+		return 0
+	}
+	number, err := strconv.Atoi(parts[1])
+	if err != nil || number < 0 || number > most {
+		return 0
+	}
+	return number
+}
+
+func deref(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t
+}
+
+type protoUnmarshaler interface{ Unmarshal([]byte) error }
+
+func implements[I any](t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[I]())
+}
+
+func readsOwnJSON(t reflect.Type) bool {
+	return implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t)
+}
+
+// decodesItself is true of leaves such as Time and Quantity. Types that read their
+// own JSON but hold further messages are left to the plan, which bounds nesting.
+func decodesItself(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct || !readsOwnJSON(t) {
+		return false
+	}
+	for field := range t.Fields() {
+		if protoNumber(field) > 0 && deref(field.Type).Kind() == reflect.Struct {
+			return false
+		}
+	}
+	return true
+}
+
+func isBytes(t reflect.Type) bool {
+	return t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8
+}

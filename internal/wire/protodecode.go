@@ -1,0 +1,284 @@
+package wire
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A decodeFunc stores the field that s has stopped at in dst.
+type decodeFunc func(d *protoDecoder, s *scanner, dst reflect.Value) error
+
+// protoDecoder is the state of decoding, which is reused from object to object.
+type protoDecoder struct {
+	strings  interner
+	scanners []*scanner // by depth; a local one would escape through the decodeFunc
+	depth    int
+	budget   int
+	spare    map[reflect.Type][]reflect.Value // keys and values for filling maps
+}
+
+var (
+	errWireType   = errors.New("the value is of the wrong type")
+	errOverBudget = fmt.Errorf("the object would take more than the limit of %d MiB", maxDecoded>>20)
+)
+
+func (d *protoDecoder) enter(data []byte) (*scanner, error) {
+	if d.depth == MaxDepth {
+		return nil, errTooDeep
+	}
+	if d.depth == len(d.scanners) {
+		d.scanners = append(d.scanners, &scanner{})
+	}
+	s := d.scanners[d.depth]
+	s.data, s.at, s.err = data, 0, nil
+	d.depth++
+	return s, nil
+}
+
+func (d *protoDecoder) enterField(outer *scanner) (*scanner, error) {
+	if outer.wireType != protowire.BytesType {
+		return nil, errWireType
+	}
+	return d.enter(outer.bytes())
+}
+
+// leave is skipped after an error, since the next object starts afresh.
+func (d *protoDecoder) leave(s *scanner) error {
+	d.depth--
+	return s.err
+}
+
+func (d *protoDecoder) spend(count int, each uintptr) error {
+	if d.budget -= count * int(each); d.budget < 0 {
+		return errOverBudget
+	}
+	return nil
+}
+
+// A message is the plan for one protobuf message, by field number.
+type message struct{ fields []fieldPlan }
+
+type fieldPlan struct {
+	name   string
+	index  []int      // of the destination, within the struct; empty for the struct itself
+	decode decodeFunc // nil if the field is not wanted
+}
+
+func (m *message) decode(d *protoDecoder, outer *scanner, dst reflect.Value) error {
+	s, err := d.enterField(outer)
+	if err != nil {
+		return err
+	}
+	return m.fill(d, s, dst)
+}
+
+func (m *message) fill(d *protoDecoder, s *scanner, dst reflect.Value) error {
+	for s.next() {
+		if s.number >= len(m.fields) || m.fields[s.number].decode == nil {
+			continue
+		}
+		plan, field := &m.fields[s.number], dst
+		for _, i := range plan.index {
+			field = field.Field(i)
+		}
+		if err := plan.decode(d, s, field); err != nil {
+			if plan.name == "" || errors.Is(err, errTooDeep) {
+				return err
+			}
+			return inField(plan.name, err)
+		}
+	}
+	return d.leave(s)
+}
+
+// A fieldError says where in an object decoding failed.
+type fieldError struct {
+	path string
+	err  error
+}
+
+func (e *fieldError) Error() string { return e.path + ": " + e.err.Error() }
+func (e *fieldError) Unwrap() error { return e.err }
+
+func inField(name string, err error) error {
+	const longest = 200
+	inner, ok := errors.AsType[*fieldError](err)
+	if !ok {
+		return &fieldError{name, err}
+	}
+	if len(inner.path) < longest {
+		inner.path = name + "." + inner.path
+	}
+	return inner
+}
+
+func pointerTo(elem decodeFunc) decodeFunc {
+	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
+		if dst.IsNil() {
+			if err := d.spend(1, dst.Type().Elem().Size()); err != nil {
+				return err
+			}
+			dst.Set(reflect.New(dst.Type().Elem()))
+		}
+		return elem(d, s, dst.Elem())
+	}
+}
+
+// packedAs returns the wire type of t in a packed list, or BytesType if it cannot be packed.
+func packedAs(t reflect.Type) protowire.Type {
+	switch kind := t.Kind(); {
+	case kind >= reflect.Bool && kind <= reflect.Uint64:
+		return protowire.VarintType
+	case kind == reflect.Float64:
+		return protowire.Fixed64Type
+	default:
+		return protowire.BytesType
+	}
+}
+
+func listOf(elem decodeFunc, packed protowire.Type) decodeFunc {
+	appendOne := func(d *protoDecoder, s *scanner, dst reflect.Value, counted bool) error {
+		n := dst.Len()
+		if n == dst.Cap() {
+			// Elements follow one another, so counting them gives one allocation of the right size.
+			room := max(n, 1)
+			if counted {
+				room = max(n, s.run())
+			}
+			if err := d.spend(room, dst.Type().Elem().Size()); err != nil {
+				return err
+			}
+			dst.Grow(room)
+		}
+		dst.SetLen(n + 1)
+		return elem(d, s, dst.Index(n))
+	}
+	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
+		if packed == protowire.BytesType || s.wireType != protowire.BytesType {
+			return appendOne(d, s, dst, true)
+		}
+		run, err := d.enterField(s)
+		if err != nil {
+			return err
+		}
+		for run.wireType = packed; run.at < len(run.data) && run.value(); {
+			if err := appendOne(d, run, dst, false); err != nil {
+				return err
+			}
+		}
+		return d.leave(run)
+	}
+}
+
+func mapOf(t reflect.Type, elem decodeFunc) decodeFunc {
+	entryType := reflect.StructOf([]reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Value", Type: t.Elem()}})
+	entryPlan := &message{fields: []fieldPlan{1: {index: []int{0}, decode: decodeString}, 2: {index: []int{1}, decode: elem}}}
+	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
+		if dst.IsNil() {
+			const mostExpected = 64
+			dst.Set(reflect.MakeMapWithSize(t, min(s.run(), mostExpected)))
+		}
+		if err := d.spend(1, entryType.Size()); err != nil {
+			return err
+		}
+		entry := d.borrow(entryType)
+		defer d.giveBack(entry)
+		if err := entryPlan.decode(d, s, entry); err != nil {
+			return err
+		}
+		dst.SetMapIndex(entry.Field(0), entry.Field(1))
+		return nil
+	}
+}
+
+func (d *protoDecoder) borrow(t reflect.Type) reflect.Value {
+	spare := d.spare[t]
+	if len(spare) == 0 {
+		return reflect.New(t).Elem()
+	}
+	d.spare[t] = spare[:len(spare)-1]
+	return spare[len(spare)-1]
+}
+
+func (d *protoDecoder) giveBack(v reflect.Value) {
+	if d.spare == nil {
+		d.spare = map[reflect.Type][]reflect.Value{}
+	}
+	v.SetZero()
+	d.spare[v.Type()] = append(d.spare[v.Type()], v)
+}
+
+// leaf makes the decodeFunc for a value that has no fields of interest.
+func leaf(wireType protowire.Type, store decodeFunc) decodeFunc {
+	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
+		if s.wireType != wireType {
+			return errWireType
+		}
+		return store(d, s, dst)
+	}
+}
+
+func decodeString(d *protoDecoder, s *scanner, dst reflect.Value) error {
+	if s.wireType != protowire.BytesType {
+		return errWireType
+	}
+	dst.SetString(d.strings.intern(s.bytes()))
+	return nil
+}
+
+func decodeInt(bits int) decodeFunc {
+	return leaf(protowire.VarintType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		dst.SetInt(int64(s.scalar) << (64 - bits) >> (64 - bits))
+		return nil
+	})
+}
+
+var (
+	decodeUint = leaf(protowire.VarintType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		dst.SetUint(s.scalar)
+		return nil
+	})
+
+	scalars = map[reflect.Kind]decodeFunc{
+		reflect.String: decodeString,
+		reflect.Uint32: decodeUint,
+		reflect.Uint64: decodeUint,
+		reflect.Bool: leaf(protowire.VarintType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+			dst.SetBool(s.scalar != 0)
+			return nil
+		}),
+		reflect.Float64: leaf(protowire.Fixed64Type, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+			dst.SetFloat(math.Float64frombits(s.scalar))
+			return nil
+		}),
+	}
+
+	decodeBytes = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		dst.SetBytes(append([]byte{}, s.bytes()...))
+		return nil
+	})
+
+	decodeItself = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		return dst.Addr().Interface().(protoUnmarshaler).Unmarshal(s.bytes())
+	})
+
+	decodeTime = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		var t metav1.Time
+		err := t.Unmarshal(s.bytes())
+		dst.Set(reflect.ValueOf(t.UTC()))
+		return err
+	})
+
+	decodeText = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		if len(s.bytes()) == 0 {
+			return nil // as JSON, which leaves the field out
+		}
+		return dst.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText(s.bytes())
+	})
+)

@@ -1,0 +1,62 @@
+package kubestream
+
+import (
+	"cmp"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/audit"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// Options are the usual settings of a pipeline. The stages have more, if you assemble them yourself.
+type Options[T any] struct {
+	// Logger hears of failures, recoveries, fallbacks and audits. The default is silence.
+	Logger *zap.Logger
+
+	// StallTimeout is how long the server may be silent before the stream goes Stale
+	// and reconnects. The default is 80 s, and the least is 2 s.
+	StallTimeout time.Duration
+
+	// KeepTrying retries errors such as 403 and 404 even before the first sync, when
+	// they would end the stream. Use it to wait for a CRD or for a role binding.
+	KeepTrying bool
+
+	// Equal decides whether a state has changed. By default any difference in value counts.
+	Equal func(old, current T) bool
+
+	// Audit, if set, is about how often the view is checked against the server, and
+	// repaired if it is wrong. See [audit.Periodic].
+	Audit time.Duration
+
+	// Checkpoint, if set, makes the pipeline start from what that has saved. Run the
+	// pipeline with the checkpoint's Run.
+	Checkpoint *checkpoint.Checkpoint[T]
+}
+
+// Pipeline lists and watches b, reconnects, and emits what has changed. Nothing
+// happens until it is run. If there are several options, the last counts.
+func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline[T] {
+	var opts Options[T]
+	if len(options) > 0 {
+		opts = options[len(options)-1]
+	}
+	log := cmp.Or(opts.Logger, zap.NewNop())
+
+	sourceOptions := source.Options{StallTimeout: opts.StallTimeout, Logger: log}
+	src := source.ListWatch(b, sourceOptions)
+	if opts.Checkpoint != nil {
+		src = opts.Checkpoint.ListWatch(b, sourceOptions)
+	}
+	feed := backoff.Reconnect(src, backoff.Options{KeepTrying: opts.KeepTrying, Logger: log})
+	events := dedup.ByState(feed, dedup.Options[T]{Equal: opts.Equal})
+	if opts.Audit != 0 {
+		events = audit.Periodic(events, b, opts.Audit, audit.Options[T]{Equal: opts.Equal, Logger: log})
+	}
+	return events
+}

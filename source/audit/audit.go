@@ -1,0 +1,145 @@
+// Package audit checks a view against the server's own list at exactly the view's cursor.
+//
+// It finds what no error would show: a server or a proxy that dropped events, a store
+// that was restored unnoticed, a bug. [Compare] checks any view once, an informer's
+// too. [Periodic] makes a stream check and repair itself.
+package audit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/kubestream/kubestream/internal/equal"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
+)
+
+const (
+	pageSize = 500
+	// pageTimeout keeps a stalled list from ending all audits.
+	pageTimeout = 2 * time.Minute
+)
+
+// A View is a settled state of one backend's objects. An empty one is valid.
+type View[T any] struct {
+	// Cursor is the view's own: that of its last event, or an informer's
+	// LastSyncResourceVersion. The highest version among the objects will not do,
+	// since deletes leave no trace there.
+	Cursor string
+
+	// Objects are by namespace and name. Origins are ignored.
+	Objects map[stream.Key]Object[T]
+}
+
+// An Object is one entry of a [View].
+type Object[T any] struct {
+	// UID is compared unless it is empty.
+	UID   string
+	State T
+}
+
+// Options say how the view was made, so that the server's list is treated alike.
+type Options[T any] struct {
+	// Keep is the view's filter, if it has one.
+	Keep func(T) bool
+
+	// Equal is the view's comparison. By default states are compared by value.
+	Equal func(old, current T) bool
+
+	// Report, if set, is called by [Periodic] with every finished audit, from another goroutine.
+	Report func(Report)
+
+	// Logger gets [Periodic]'s findings. The default is silence.
+	Logger *zap.Logger
+}
+
+// Compare checks view against b, in both directions and in linear time. It lists
+// twice: at the view's cursor for the verdict, and as things are now for Behind.
+// Objects that cannot be decoded are not judged.
+func Compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts Options[T]) (Report, error) {
+	if connected, ok := b.(source.Disconnecter); ok {
+		defer connected.Disconnect()
+	}
+	return compare(ctx, b, view, opts)
+}
+
+func compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts Options[T]) (Report, error) {
+	if view.Cursor == "" {
+		return Report{}, errors.New("audit: the view has no cursor")
+	}
+	report, err := difference(ctx, b, view.Cursor, view, opts)
+	switch {
+	case source.ClassOf(err) == source.Expired || err == nil && report.Head != view.Cursor:
+		report = Report{Verdict: Inconclusive}
+	case err != nil:
+		return Report{}, fmt.Errorf("audit: list at %s: %w", view.Cursor, err)
+	case report.size() > 0:
+		report.Verdict = Mismatch
+	default:
+		report.Verdict = Match
+	}
+
+	now, err := difference(ctx, b, "", view, opts)
+	if err != nil {
+		return Report{}, fmt.Errorf("audit: list: %w", err)
+	}
+	report.Cursor, report.Head, report.Behind = view.Cursor, now.Head, now.size()
+	return report, nil
+}
+
+// difference compares view with the list at cursor. The report's Head is that list's own cursor.
+func difference[T any](ctx context.Context, b source.Backend[T], cursor string, view View[T], opts Options[T]) (Report, error) {
+	unlisted := make(map[stream.Key]Object[T], len(view.Objects))
+	for key, object := range view.Objects {
+		key.Origin = ""
+		unlisted[key] = object
+	}
+	var report Report
+	same := equal.Or(opts.Equal)
+	visit := func(item source.Item[T]) error {
+		if item.Op != source.Put || item.Err == nil && opts.Keep != nil && !opts.Keep(item.Object) {
+			return nil
+		}
+		key := stream.Key{Namespace: item.Namespace, Name: item.Name}
+		held, ok := unlisted[key]
+		delete(unlisted, key)
+		switch {
+		case item.Err != nil:
+		case !ok:
+			report.Missing = append(report.Missing, key)
+		case held.UID != "" && held.UID != item.UID || !same(held.State, item.Object):
+			report.Different = append(report.Different, key)
+		}
+		return nil
+	}
+
+	for req := (source.ListRequest{Cursor: cursor, Limit: pageSize}); ; {
+		pageCtx, cancel := context.WithTimeout(ctx, pageTimeout)
+		page, err := b.List(pageCtx, req, visit)
+		cancel()
+		if err != nil {
+			return Report{}, err
+		}
+		report.Head = cmp.Or(report.Head, page.Cursor)
+		if page.Continue == "" {
+			break
+		}
+		if page.Continue == req.Continue {
+			return Report{}, errors.New("the server gave the same continue token twice")
+		}
+		req.Continue = page.Continue
+	}
+	for key := range unlisted {
+		report.Ghosts = append(report.Ghosts, key)
+	}
+	for _, keys := range [][]stream.Key{report.Ghosts, report.Missing, report.Different} {
+		slices.SortFunc(keys, stream.Key.Compare)
+	}
+	return report, nil
+}

@@ -1,0 +1,123 @@
+package kube
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/source"
+)
+
+func fatal(err error) error { return &source.Error{Class: source.Fatal, Err: err} }
+
+// classify says what the reconnector should do about err.
+func classify(err error) error {
+	if _, classed := errors.AsType[*source.Error](err); classed || err == nil {
+		return err
+	}
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		return &source.Error{Class: statusClass(err, status.Status().Code), RetryAfter: time.Duration(seconds) * time.Second, Err: err}
+	}
+	err = steady(err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, http.ErrSchemeMismatch) {
+		return &source.Error{Class: source.Refused, Err: err}
+	}
+	if errors.Is(err, wire.ErrCorrupt) {
+		// Resuming would meet the same bytes again.
+		return &source.Error{Class: source.Expired, Err: err}
+	}
+	return err
+}
+
+func statusClass(err error, code int32) source.Class {
+	switch {
+	case code == http.StatusGone, apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
+		return source.Expired
+	case code == http.StatusTooManyRequests, code == http.StatusRequestTimeout, code == http.StatusConflict:
+		return source.Busy
+	case code >= 300 && code < 500:
+		return source.Refused
+	default:
+		return source.Busy
+	}
+}
+
+// steady drops the URL and the local port from a network error. They differ with
+// each attempt, and would make one outage look like many.
+func steady(err error) error {
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Source != nil {
+		return &net.OpError{Op: op.Op, Net: op.Net, Addr: op.Addr, Err: op.Err}
+	}
+	if errors.Is(err, io.EOF) {
+		// From a watcher, io.EOF means a good end.
+		return errors.New("the connection was closed")
+	}
+	return err
+}
+
+// responseError turns a response other than 200 into a StatusError.
+func responseError(resp *http.Response) error {
+	const mostRead, mostShown = 64 << 10, 200
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, mostRead))
+	format, _ := formatOf(resp)
+	object, err := wire.Unwrap(body, format)
+	var status metav1.Status
+	if err == nil {
+		status, err = wire.Status(object)
+	}
+	if err != nil {
+		status = apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", 0, false).ErrStatus
+		status.Message = fmt.Sprintf("the server answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+		if resp.StatusCode == http.StatusNotFound {
+			status.Message += ": it has no such resource"
+		} else if text := strings.TrimSpace(string(body)); text != "" && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/plain") {
+			status.Message += fmt.Sprintf(": %.*q", mostShown, withoutCredentials(text, resp.Request))
+		}
+	}
+	status.Code = int32(resp.StatusCode)
+	if seconds := retryAfter(resp.Header.Get("Retry-After")); seconds > 0 {
+		if status.Details == nil {
+			status.Details = &metav1.StatusDetails{}
+		}
+		status.Details.RetryAfterSeconds = seconds
+	}
+	return &apierrors.StatusError{ErrStatus: status}
+}
+
+// withoutCredentials guards against a proxy that echoes the request in its error page.
+func withoutCredentials(text string, req *http.Request) string {
+	if req != nil {
+		if _, secret, _ := strings.Cut(req.Header.Get("Authorization"), " "); secret != "" {
+			return strings.ReplaceAll(text, secret, "[hidden]")
+		}
+	}
+	return text
+}
+
+func retryAfter(header string) int32 {
+	const day = 24 * 60 * 60
+	seconds, err := strconv.Atoi(header)
+	if err != nil {
+		if at, err := http.ParseTime(header); err == nil {
+			seconds = int(time.Until(at)/time.Second) + 1
+		}
+	}
+	return int32(min(max(seconds, 0), day))
+}

@@ -1,0 +1,239 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"net/url"
+	"os"
+	"reflect"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/source"
+)
+
+// HTTP returns the backend that talks to the API server itself. It uses cfg's address,
+// authentication, TLS, proxy and transport wrappers. It ignores cfg's Timeout and rate
+// limit, since a stream has its own stall timeout and backoff.
+//
+// T says what to read, and only that is decoded, kept and compared:
+//
+//   - a struct of your own with some of the API's fields, under their JSON names;
+//   - a whole API type, such as *corev1.Pod or that of a custom resource;
+//   - *unstructured.Unstructured;
+//   - *metav1.PartialObjectMetadata, for which the server sends only metadata.
+//
+// A mistake in T, res or q is reported, before any request, by the first call of the backend.
+// An object may be up to 32 MiB, and nested 10,000 deep.
+func HTTP[T any](cfg *rest.Config, res Resource, q Query) source.Backend[T] {
+	b := &httpBackend[T]{description: q.describe(res.String(), res.Version)}
+	if err := b.configure(cfg, res, q); err != nil {
+		b.invalid = fatal(err)
+	}
+	return b
+}
+
+type httpBackend[T any] struct {
+	connector
+	description source.Description
+	invalid     error
+	url         url.URL
+	selection   *selection
+	plan        *wire.Plan
+}
+
+func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err error) {
+	if cfg == nil || cfg.Host == "" {
+		return errors.New("the rest.Config names no server")
+	}
+	config := *cfg // not rest.CopyConfig, which writes to the original's ExecProvider
+	config.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
+	b.config = &config
+	server, _, err := rest.DefaultServerUrlFor(b.config)
+	if err != nil {
+		return errors.New("the rest.Config's Host is neither a URL nor a host and port") // which may hold a password
+	}
+	b.url = *server.JoinPath("/")
+	b.url.Path, b.url.RawPath = b.url.Path+res.path(q.Namespace), ""
+	b.description.Server = server.Scheme + "://" + server.Host + server.Path
+
+	if err := res.validate(); err != nil {
+		return err
+	}
+	if b.selection, err = q.parse(); err != nil {
+		return err
+	}
+	if b.plan, err = wire.NewPlan(reflect.TypeFor[T](), reflect.TypeOf(res.Type), q.OmitManagedFields); err != nil {
+		return err
+	}
+	return res.checkType(b.plan.API())
+}
+
+func (b *httpBackend[T]) Describe() source.Description {
+	description := b.description
+	if b.config != nil {
+		// Many clusters have the same address, from the inside or on a laptop, but not the same CA.
+		authority := b.config.CAData
+		if len(authority) == 0 && b.config.CAFile != "" {
+			authority, _ = os.ReadFile(b.config.CAFile) // connecting will report it
+		}
+		sum := sha256.Sum256(authority)
+		description.Fingerprint = hex.EncodeToString(sum[:8])
+	}
+	return description
+}
+
+func (*httpBackend[T]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
+
+func (b *httpBackend[T]) Head(ctx context.Context) (string, error) {
+	if b.invalid != nil {
+		return "", b.invalid
+	}
+	page, err := b.list(ctx, b.selection.headOptions(), func(wire.Raw) error { return nil })
+	return page.Cursor, err
+}
+
+func (b *httpBackend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
+	if b.invalid != nil {
+		return source.Page{}, b.invalid
+	}
+	var stopped error
+	items := newItemDecoder[T](b.plan, b.selection.shard)
+	page, err := b.list(ctx, b.selection.listOptions(req), func(object wire.Raw) error {
+		item, err := items.decode(source.Put, object)
+		if err != nil {
+			return err
+		}
+		stopped = visit(item)
+		return stopped
+	})
+	return page, cmp.Or(stopped, err)
+}
+
+func (b *httpBackend[T]) list(ctx context.Context, opts metav1.ListOptions, visit func(wire.Raw) error) (source.Page, error) {
+	body, format, err := b.get(ctx, opts)
+	if err != nil {
+		return source.Page{}, err
+	}
+	defer body.Close()
+	meta, err := wire.ReadList(body, format, visit)
+	if err != nil {
+		return source.Page{}, classify(err)
+	}
+	// Reading to the end lets HTTP/1.1 use the connection again.
+	const mostTrailing = 1 << 10
+	_, _ = io.CopyN(io.Discard, body, mostTrailing)
+	return source.Page{Cursor: meta.ResourceVersion, Continue: meta.Continue}, nil
+}
+
+func (b *httpBackend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
+	if b.invalid != nil {
+		return nil, b.invalid
+	}
+	return b.watch(ctx, b.selection.watchOptions(req))
+}
+
+func (b *httpBackend[T]) StreamList(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
+	if b.invalid != nil {
+		return nil, b.invalid
+	}
+	opts := b.selection.watchOptions(req)
+	opts.SendInitialEvents, opts.ResourceVersionMatch = new(true), metav1.ResourceVersionMatchNotOlderThan
+	watcher, err := b.watch(ctx, opts)
+	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+		// If it is the selector that is wrong, the list will say so.
+		return nil, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	return watcher, err
+}
+
+func (b *httpBackend[T]) watch(ctx context.Context, opts metav1.ListOptions) (source.Watcher[T], error) {
+	body, format, err := b.get(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &httpWatcher[T]{
+		body:    body,
+		events:  wire.NewWatchReader(body, format),
+		items:   newItemDecoder[T](b.plan, b.selection.shard),
+		listing: opts.SendInitialEvents != nil,
+	}, nil
+}
+
+// get follows no redirect, since the transport would take the credentials along.
+func (b *httpBackend[T]) get(ctx context.Context, opts metav1.ListOptions) (io.ReadCloser, wire.Format, error) {
+	transport, release, err := b.acquire()
+	if err != nil {
+		return nil, 0, &source.Error{Class: source.Refused, Err: err}
+	}
+	target := b.url
+	target.RawQuery = encode(opts)
+	req := &http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"Accept": {b.accept(opts.Watch)}}}
+	resp, err := transport.RoundTrip(req.WithContext(ctx)) //nolint:bodyclose // the caller closes it through responseBody
+	if err != nil {
+		release()
+		return nil, 0, classify(err)
+	}
+	body := responseBody{resp.Body, release}
+
+	format, err := formatOf(resp)
+	if resp.StatusCode != http.StatusOK {
+		err = classify(responseError(resp))
+	} else if err == nil && format == wire.Protobuf && !b.plan.ReadsProtobuf() {
+		err = &source.Error{Class: source.Refused, Err: errors.New("the server answered in protobuf, which needs the Resource's Type")}
+	}
+	if err != nil {
+		_ = body.Close()
+		return nil, 0, err
+	}
+	return body, format, nil
+}
+
+func (b *httpBackend[T]) accept(watch bool) string {
+	const plain, binary = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf
+	switch {
+	case b.plan.MetadataOnly():
+		as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+		if !watch {
+			as += "List"
+		}
+		return binary + as + "," + plain + as + "," + plain
+	case b.plan.ReadsProtobuf():
+		return binary + "," + plain
+	default:
+		return plain
+	}
+}
+
+func formatOf(resp *http.Response) (wire.Format, error) {
+	switch media, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); media {
+	case runtime.ContentTypeProtobuf:
+		return wire.Protobuf, nil
+	case runtime.ContentTypeJSON, "":
+		return wire.JSON, nil
+	default:
+		err := fmt.Errorf("the answer is %.60q, so this may not be an API server", media)
+		return wire.JSON, &source.Error{Class: source.Refused, Err: err}
+	}
+}
+
+type responseBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b responseBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
+}

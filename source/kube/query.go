@@ -1,0 +1,143 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kubestream/kubestream/source"
+)
+
+// A Query selects objects. The zero Query selects all, in every namespace.
+type Query struct {
+	// Namespace is empty for all namespaces, and for a resource that has none.
+	Namespace string
+
+	// Name selects one object. It need not exist yet.
+	Name string
+
+	// Labels and Fields are selectors, as in "app=web,tier!=cache" and "spec.nodeName=n1".
+	Labels, Fields string
+
+	// Shard selects this process's share of the objects.
+	Shard Shard
+
+	// OmitManagedFields leaves metadata.managedFields out of whole objects, of which
+	// it is often half. [HTTP] then never decodes it.
+	OmitManagedFields bool
+}
+
+// selection is a Query that has been checked.
+type selection struct {
+	Query
+	labels labels.Selector
+	fields fields.Selector // with Name
+	shard  *hashRange      // nil for all objects
+}
+
+func (q Query) parse() (*selection, error) {
+	s := &selection{Query: q}
+	var err error
+	if s.labels, err = labels.Parse(q.Labels); err != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("the label selector %q is not valid: %v", q.Labels, err))
+	}
+	if s.fields, err = fields.ParseSelector(q.Fields); err != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("the field selector %q is not valid: %v", q.Fields, err))
+	}
+	if q.Name != "" {
+		s.fields = withName(s.fields, q.Name)
+	}
+	if s.shard, err = q.Shard.hashRange(); err != nil {
+		return nil, err
+	}
+	return s, checkSegment("the namespace", q.Namespace)
+}
+
+func withName(selector fields.Selector, name string) fields.Selector {
+	byName := fields.OneTermEqualSelector(metav1.ObjectNameField, name)
+	if selector.Empty() {
+		return byName
+	}
+	return fields.AndSelectors(selector, byName)
+}
+
+func (s *selection) options() metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: s.Labels, FieldSelector: s.fields.String(), ShardSelector: s.shard.selector()}
+}
+
+func (s *selection) listOptions(req source.ListRequest) metav1.ListOptions {
+	opts := s.options()
+	opts.Limit, opts.Continue = int64(req.Limit), req.Continue
+	if req.Cursor != "" && req.Continue == "" { // a token holds the version, and must come alone
+		opts.ResourceVersion, opts.ResourceVersionMatch = req.Cursor, metav1.ResourceVersionMatchExact
+	}
+	return opts
+}
+
+func (s *selection) watchOptions(req source.WatchRequest) metav1.ListOptions {
+	opts := s.options()
+	opts.Watch, opts.AllowWatchBookmarks, opts.ResourceVersion = true, true, req.Cursor
+	if req.Timeout > 0 {
+		opts.TimeoutSeconds = new(max(1, int64(req.Timeout/time.Second)))
+	}
+	return opts
+}
+
+// headOptions ask for a current version and, if possible, no object. The query's own
+// selectors stay, since rights may be tied to them.
+func (s *selection) headOptions() metav1.ListOptions {
+	opts := s.listOptions(source.ListRequest{Limit: 1})
+	if _, named := s.fields.RequiresExactMatch(metav1.ObjectNameField); !named {
+		opts.FieldSelector = withName(s.fields, "kubestream-no-such-object").String()
+	}
+	return opts
+}
+
+// describe names the objects of a resource that q selects.
+func (q Query) describe(resource, version string) source.Description {
+	name := resource
+	if q.Name != "" {
+		name += "/" + q.Name
+	}
+	if q.Namespace != "" {
+		name += " in " + q.Namespace
+	}
+	// Checkpoints store this text, so a query that was possible before must keep its spelling.
+	parts := []string{name}
+	for _, part := range [][2]string{{"version", version}, {"labels", q.Labels}, {"fields", q.Fields}, {"shard", q.Shard.String()}} {
+		if part[1] != "" {
+			parts = append(parts, part[0]+" "+part[1])
+		}
+	}
+	return source.Description{Name: name, Query: strings.Join(parts, "; ")}
+}
+
+// encode does by hand what the parameter codec would need a scheme for.
+func encode(opts metav1.ListOptions) string {
+	values := url.Values{}
+	set := func(name string, value any) {
+		if text := fmt.Sprint(value); !slices.Contains([]any{"", false, int64(0)}, value) {
+			values.Set(name, text)
+		}
+	}
+	set("labelSelector", opts.LabelSelector)
+	set("fieldSelector", opts.FieldSelector)
+	set("shardSelector", opts.ShardSelector)
+	set("resourceVersion", opts.ResourceVersion)
+	set("resourceVersionMatch", string(opts.ResourceVersionMatch))
+	set("limit", opts.Limit)
+	set("continue", opts.Continue)
+	set("watch", opts.Watch)
+	set("allowWatchBookmarks", opts.AllowWatchBookmarks)
+	set("sendInitialEvents", *cmp.Or(opts.SendInitialEvents, new(false)))
+	set("timeoutSeconds", *cmp.Or(opts.TimeoutSeconds, new(int64)))
+	return values.Encode()
+}

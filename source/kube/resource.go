@@ -1,0 +1,75 @@
+package kube
+
+import (
+	"fmt"
+	"path"
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+)
+
+// A Resource names a collection of the API.
+type Resource struct {
+	// Group is empty for the core group.
+	Group   string
+	Version string
+
+	// Name is the plural in lower case, as in "pods".
+	Name string
+
+	// Type is the resource's Go type, as in &corev1.Pod{}. It is optional. With it, the
+	// struct that you read into is checked before any request, and built-in kinds are
+	// read from protobuf, which is several times cheaper than JSON.
+	// &metav1.PartialObjectMetadata{} asks the server for metadata alone.
+	Type runtime.Object
+}
+
+// String spells the resource as kubectl does, as in "deployments.apps".
+func (r Resource) String() string { return strings.TrimSuffix(r.Name+"."+r.Group, ".") }
+
+func (r Resource) path(namespace string) string {
+	prefix := "apis"
+	if r.Group == "" {
+		prefix = "api"
+	}
+	if namespace != "" {
+		namespace = "namespaces/" + namespace
+	}
+	return path.Join(prefix, r.Group, r.Version, namespace, r.Name)
+}
+
+func (r Resource) validate() error {
+	if r.Version == "" || r.Name == "" {
+		return fmt.Errorf("a Resource needs a Version and a Name, and has %q and %q", r.Version, r.Name)
+	}
+	for _, part := range []string{r.Group, r.Version, r.Name} {
+		if err := checkSegment("the resource", part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkType catches the built-in type of another version or group. It has the same
+// kind, but its protobuf fields are numbered differently.
+func (r Resource) checkType(api reflect.Type) error {
+	if api == nil {
+		return nil
+	}
+	where, builtIn := strings.CutPrefix(api.PkgPath(), "k8s.io/api/")
+	group, version := path.Split(where)
+	if builtIn && (version != r.Version || (group == "core/") != (r.Group == "")) {
+		return fmt.Errorf("the type %s is from %s, but the resource is in %s", api.Name(), where, path.Join(r.Group, r.Version))
+	}
+	return nil
+}
+
+// checkSegment keeps a name from changing the meaning of a URL.
+func checkSegment(what, name string) error {
+	if problems := rest.IsValidPathSegmentName(name); len(problems) > 0 {
+		return fmt.Errorf("%q in %s %s", name, what, problems[0])
+	}
+	return nil
+}

@@ -1,0 +1,219 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubestream/kubestream/source"
+)
+
+// An Object is a pointer to an API object, such as *corev1.Pod or *unstructured.Unstructured.
+type Object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// A Client lists and watches one resource, whose list type is L. The clients of a
+// clientset, real or fake, of a generated CRD clientset and of the dynamic client all do.
+type Client[L runtime.Object] interface {
+	List(ctx context.Context, opts metav1.ListOptions) (L, error)
+	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
+}
+
+// Typed returns a backend over a client whose objects are of type T:
+//
+//	kube.Typed[*corev1.Pod](clientset.CoreV1().Pods("prod"), kube.Query{Labels: "app=web"})
+//
+// It costs what the client costs, and its connections and timeouts are the client's.
+// An object that the client cannot decode fails its whole request. Prefer [HTTP]
+// where you have a rest.Config.
+//
+// Fake clients ignore most selectors, so the namespace, the name and the labels
+// are checked here too. Field selectors are left to the client.
+func Typed[T Object, L runtime.Object](client Client[L], q Query) source.Backend[T] {
+	b := &typedBackend[T, L]{client: client, query: q}
+	var err error
+	if b.selection, err = q.parse(); err != nil {
+		b.invalid = fatal(err)
+	}
+	if client == nil {
+		b.invalid = fatal(errors.New("the client is nil"))
+	}
+	return b
+}
+
+type typedBackend[T Object, L runtime.Object] struct {
+	client    Client[L]
+	query     Query
+	selection *selection
+	invalid   error
+}
+
+func (b *typedBackend[T, L]) Describe() source.Description {
+	t := reflect.TypeFor[T]()
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	resource, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: t.Name()})
+	return b.query.describe(strings.Replace(resource.Resource, "unstructureds", "objects", 1), "")
+}
+
+func (*typedBackend[T, L]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
+
+func (b *typedBackend[T, L]) Head(ctx context.Context) (string, error) {
+	if b.invalid != nil {
+		return "", b.invalid
+	}
+	_, page, err := b.list(ctx, b.selection.headOptions())
+	return page.Cursor, err
+}
+
+func (b *typedBackend[T, L]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
+	if b.invalid != nil {
+		return source.Page{}, b.invalid
+	}
+	list, page, err := b.list(ctx, b.selection.listOptions(req))
+	if err != nil {
+		return page, err
+	}
+	// With copies, since one item that was kept would keep its whole page alive.
+	return page, meta.EachListItemWithAlloc(list, func(object runtime.Object) error {
+		item, err := b.item(source.Put, object)
+		if err != nil || item.Op != source.Put {
+			return err
+		}
+		return visit(item)
+	})
+}
+
+func (b *typedBackend[T, L]) list(ctx context.Context, opts metav1.ListOptions) (L, source.Page, error) {
+	list, err := b.client.List(ctx, opts)
+	if err != nil {
+		return list, source.Page{}, classify(err)
+	}
+	listMeta, err := meta.ListAccessor(list)
+	if err != nil {
+		return list, source.Page{}, fatal(fmt.Errorf("the client's list is a %T: %w", list, err))
+	}
+	return list, source.Page{Cursor: listMeta.GetResourceVersion(), Continue: listMeta.GetContinue()}, nil
+}
+
+func (b *typedBackend[T, L]) item(op source.Op, from runtime.Object) (source.Item[T], error) {
+	object, ok := from.(T)
+	if !ok {
+		return source.Item[T]{}, fatal(fmt.Errorf("the client's objects are %T, not %s", from, reflect.TypeFor[T]()))
+	}
+	if !b.selection.shard.holds(string(object.GetUID())) {
+		return source.Item[T]{Op: source.Progress, Cursor: object.GetResourceVersion()}, nil
+	}
+	if !b.selects(object) {
+		op = source.Delete
+	}
+	return source.Item[T]{
+		Op: op, Namespace: object.GetNamespace(), Name: object.GetName(), UID: string(object.GetUID()),
+		Cursor: object.GetResourceVersion(), Object: b.tidy(object),
+	}, nil
+}
+
+func (b *typedBackend[T, L]) selects(object T) bool {
+	q := b.query
+	return (q.Namespace == "" || q.Namespace == object.GetNamespace()) &&
+		(q.Name == "" || q.Name == object.GetName()) &&
+		(q.Labels == "" || b.selection.labels.Matches(labels.Set(object.GetLabels())))
+}
+
+// tidy drops the kind, which a generated client keeps in lists and clears in
+// watches: the difference would look like a change.
+func (b *typedBackend[T, L]) tidy(object T) T {
+	_, untyped := any(object).(runtime.Unstructured)
+	dropKind := !untyped && !object.GetObjectKind().GroupVersionKind().Empty()
+	dropManaged := b.query.OmitManagedFields && len(object.GetManagedFields()) > 0
+	if dropKind || dropManaged {
+		object = object.DeepCopyObject().(T) // a fake client may hand out what it stores
+	}
+	if dropKind {
+		object.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	}
+	if dropManaged {
+		object.SetManagedFields(nil)
+	}
+	return object
+}
+
+func (b *typedBackend[T, L]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
+	if b.invalid != nil {
+		return nil, b.invalid
+	}
+	events, err := b.client.Watch(ctx, b.selection.watchOptions(req))
+	if err != nil {
+		return nil, classify(err)
+	}
+	if events == nil {
+		return nil, errors.New("the client returned neither a watch nor an error")
+	}
+	w := &typedWatcher[T]{ctx: ctx, events: events, item: b.item}
+	switch events.(type) {
+	case *watch.RaceFreeFakeWatcher, *watch.FakeWatcher:
+		// These ignore the timeout, and cannot stall.
+		w.heartbeat = time.Tick(req.Timeout)
+	}
+	return w, nil
+}
+
+type typedWatcher[T Object] struct {
+	ctx       context.Context
+	events    watch.Interface
+	item      func(source.Op, runtime.Object) (source.Item[T], error)
+	heartbeat <-chan time.Time
+}
+
+func (w *typedWatcher[T]) Close() { w.events.Stop() }
+
+func (w *typedWatcher[T]) Next() (source.Item[T], error) {
+	select {
+	case ev, open := <-w.events.ResultChan():
+		switch {
+		case w.ctx.Err() != nil:
+		case !open:
+			return source.Item[T]{}, io.EOF
+		default:
+			return w.convert(ev)
+		}
+	case <-w.heartbeat:
+		return source.Item[T]{Op: source.Progress}, nil
+	case <-w.ctx.Done():
+	}
+	return source.Item[T]{}, context.Cause(w.ctx)
+}
+
+func (w *typedWatcher[T]) convert(ev watch.Event) (source.Item[T], error) {
+	switch ev.Type {
+	case watch.Added, watch.Modified:
+		return w.item(source.Put, ev.Object)
+	case watch.Deleted:
+		return w.item(source.Delete, ev.Object)
+	case watch.Bookmark:
+		version, _ := meta.NewAccessor().ResourceVersion(ev.Object)
+		return source.Item[T]{Op: source.Progress, Cursor: version}, nil
+	default:
+		err := apierrors.FromObject(ev.Object)
+		if _, ok := errors.AsType[*apierrors.UnexpectedObjectError](err); ok {
+			// Its text would show the whole object.
+			return source.Item[T]{}, fmt.Errorf("the watch sent a %T in an event of type %.20q", ev.Object, ev.Type)
+		}
+		return source.Item[T]{}, classify(err)
+	}
+}

@@ -1,0 +1,92 @@
+package source
+
+import (
+	"context"
+	"errors"
+)
+
+// Project returns a backend whose objects are what convert makes of b's. It runs
+// before dedup, so only the result is kept and compared: use it for derived state.
+// Convert may be called concurrently, and must depend on nothing but its argument.
+func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
+	return &projection[A, B]{from: b, convert: convert}
+}
+
+// projection has every optional ability, and says so when its backend lacks one.
+type projection[A, B any] struct {
+	from    Backend[A]
+	convert func(A) B
+}
+
+func (p *projection[A, B]) item(from *Item[A]) Item[B] {
+	item := Item[B]{
+		Op: from.Op, Cause: from.Cause, Namespace: from.Namespace, Name: from.Name,
+		UID: from.UID, Cursor: from.Cursor, Err: from.Err,
+	}
+	if from.Err == nil && (from.Op == Put || from.Op == Delete) {
+		item.Object = p.convert(from.Object)
+	}
+	return item
+}
+
+func (p *projection[A, B]) List(ctx context.Context, req ListRequest, visit func(Item[B]) error) (Page, error) {
+	return p.from.List(ctx, req, func(item Item[A]) error { return visit(p.item(&item)) })
+}
+
+func (p *projection[A, B]) Watch(ctx context.Context, req WatchRequest) (Watcher[B], error) {
+	return p.watcher(p.from.Watch(ctx, req))
+}
+
+func (p *projection[A, B]) StreamList(ctx context.Context, req WatchRequest) (Watcher[B], error) {
+	if from, ok := p.from.(StreamLister[A]); ok {
+		return p.watcher(from.StreamList(ctx, req))
+	}
+	return nil, errors.ErrUnsupported
+}
+
+func (p *projection[A, B]) Head(ctx context.Context) (string, error) {
+	if from, ok := p.from.(Orderer); ok {
+		return from.Head(ctx)
+	}
+	return "", errors.ErrUnsupported
+}
+
+func (p *projection[A, B]) Compare(a, b string) (int, error) {
+	if from, ok := p.from.(Orderer); ok {
+		return from.Compare(a, b)
+	}
+	return 0, errors.ErrUnsupported
+}
+
+func (p *projection[A, B]) Describe() Description {
+	if from, ok := p.from.(Describer); ok {
+		return from.Describe()
+	}
+	return Description{}
+}
+
+func (p *projection[A, B]) Disconnect() {
+	if from, ok := p.from.(Disconnecter); ok {
+		from.Disconnect()
+	}
+}
+
+func (p *projection[A, B]) watcher(from Watcher[A], err error) (Watcher[B], error) {
+	if err != nil {
+		return nil, err
+	}
+	return projectedWatcher[A, B]{from, p}, nil
+}
+
+type projectedWatcher[A, B any] struct {
+	Watcher[A]
+	projection *projection[A, B]
+}
+
+func (w projectedWatcher[A, B]) Next() (Item[B], error) {
+	item, err := w.Watcher.Next()
+	if err != nil {
+		return Item[B]{}, err
+	}
+	return w.projection.item(&item), nil
+}
