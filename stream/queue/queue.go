@@ -1,0 +1,221 @@
+// Package queue turns events into keyed work with retries, which is the loop of a controller.
+//
+// A handler is given a key and no event. It looks up the present state, usually in a
+// store, and does whatever is still to be done. So a burst of changes costs one run,
+// and a retry never acts on the state that failed.
+//
+// The rules:
+//
+//   - Work starts once every input has synced, and goes on while one is stale.
+//   - A key is never handled twice at once. If it changes meanwhile, it runs again.
+//   - A change is never delayed, even if its key is waiting for a retry.
+//   - The last run of a key alone decides whether and when it runs again.
+//   - An object that takes the name of another inherits neither its timer nor its backoff.
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+const (
+	firstRetry  = 5 * time.Millisecond
+	latestRetry = time.Minute
+	maxWorkers  = 100_000
+)
+
+// A Handler does the work for one key, whose object may have gone. It returns nil when
+// it is done, an error to be retried with backoff, or the result of [After] or [GiveUp].
+// Its context ends when the queue stops.
+type Handler func(ctx context.Context, key stream.Key) error
+
+// Options adjust a [Queue].
+type Options struct {
+	// Workers is how many keys may be handled at once. The default is 1, and the most is 100,000.
+	Workers int
+
+	// RateLimiter gives the delay before each retry. By default a key waits 5 ms after
+	// its first failure, and twice as long after each further one, up to a minute.
+	RateLimiter workqueue.TypedRateLimiter[stream.Key]
+
+	// Logger hears of failures and of keys given up. The default is silence.
+	Logger *zap.Logger
+}
+
+// A Queue calls a handler with keys. Make one with [New]. It is safe for concurrent use.
+type Queue struct {
+	handle  Handler
+	workers int
+	limiter workqueue.TypedRateLimiter[stream.Key]
+	log     *zap.Logger
+	work    *workqueue.Typed[stream.Key]
+
+	mu      sync.Mutex
+	used    bool
+	stopped bool
+	due     map[stream.Key]request
+	// The delays of workqueue cannot be withdrawn, so they would outlive their object.
+	timers map[stream.Key]*time.Timer
+	stats  Stats
+}
+
+// A request is why a key is to run.
+type request struct {
+	since time.Time
+	fresh bool // the key's object has come or gone, so earlier failures no longer count
+}
+
+// New returns a queue that does nothing until it is run. The name is for logs, errors
+// and [Stats]. If there are several options, the last counts.
+func New(name string, handle Handler, options ...Options) *Queue {
+	var opts Options
+	if len(options) > 0 {
+		opts = options[len(options)-1]
+	}
+	if opts.Workers == 0 {
+		opts.Workers = 1
+	}
+	if opts.RateLimiter == nil {
+		opts.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[stream.Key](firstRetry, latestRetry)
+	}
+	if opts.Logger == nil {
+		opts.Logger = zap.NewNop()
+	}
+	return &Queue{
+		handle:  handle,
+		workers: opts.Workers,
+		limiter: opts.RateLimiter,
+		log:     opts.Logger.With(zap.String("queue", name)),
+		// Without a name, a workqueue starts no goroutine and registers no metrics.
+		work:   workqueue.NewTyped[stream.Key](),
+		due:    map[stream.Key]request{},
+		timers: map[stream.Key]*time.Timer{},
+		stats:  Stats{Name: name},
+	}
+}
+
+// Run runs the inputs and, once all have synced, handles their keys. It stops when ctx
+// or any input ends, drops the keys that are waiting, waits for the running handlers,
+// and returns the reason. A queue runs only once.
+func (q *Queue) Run(ctx context.Context, inputs ...Input) error {
+	if err := q.claim(inputs); err != nil {
+		return fmt.Errorf("queue %q: %w", q.stats.Name, err)
+	}
+	group, running := errgroup.WithContext(ctx)
+	synced := make(chan struct{}, len(inputs))
+	for i, input := range inputs {
+		group.Go(func() error {
+			err := input.follow(running, q, sync.OnceFunc(func() { synced <- struct{}{} }))
+			if err == nil {
+				// To go on would be to act on a view that no longer moves.
+				err = fmt.Errorf("input %d has ended", i+1)
+			}
+			return fmt.Errorf("queue %q: %w", q.stats.Name, err)
+		})
+	}
+	for range inputs {
+		select {
+		case <-synced:
+		case <-running.Done():
+		}
+	}
+	for range q.workers {
+		group.Go(func() error {
+			q.serve(running)
+			return nil
+		})
+	}
+
+	<-running.Done()
+	q.stop()
+	err := group.Wait()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (q *Queue) claim(inputs []Input) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.used:
+		return errors.New("it has been run already")
+	case q.handle == nil:
+		return errors.New("the handler is nil")
+	case q.workers < 0 || q.workers > maxWorkers:
+		return fmt.Errorf("there must be 1 to %d workers, not %d", maxWorkers, q.workers)
+	}
+	for i, input := range inputs {
+		if input.follow == nil {
+			return fmt.Errorf("input %d lacks its pipeline or its function", i+1)
+		}
+	}
+	q.used = true
+	return nil
+}
+
+// Add asks for a run of key, for a reason that no input knows of. It never blocks.
+// Before the queue runs the key is kept, and after it has stopped the key is ignored.
+func (q *Queue) Add(key stream.Key) { q.add(key, false) }
+
+func (q *Queue) add(key stream.Key, fresh bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.addLocked(key, fresh)
+}
+
+func (q *Queue) addLocked(key stream.Key, fresh bool) {
+	if q.stopped {
+		return
+	}
+	if timer := q.timers[key]; timer != nil {
+		timer.Stop()
+		delete(q.timers, key)
+	}
+	req, known := q.due[key]
+	if !known {
+		req.since = time.Now()
+		q.work.Add(key)
+	}
+	req.fresh = req.fresh || fresh
+	q.due[key] = req
+}
+
+// addAfter sets the timer of a key that has just run, unless it is due again anyway.
+func (q *Queue) addAfter(key stream.Key, delay time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if _, due := q.due[key]; due || q.stopped {
+		return
+	}
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.timers[key] == timer { // or it was stopped too late
+			q.addLocked(key, false)
+		}
+	})
+	q.timers[key] = timer
+}
+
+func (q *Queue) stop() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.stopped = true
+	for _, timer := range q.timers {
+		timer.Stop()
+	}
+	q.due, q.timers = nil, nil
+	q.work.ShutDown()
+}

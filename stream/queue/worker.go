@@ -1,0 +1,113 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+// After is what a handler returns when it has succeeded and wants to run again after
+// delay. A change of the key runs it sooner, and that run must then ask anew.
+func After(delay time.Duration) error { return afterError(delay) }
+
+type afterError time.Duration
+
+func (e afterError) Error() string { return "run again after " + time.Duration(e).String() }
+
+// GiveUp is what a handler returns for a failure that retrying will not mend. The key
+// runs again only when it changes. GiveUp(nil) is nil.
+func GiveUp(err error) error {
+	if err == nil {
+		return nil
+	}
+	return finalError{err}
+}
+
+type finalError struct{ error }
+
+func (e finalError) Unwrap() error { return e.error }
+
+// serve is one worker.
+func (q *Queue) serve(ctx context.Context) {
+	for {
+		key, shutDown := q.work.Get()
+		if shutDown {
+			return
+		}
+		if ctx.Err() == nil {
+			q.run(ctx, key)
+		}
+		q.work.Done(key)
+	}
+}
+
+func (q *Queue) run(ctx context.Context, key stream.Key) {
+	req, ok := q.begin(key)
+	if !ok {
+		return
+	}
+	if req.fresh {
+		q.limiter.Forget(key)
+	}
+	start := time.Now()
+	err := q.handle(ctx, key)
+	q.count(func(s *Stats) {
+		s.Running--
+		s.Runs++
+		s.WaitTime += start.Sub(req.since)
+		s.HandleTime += time.Since(start)
+	})
+	if ctx.Err() == nil { // a handler that was interrupted has not failed
+		q.settle(key, err)
+	}
+}
+
+func (q *Queue) begin(key stream.Key) (req request, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if req, ok = q.due[key]; ok {
+		delete(q.due, key)
+		q.stats.Running++
+	}
+	return req, ok
+}
+
+// settle decides from the result of a run when the next is.
+func (q *Queue) settle(key stream.Key, err error) {
+	switch verdict := verdictOf(err).(type) { //nolint:errorlint // verdictOf has unwrapped it
+	case nil:
+		q.limiter.Forget(key)
+	case afterError:
+		q.limiter.Forget(key)
+		q.addAfter(key, time.Duration(verdict))
+	case finalError:
+		q.limiter.Forget(key)
+		q.count(func(s *Stats) { s.GivenUp++ })
+		q.log.Error("giving up", zap.Stringer("key", key), zap.Error(err))
+	default:
+		delay := q.limiter.When(key)
+		q.count(func(s *Stats) { s.Retries++ })
+		q.log.Warn("will retry", zap.Stringer("key", key), zap.Duration("after", delay), zap.Error(err))
+		q.addAfter(key, delay)
+	}
+}
+
+// verdictOf finds After or GiveUp under wrappers. Unlike errors.As it does not look
+// into joined errors, where it would lose the retry that another of them needs.
+func verdictOf(err error) error {
+	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
+		switch inner := inner.(type) { //nolint:errorlint // this loop unwraps
+		case afterError, finalError:
+			return inner
+		case interface{ Unwrap() []error }:
+			if parts := inner.Unwrap(); len(parts) == 1 {
+				return verdictOf(parts[0])
+			}
+		}
+	}
+	return err
+}
