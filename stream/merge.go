@@ -92,35 +92,32 @@ func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipel
 
 		before := m.health
 		m.assess()
-		for _, in := range leaving {
-			if err := m.send(in.withdrawal()); err != nil {
-				return err
-			}
+		events := append(withdrawal(leaving), markers...)
+		if len(events) == 0 && !before.like(m.health) {
+			events = append(events, Event[T]{Type: Progress, Cursor: batch[len(batch)-1].Cursor})
 		}
-		if len(markers) == 0 && !before.like(m.health) {
-			markers = append(markers, Event[T]{Type: Progress, Cursor: batch[len(batch)-1].Cursor})
+		// One batch, since the new health is true only once all the inputs that leave have gone.
+		for i := range events {
+			events[i].Continues = i < len(events)-1
 		}
-		return m.send(markers)
+		return m.send(events)
 	})
 }
 
-// withdrawal is the batch that takes back all that a stopped input has announced.
-func (in *input[T]) withdrawal() []Event[T] {
-	events := make([]Event[T], 0, len(in.view)+len(in.cursors))
-	for _, key := range slices.SortedFunc(maps.Keys(in.view), Key.Compare) {
-		last := in.view[key]
-		events = append(events, Event[T]{
-			Type: Deleted, Cause: Detached, Continues: true,
-			Key: key, UID: last.uid, Cursor: in.cursors[key.Origin], Object: last.object, Final: last.object,
-		})
+// withdrawal takes back all that the stopped inputs have announced, and ends their origins.
+func withdrawal[T any](leaving []*input[T]) []Event[T] {
+	var deletes, markers []Event[T]
+	for _, in := range leaving {
+		for _, key := range slices.SortedFunc(maps.Keys(in.view), Key.Compare) {
+			last := in.view[key]
+			deletes = append(deletes, Event[T]{
+				Type: Deleted, Cause: Detached,
+				Key: key, UID: last.uid, Cursor: in.cursors[key.Origin], Object: last.object, Final: last.object,
+			})
+		}
+		for _, origin := range slices.Sorted(maps.Keys(in.cursors)) {
+			markers = append(markers, Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: origin}, Cursor: in.cursors[origin]})
+		}
 	}
-	for _, origin := range slices.Sorted(maps.Keys(in.cursors)) {
-		events = append(events, Event[T]{
-			Type: Progress, Cause: Detached, Continues: true, Key: Key{Origin: origin}, Cursor: in.cursors[origin],
-		})
-	}
-	if len(events) > 0 {
-		events[len(events)-1].Continues = false
-	}
-	return events
+	return append(deletes, markers...)
 }
