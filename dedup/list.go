@@ -15,6 +15,7 @@ import (
 type list[T any] struct {
 	differing map[key]*entry[T]
 	broken    map[key]brokenObject
+	restored  map[key]*entry[T] // a checkpoint's view that gave way to this list: the last good states
 	complete  bool
 	cause     stream.Cause
 	cursor    string
@@ -27,7 +28,13 @@ type brokenObject struct {
 
 func (d *deduper[T]) beginList() {
 	d.lists++
-	d.list = &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}}
+	next := &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}}
+	if voided := d.list; voided != nil {
+		if next.restored = voided.restored; voided.cause == stream.Resumed {
+			next.restored = voided.differing
+		}
+	}
+	d.list = next
 }
 
 func (d *deduper[T]) listed(item *source.Item[T]) {
@@ -46,6 +53,9 @@ func (d *deduper[T]) listed(item *source.Item[T]) {
 	switch {
 	case item.Err != nil:
 		d.list.broken[k] = brokenObject{item.UID, item.Err}
+		if last := d.list.restored[k]; known == nil && last != nil && last.uid == item.UID {
+			d.list.differing[k] = last
+		}
 	case survives && d.same(known.object, item.Object):
 		d.meters.Add(scope.Suppressed, 1)
 	default:
