@@ -1,0 +1,129 @@
+//go:build unix
+
+package bench_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"net/http"
+	"net/netip"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/bench/internal/workload"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+// A contestant keeps views of the ready pods right until ctx ends. Most are given one.
+type contestant struct {
+	name   string
+	follow func(ctx context.Context, cfg *rest.Config, views []*view) error
+}
+
+var ours = contestant{"kubestream", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	return read(kubestream.ReadyPods(ctx, cfg, kube.Query{}), views[0], firstIP)
+}}
+
+var oursBroadcast = contestant{"kubestream", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	var (
+		hub         stream.Broadcast[pod.Summary]
+		subscribers sync.WaitGroup
+	)
+	defer subscribers.Wait()
+	for _, v := range views {
+		subscribers.Go(func() { _ = read(hub.Subscribe().Start(ctx), v, firstIP) }) // they end as Run does
+	}
+	return hub.Run(ctx, pod.Ready(kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{}))))
+}}
+
+func oursWhole(name string, q kube.Query) contestant {
+	return contestant{name, func(ctx context.Context, cfg *rest.Config, views []*view) error {
+		backend := kube.HTTP[*corev1.Pod](cfg, kube.Resource{Version: "v1", Name: "pods"}, q)
+		return read(pod.Ready(kubestream.Pipeline(backend)).Start(ctx), views[0], podIP)
+	}}
+}
+
+type replica struct {
+	Status struct {
+		IP         netip.Addr `json:"podIP"`
+		Conditions []struct {
+			Type   string `json:"type"`
+			Status string `json:"status"`
+		} `json:"conditions"`
+	} `json:"status"`
+}
+
+func (r replica) ready() bool {
+	for _, condition := range r.Status.Conditions {
+		if condition.Type == "Ready" {
+			return condition.Status == "True"
+		}
+	}
+	return false
+}
+
+var oursCustom = contestant{"kubestream", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	res := kube.Resource{Group: workload.Custom.Group, Version: workload.Custom.Version, Name: workload.Custom.Resource}
+	ready := stream.Filter(kubestream.Pipeline(kube.HTTP[replica](cfg, res, kube.Query{})), replica.ready)
+	return read(ready.Start(ctx), views[0], func(r replica) netip.Addr { return r.Status.IP })
+}}
+
+func firstIP(s pod.Summary) netip.Addr { return s.IPs[0] }
+
+func podIP(p *corev1.Pod) netip.Addr { return netip.MustParseAddr(p.Status.PodIP) }
+
+func read[T any](s *stream.Stream[T], v *view, ip func(T) netip.Addr) error {
+	defer s.Close()
+	for ev := range s.Events() {
+		if ev.Type == stream.Added || ev.Type == stream.Deleted {
+			v.change(ev.Key.Name, ip(ev.Object), ev.Type == stream.Added)
+		}
+	}
+	return s.Err()
+}
+
+// floor receives the frames through client-go's transport, and drops them.
+var floor = contestant{"floor", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	client, err := rest.HTTPClientFor(cfg)
+	if err != nil {
+		return err
+	}
+	url := cfg.Host + "/api/v1/pods?watch=true&allowWatchBookmarks=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
+	for ctx.Err() == nil {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err != nil {
+			return err
+		}
+		req.Header.Set("Accept", runtime.ContentTypeProtobuf)
+		resp, err := client.Do(req)
+		if err != nil {
+			return err
+		}
+		dropFrames(bufio.NewReaderSize(resp.Body, 256<<10), views[0])
+		if err := resp.Body.Close(); err != nil || resp.StatusCode != http.StatusOK {
+			return errors.Join(errors.New(resp.Status), err)
+		}
+	}
+	return context.Cause(ctx)
+}}
+
+func dropFrames(body *bufio.Reader, v *view) {
+	for {
+		prefix, err := body.Peek(4)
+		if err != nil {
+			return
+		}
+		if _, err := body.Discard(4 + int(binary.BigEndian.Uint32(prefix))); err != nil {
+			return
+		}
+		v.frame()
+	}
+}

@@ -1,0 +1,46 @@
+// Command informer follows ready pods. It is built to be weighed against its twin, and never run.
+package main
+
+import (
+	"fmt"
+	"log"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+func main() {
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil)
+	cfg, err := loader.ClientConfig()
+	if err != nil {
+		log.Fatal(err)
+	}
+	pods := informers.NewSharedInformerFactory(kubernetes.NewForConfigOrDie(cfg), 0).Core().V1().Pods().Informer()
+	_, err = pods.AddEventHandler(cache.FilteringResourceEventHandler{
+		FilterFunc: isReady,
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(object any) { fmt.Println("added", object.(*corev1.Pod).Status.PodIPs) },
+			DeleteFunc: func(object any) { fmt.Println("deleted", object.(*corev1.Pod).Status.PodIPs) },
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	pods.Run(nil)
+}
+
+func isReady(object any) bool {
+	pod, ok := object.(*corev1.Pod)
+	if !ok || pod.DeletionTimestamp != nil {
+		return false
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}

@@ -1,0 +1,115 @@
+// Package workload makes the objects that the benchmarks follow, and serves them
+// from another process.
+package workload
+
+import (
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"math/rand/v2"
+	"net/netip"
+	"strconv"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+//go:embed pod.json
+var podJSON []byte
+
+var template = sync.OnceValue(func() *corev1.Pod {
+	pod := &corev1.Pod{}
+	if err := json.Unmarshal(podJSON, pod); err != nil {
+		panic(err)
+	}
+	// Indentation inside the raw field sets is an artefact of the file.
+	compact, err := json.Marshal(pod)
+	if err == nil {
+		err = json.Unmarshal(compact, pod)
+	}
+	if err != nil {
+		panic(err)
+	}
+	return pod
+})
+
+// The proportions of the cluster.
+const (
+	podsPerNode      = 30
+	podsPerOwner     = 20
+	ownersPerProject = 10
+)
+
+// Pod returns pod i of a cluster of n. Owners, and with them namespaces, labels,
+// images, settings and ports, vary by workload. Names, addresses, nodes and
+// container IDs vary by pod.
+func Pod(i, n int, ready bool, version int) *corev1.Pod {
+	owner := i / podsPerOwner
+	own := rand.New(rand.NewPCG(1, uint64(i)))
+	shared := rand.New(rand.NewPCG(2, uint64(owner)))
+	app, hash := fmt.Sprint("checkout-", owner), hex(shared, 10)
+	node := own.IntN(n/podsPerNode + 1)
+
+	pod := template().DeepCopy()
+	pod.Namespace = fmt.Sprint("team-", owner/ownersPerProject)
+	pod.GenerateName = app + "-" + hash + "-"
+	pod.Name = fmt.Sprintf("%s%05x", pod.GenerateName, i)
+	pod.UID, pod.ResourceVersion = uid(own), strconv.Itoa(version)
+	pod.OwnerReferences[0].Name, pod.OwnerReferences[0].UID = app+"-"+hash, uid(shared)
+	pod.Labels["app"], pod.Labels["app.kubernetes.io/name"], pod.Labels["pod-template-hash"] = app, app, hash
+	pod.Annotations["checksum/config"], pod.Annotations["beat"] = hex(shared, 64), pod.ResourceVersion
+
+	pod.Spec.NodeName = fmt.Sprintf("node-%04d", node)
+	main := &pod.Spec.Containers[0]
+	main.Image = "registry.example.com/payments/" + app + ":4.12.0"
+	main.Env[2].Value = "postgres." + pod.Namespace + ".svc.cluster.local"
+	main.Ports[0].ContainerPort += int32(owner % 50)
+
+	ip, hostIP := address(18, i), address(19, node)
+	pod.Status.PodIP, pod.Status.PodIPs[0].IP = ip, ip
+	pod.Status.HostIP, pod.Status.HostIPs[0].IP = hostIP, hostIP
+	pod.Status.ContainerStatuses[0].Image = main.Image
+	for c := range pod.Status.ContainerStatuses {
+		pod.Status.ContainerStatuses[c].ContainerID = "containerd://" + hex(own, 64)
+	}
+	SetReady(pod, ready)
+	return pod
+}
+
+// SetReady sets the pod's Ready condition.
+func SetReady(pod *corev1.Pod, ready bool) {
+	for i := range pod.Status.Conditions {
+		if condition := &pod.Status.Conditions[i]; condition.Type == corev1.PodReady {
+			condition.Status = map[bool]corev1.ConditionStatus{true: corev1.ConditionTrue, false: corev1.ConditionFalse}[ready]
+		}
+	}
+}
+
+// address is never dialled.
+func address(network byte, i int) string {
+	return netip.AddrFrom4([4]byte{10, network<<3 | byte(i>>16), byte(i >> 8), byte(i)}).String()
+}
+
+func hex(random *rand.Rand, digits int) string {
+	text := make([]byte, digits)
+	for i := range text {
+		text[i] = "0123456789abcdef"[random.IntN(16)]
+	}
+	return string(text)
+}
+
+func uid(random *rand.Rand) types.UID {
+	return types.UID(hex(random, 8) + "-" + hex(random, 4) + "-" + hex(random, 4) + "-" + hex(random, 4) + "-" + hex(random, 12))
+}
+
+// Digest is one ready pod's part of a view's digest, which is the sum of its parts.
+// So a reader can check its whole view without holding any of it.
+func Digest(name string, ip netip.Addr) uint64 {
+	hash := fnv.New64a()
+	bytes := ip.As16()
+	_, _ = hash.Write([]byte(name))
+	_, _ = hash.Write(bytes[:])
+	return hash.Sum64()
+}

@@ -1,0 +1,119 @@
+package workload
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Custom is the resource that serves the pods' content as JSON.
+var Custom = schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "replicas"}
+
+// FlipEvery is how many updates there are to each that changes readiness.
+const FlipEvery = 5
+
+// A Spec says what to serve.
+type Spec struct {
+	Pods, Updates int
+	Custom        bool
+}
+
+// Digests are those of the set of ready addresses at the moments that a benchmark waits for.
+type Digests struct{ Listed, Trickled, Churned, Relisted uint64 }
+
+// TrickleLength is how many of the updates a trickle plays.
+func (s Spec) TrickleLength() int { return min(s.Updates, 3000) }
+
+// A script holds every frame, encoded beforehand, so that all clients get the same bytes at the same pace.
+type script struct {
+	Spec
+	Digests
+	list, relist, updates [][]byte
+	expired               []byte
+}
+
+func newScript(spec Spec) *script {
+	s := &script{Spec: spec}
+	parts := make([]uint64, spec.Pods)
+	for i := range spec.Pods {
+		pod := Pod(i, spec.Pods, true, i+1)
+		parts[i] = Digest(pod.Name, netip.MustParseAddr(pod.Status.PodIP))
+		s.Listed += parts[i]
+		s.list = append(s.list, s.frame(watch.Added, pod))
+	}
+
+	// The last of each hundred has turned unready, so the digest is not right before the list's end.
+	s.relist, s.Relisted = slices.Clone(s.list), s.Listed
+	for i := spec.Pods - 1; i >= 0; i -= 100 {
+		s.relist[i] = s.frame(watch.Added, Pod(i, spec.Pods, false, 2*spec.Pods-i))
+		s.Relisted -= parts[i]
+	}
+	s.list = append(s.list, s.closingBookmark(spec.Pods))
+	s.relist = append(s.relist, s.closingBookmark(2*spec.Pods))
+	s.expired = s.frame(watch.Error, &metav1.Status{Status: metav1.StatusFailure, Code: 410, Reason: metav1.StatusReasonExpired})
+
+	random, unready := rand.New(rand.NewPCG(3, 0)), make([]bool, spec.Pods)
+	s.Churned = s.Listed
+	for u := 1; u <= spec.Updates; u++ {
+		i := random.IntN(spec.Pods)
+		if u%FlipEvery == 0 {
+			if unready[i] = !unready[i]; unready[i] {
+				s.Churned -= parts[i]
+			} else {
+				s.Churned += parts[i]
+			}
+		}
+		s.updates = append(s.updates, s.frame(watch.Modified, Pod(i, spec.Pods, !unready[i], spec.Pods+u)))
+		if u == spec.TrickleLength() {
+			s.Trickled = s.Churned
+		}
+	}
+	return s
+}
+
+func (s *script) closingBookmark(version int) []byte {
+	return s.frame(watch.Bookmark, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+		ResourceVersion: strconv.Itoa(version),
+		Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
+	}})
+}
+
+type encodable interface {
+	runtime.Object
+	Marshal() ([]byte, error)
+}
+
+func (s *script) frame(eventType watch.EventType, object encodable) []byte {
+	kind := corev1.SchemeGroupVersion.WithKind("Pod")
+	if eventType == watch.Error {
+		kind.Kind = "Status"
+	} else if s.Custom {
+		kind = Custom.GroupVersion().WithKind("Replica")
+	}
+	event := metav1.WatchEvent{Type: string(eventType)}
+	if s.Custom {
+		object.GetObjectKind().SetGroupVersionKind(kind)
+		event.Object.Raw = must(json.Marshal(object))
+		return append(must(json.Marshal(event)), '\n')
+	}
+	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind.Kind}, Raw: must(object.Marshal())}
+	event.Object.Raw = append([]byte("k8s\x00"), must(envelope.Marshal())...)
+	body := must(event.Marshal())
+	return slices.Concat(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body)
+}
+
+func must(data []byte, err error) []byte {
+	if err != nil {
+		panic(err)
+	}
+	return data
+}

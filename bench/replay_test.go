@@ -1,0 +1,188 @@
+//go:build unix
+
+package bench_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/kubestream/kubestream/bench/internal/workload"
+	"github.com/kubestream/kubestream/source/kube"
+)
+
+var (
+	podCount = flag.Int("pods", 15_000, "the size of the cluster")
+	large    = flag.Bool("large", false, "also run at ten times the size")
+)
+
+func TestMain(m *testing.M) {
+	workload.ServeIfAsked()
+	klog.SetLogger(logr.Discard())
+	os.Exit(m.Run())
+}
+
+// A scenario is a job, the clients that compete at it, and how it is measured.
+type scenario struct {
+	name        string
+	contestants []contestant
+	readers     int
+	custom      bool
+	measure     func(*trial) figures
+}
+
+var (
+	all   = []contestant{informer, trimmed, ours, floor}
+	whole = []contestant{informer, oursWhole("kubestream", kube.Query{}), oursWhole("kubestream-omit", kube.Query{OmitManagedFields: true})}
+
+	scenarios = []scenario{
+		{name: "sync", contestants: all, measure: (*trial).firstSync},
+		{name: "churn", contestants: all, measure: (*trial).churn},
+		{name: "trickle", contestants: all, measure: (*trial).trickle},
+		{name: "relist", contestants: all, measure: (*trial).relist},
+		{name: "whole", contestants: whole, measure: (*trial).churn},
+		{name: "subscribers", contestants: []contestant{informer, oursBroadcast}, readers: 100, measure: (*trial).churn},
+		{name: "custom", contestants: []contestant{dynamicInformer, oursCustom}, custom: true, measure: (*trial).churn},
+	}
+)
+
+func (s scenario) spec(pods int) workload.Spec {
+	spec := workload.Spec{Pods: pods, Updates: min(4*pods, 150_000), Custom: s.custom}
+	if s.custom {
+		// At the full size the dynamic informer would need 15 GB.
+		spec.Pods, spec.Updates = pods/10, spec.Updates/10
+	}
+	spec.Updates -= spec.Updates % workload.FlipEvery // so that the last one changes the view
+	return spec
+}
+
+// servers starts a server for each spec in turn, and keeps only the newest.
+func servers(tb testing.TB) func(testing.TB, workload.Spec) *workload.Server {
+	var server *workload.Server
+	stop := func() {
+		if server != nil {
+			server.Close()
+		}
+	}
+	tb.Cleanup(stop)
+	return func(tb testing.TB, spec workload.Spec) *workload.Server {
+		if server == nil || server.Spec != spec {
+			stop()
+			var err error
+			server, err = workload.Start(spec)
+			check(tb, err)
+		}
+		return server
+	}
+}
+
+func BenchmarkReplay(b *testing.B) {
+	sizes := []int{*podCount}
+	if *large {
+		sizes = append(sizes, 10**podCount)
+	}
+	serve := servers(b)
+	for _, pods := range sizes {
+		for _, s := range scenarios {
+			b.Run(fmt.Sprintf("pods=%d/job=%s", pods, s.name), func(b *testing.B) {
+				server := serve(b, s.spec(pods))
+				compare(b, s.contestants, func(tb testing.TB, c contestant) figures { return s.run(tb, server, c) })
+			})
+		}
+	}
+}
+
+// The benchmark's waits are its checks, so a small run of it is a test.
+func TestEveryContestantEndsInTheSameView(t *testing.T) {
+	serve := servers(t)
+	for _, s := range scenarios {
+		for _, c := range s.contestants {
+			t.Run(s.name+"/"+c.name, func(t *testing.T) {
+				if got := s.run(t, serve(t, s.spec(70)), c); got[allocsUnit] == 0 && c.name != floor.name {
+					t.Errorf("nothing was measured: %v", got)
+				}
+			})
+		}
+	}
+}
+
+// A trial is one contestant's go at one scenario.
+type trial struct {
+	tb         testing.TB
+	server     *workload.Server
+	views      []*view
+	frames     int
+	sync       figures
+	heldBefore float64
+}
+
+func (s scenario) run(tb testing.TB, server *workload.Server, c contestant) figures {
+	t := &trial{tb: tb, server: server}
+	t.do(workload.Reset)
+	heapBefore := liveHeap()
+	t.heldBefore = heldMemory()
+	var stop func()
+	t.sync = cost(tb, server.Pods, func() {
+		t.views, stop = start(tb, c, server.Config(), max(s.readers, 1))
+		t.await(server.Listed, server.Pods+1)
+	})
+	defer stop()
+	t.sync[retainedUnit] = max(0, liveHeap()-heapBefore) / float64(server.Pods)
+	return s.measure(t)
+}
+
+func (t *trial) do(command workload.Command) []int64 {
+	sent, err := t.server.Do(command)
+	check(t.tb, err)
+	return sent
+}
+
+func (t *trial) await(digest uint64, moreFrames int) {
+	t.frames += moreFrames
+	for _, v := range t.views {
+		v.await(t.tb, digest, t.frames)
+	}
+}
+
+func (t *trial) firstSync() figures { return t.sync }
+
+func (t *trial) churn() figures {
+	f := cost(t.tb, t.server.Updates, func() {
+		t.do(workload.Churn)
+		t.await(t.server.Churned, t.server.Updates)
+	})
+	f[retainedUnit] = t.sync[retainedUnit]
+	return f
+}
+
+func (t *trial) trickle() figures {
+	var sent []int64
+	t.views[0].startStamping()
+	f := cost(t.tb, t.server.TrickleLength(), func() {
+		sent = t.do(workload.Trickle)
+		t.await(t.server.Trickled, len(sent))
+	})
+	arrived := t.views[0].takeStamps()
+	every := len(sent) / len(arrived) // the floor sees each update, the others only changes of readiness
+	for i := range arrived {
+		arrived[i] -= sent[(i+1)*every-1]
+	}
+	f.addLatencies(arrived)
+	return f
+}
+
+func (t *trial) relist() figures {
+	var f figures
+	peak := peakMemory(func() {
+		f = cost(t.tb, t.server.Pods, func() {
+			t.do(workload.Expire)
+			t.await(t.server.Relisted, t.server.Pods+2)
+		})
+	})
+	f[peakUnit] = max(0, peak-t.heldBefore) / float64(t.server.Pods)
+	return f
+}
