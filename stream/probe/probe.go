@@ -1,0 +1,79 @@
+// Package probe answers a readiness probe from the health of streams.
+package probe
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+// Ready returns a handler that answers 200 while every one of the streams is ready,
+// and 503 otherwise. Pass the Stats method of each [stream.Stream] or [stream.Monitor].
+//
+// A stream is ready once it has synced, and until it ends or has been stale for longer
+// than grace without a break. Choose a long grace: every replica loses the API server at
+// the same moment, and an old view usually serves better than no replica at all. A merge
+// that the handler has seen synced has the same grace while it lists a new input.
+//
+// The answer is plain text with a line for each stream, numbered from 1. Probes need no
+// credentials, so it never has an error's text or the name of anything in the cluster.
+func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
+	streams = slices.Clone(streams)
+	// A merge is unsynced again whenever it gains an input, which must not take a replica out.
+	wasSynced := make([]atomic.Bool, len(streams))
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		var lines strings.Builder
+		allReady := len(streams) > 0
+		if !allReady {
+			lines.WriteString("the probe was given no stream\n")
+		}
+		for i, stats := range streams {
+			state, ready := judge(stats, &wasSynced[i], grace)
+			allReady = allReady && ready
+			fmt.Fprintf(&lines, "stream %d: %s\n", i+1, state)
+		}
+
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		w.Header().Set("Cache-Control", "no-store")
+		verdict := "ready\n"
+		if !allReady {
+			verdict = "not ready\n"
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		_, _ = io.WriteString(w, verdict+lines.String()) // it fails only if the prober has gone
+	})
+}
+
+func judge(read func() stream.Stats, wasSynced *atomic.Bool, grace time.Duration) (state string, ready bool) {
+	if read == nil {
+		return "the probe was given a nil function", false
+	}
+	stats := read()
+	if stats.Health.Synced {
+		wasSynced.Store(true)
+	}
+	switch {
+	case stats.Ended:
+		return "ended", false
+	case !wasSynced.Load():
+		return "not synced yet", false
+	case stats.Health.OK():
+		return "ok", true
+	}
+
+	state = "stale"
+	if stats.Health.Err == nil {
+		state = "syncing"
+	}
+	state += " for " + stats.UnhealthyFor.Truncate(time.Second).String()
+	if grace > 0 && stats.UnhealthyFor <= grace {
+		return state + ", within the grace period", true
+	}
+	return state, false
+}
