@@ -1,0 +1,158 @@
+// Package grpcresolver makes a gRPC client balance over the ready pods of a Service or a selector.
+//
+//	web := grpcresolver.Service(cfg, "prod", "web", "grpc")
+//	conn, err := grpc.NewClient(web.Target(), grpc.WithResolvers(web), credentials)
+//
+// Nothing is registered. The client starts the watch with its first call, and ends it
+// when it is closed or goes idle.
+//
+// While the API server is lost, calls go on to the last good addresses. While there
+// are none, calls fail with codes.Unavailable and the reason, such as missing rights
+// or no ready pod, unless they use grpc.WaitForReady. Failures are retried for ever.
+//
+// The resolver brings a service config that chooses round_robin, and gRPC prefers that
+// to a default one. For another policy, or for retries, pass grpc.WithDisableServiceConfig
+// as well as your grpc.WithDefaultServiceConfig.
+package grpcresolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/resolver"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/address"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+const scheme = "kubestream"
+
+// Options adjust [Service] and [Pods]. For any other setting, use [New].
+type Options struct {
+	// Logger hears of failures and recoveries. The default is silence.
+	Logger *zap.Logger
+
+	// StallTimeout is how long the API server may be silent before the resolver
+	// reconnects. The default is 80 s, and the least is 2 s.
+	StallTimeout time.Duration
+}
+
+// A Resolver finds the addresses of one target. Pass it to grpc.WithResolvers. Clients
+// may share it, and each then has a watch of its own. A mistake in its arguments is
+// the error of every call.
+type Resolver struct {
+	host      string
+	addresses stream.Pipeline[netip.AddrPort]
+	none      error // what calls are told at zero addresses
+	invalid   error
+}
+
+// Service resolves to the ready endpoints of a Service. Port is the name of one of its
+// ports, or the number that the pods listen on, which is the targetPort. It may be empty
+// if the Service has only one. If there are several options, the last counts.
+//
+// It needs the rights to list and watch endpointslices. TLS verifies the host NAME.NAMESPACE.svc.
+func Service(cfg *rest.Config, namespace, name, port string, options ...Options) *Resolver {
+	slices := pipeline(kubestream.EndpointSlices(cfg, namespace, name), options)
+	r := New(name+"."+namespace+".svc", address.OfSlices(slices, port))
+	r.none = fmt.Errorf("the Service %s/%s has no ready endpoint%s", namespace, name, withPort(port))
+	r.invalid = errors.Join(checkName("namespace", namespace), checkName("Service", name))
+	if port != "" {
+		r.invalid = errors.Join(r.invalid, checkPort(port))
+	}
+	return r
+}
+
+// Pods resolves to the ready pods that q selects. Port is the name of a container's
+// port, or a number. If there are several options, the last counts.
+//
+// It needs the rights to list and watch pods. Pods have no host name in common, so for
+// TLS give the one in their certificates with grpc.WithAuthority.
+func Pods(cfg *rest.Config, q kube.Query, port string, options ...Options) *Resolver {
+	r := New("pods", address.OfPods(pod.Ready(pipeline(kubestream.Pods(cfg, q), options)), port))
+	where := "any namespace"
+	if q.Namespace != "" {
+		where = q.Namespace
+	}
+	r.none = fmt.Errorf("no ready pod%s in %s matches the query (labels %q)", withPort(port), where, q.Labels)
+	r.invalid = checkPort(port)
+	return r
+}
+
+// New resolves to the view of any pipeline, such as [address.OfPods] over a merge of
+// clusters. Host is the calls' authority, which TLS verifies. A pipeline that fails is run again.
+func New(host string, addresses stream.Pipeline[netip.AddrPort]) *Resolver {
+	r := &Resolver{host: host, addresses: addresses, none: fmt.Errorf("%s has no address", host)}
+	if host == "" || addresses == nil {
+		r.invalid = errors.New("a resolver needs a host and a pipeline")
+	}
+	return r
+}
+
+// Target returns the first argument for grpc.NewClient.
+func (r *Resolver) Target() string {
+	return (&url.URL{Scheme: scheme, Path: "/" + r.host}).String()
+}
+
+// Scheme implements [resolver.Builder].
+func (r *Resolver) Scheme() string { return scheme }
+
+// Build implements [resolver.Builder]. gRPC calls it.
+func (r *Resolver) Build(target resolver.Target, client resolver.ClientConn, _ resolver.BuildOptions) (resolver.Resolver, error) {
+	switch {
+	case r.invalid != nil:
+		return nil, fmt.Errorf("grpcresolver: %w", r.invalid)
+	case r.addresses == nil:
+		return nil, errors.New("grpcresolver: make the Resolver with Service, Pods or New")
+	case target.Endpoint() != r.host:
+		return nil, fmt.Errorf("grpcresolver: the client's target is %q, but its resolver is for %q", target.String(), r.Target())
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	f := &follower{client: client, none: r.none, cancel: cancel}
+	f.running.Go(func() { f.run(ctx, r.addresses) })
+	return f, nil
+}
+
+func pipeline[T any](b source.Backend[T], options []Options) stream.Pipeline[T] {
+	var opts Options
+	if len(options) > 0 {
+		opts = options[len(options)-1]
+	}
+	// A client lives long, and should start to work once its role binding arrives.
+	return kubestream.Pipeline(b, kubestream.Options[T]{Logger: opts.Logger, StallTimeout: opts.StallTimeout, KeepTrying: true})
+}
+
+func withPort(port string) string {
+	if port == "" {
+		return ""
+	}
+	return " with the port " + port
+}
+
+// checkName keeps out the empty namespace, which would mean all, and names that would change the selector.
+func checkName(kind, name string) error {
+	if len(validation.IsDNS1123Label(name)) > 0 {
+		return fmt.Errorf("%q is not the name of a %s", name, kind)
+	}
+	return nil
+}
+
+func checkPort(port string) error {
+	number, err := strconv.Atoi(port)
+	if err == nil && len(validation.IsValidPortNum(number)) > 0 || len(validation.IsDNS1123Label(port)) > 0 {
+		return fmt.Errorf("the port %q is neither a name nor a number from 1 to 65535", port)
+	}
+	return nil
+}

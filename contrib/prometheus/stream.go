@@ -1,0 +1,53 @@
+package prometheus
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+// NewStreamCollector exports the figures of a stream as kubestream_stream_*, with name
+// as the label "stream". Pass the Stats method of a [stream.Stream] or a [stream.Monitor].
+// A mistake in the arguments is the error of the registry's Register.
+func NewStreamCollector(name string, stats func() stream.Stats) prometheus.Collector {
+	return newCollector("stream", name, stats, []metric[stream.Stats]{
+		gauge("synced", "1 if every input has delivered its first list.",
+			func(s stream.Stats) float64 { return oneIf(s.Health.Synced) }),
+		gauge("healthy", "1 if the view is complete and is following the server.",
+			func(s stream.Stats) float64 { return oneIf(s.Health.OK()) }),
+		gauge("ended", "1 if the stream has stopped for good.",
+			func(s stream.Stats) float64 { return oneIf(s.Ended) }),
+		gauge("unhealthy_seconds", "How long the stream has now been unsynced or stale; 0 while it is healthy.",
+			func(s stream.Stats) float64 { return s.UnhealthyFor.Seconds() }),
+		gauge("backlog_events", "Events that are held for the reader.",
+			func(s stream.Stats) float64 { return float64(s.Backlog) }),
+		counter("stale_seconds_total", "Time for which the view has been stale.",
+			func(s stream.Stats) float64 { return s.StaleTime.Seconds() }),
+		counter("suppressed_total", "Changes that dedup, a filter or a map found to be none.",
+			func(s stream.Stats) float64 { return float64(s.Suppressed) }),
+		counter("reconnects_total", "Attempts to reach the server after a failure.",
+			func(s stream.Stats) float64 { return float64(s.Reconnects) }),
+		counter("relists_total", "Finished lists after the first.",
+			func(s stream.Stats) float64 { return float64(s.Relists) }),
+		events(stream.Added, func(s stream.Stats) int64 { return s.Added }),
+		events(stream.Modified, func(s stream.Stats) int64 { return s.Modified }),
+		events(stream.Deleted, func(s stream.Stats) int64 { return s.Deleted }),
+		events(stream.Skipped, func(s stream.Stats) int64 { return s.Skipped }),
+		events(stream.Synced, func(s stream.Stats) int64 { return s.Synced }),
+		events(stream.Stale, func(s stream.Stats) int64 { return s.Stale }),
+	})
+}
+
+func events(t stream.Type, read func(stream.Stats) int64) metric[stream.Stats] {
+	m := counter("events_total", "Events that came out of the pipeline, by type.",
+		func(s stream.Stats) float64 { return float64(read(s)) })
+	m.labels = prometheus.Labels{"type": t.String()}
+	return m
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
