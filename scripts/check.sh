@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the given steps (build, lint, test) in every module of the repository.
+# Runs the given steps (build, lint, test, install, cross) in every module of the repository.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD
@@ -12,8 +12,9 @@ in_each_module() {
   done < <(find . \( -name '.?*' -o -name testdata -o -name vendor \) -prune -o -name go.mod -print | sort)
 }
 
-if (($# == 0)); then set -- build lint test; fi
+if (($# == 0)); then set -- build lint test install cross; fi
 for step; do
+  start=$SECONDS
   case $step in
   build)
     # With one main package in a module, a plain build would leave a binary behind.
@@ -29,9 +30,18 @@ for step; do
     export KUBEBUILDER_ASSETS KUBESTREAM_REQUIRE_CONTROLPLANE=1
     in_each_module go test -race -timeout 30m ./...
     ;;
+  install)
+    scripts/install.sh
+    ;;
+  cross)
+    for platform in darwin/arm64 windows/amd64; do
+      in_each_module env CGO_ENABLED=0 GOOS="${platform%/*}" GOARCH="${platform#*/}" go build -o /dev/null ./...
+    done
+    ;;
   *)
-    echo "usage: $0 [build] [lint] [test]" >&2
+    echo "usage: $0 [build] [lint] [test] [install] [cross]" >&2
     exit 2
     ;;
   esac
+  echo "== $step took $((SECONDS - start))s"
 done

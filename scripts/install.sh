@@ -1,0 +1,133 @@
+#!/usr/bin/env bash
+# Installs the command, the library and each contrib module as a user would, outside the
+# checkout. A local git repository with the working tree stands in for the module's home.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+root=$PWD
+export GOWORK=off
+module=$(go list -m)
+modcache=$(go env GOMODCACHE)
+
+fail() {
+  echo "install check: $*" >&2
+  exit 1
+}
+
+# The module cache is the usual one, because the build cache is keyed on its folders: with
+# another, client-go would be compiled again. So this module is dropped from it, before and after.
+forget_module() {
+  local info path paths=("$modcache/$module" "$modcache/$module"@* "$modcache/cache/download/$module")
+  for info in "$modcache"/cache/vcs/*.info; do
+    if grep -qs "https://$module\$" "$info"; then paths+=("${info%.info}" "${info%.info}.lock" "$info"); fi
+  done
+  for path in "${paths[@]}"; do
+    if [[ -e $path ]]; then
+      chmod -R u+w "$path"
+      rm -rf "$path"
+    fi
+  done
+}
+
+# Two runs at once would drop each other's copy.
+if command -v flock >/dev/null; then
+  mkdir -p "$modcache/cache"
+  exec 9<"$modcache/cache"
+  flock 9
+fi
+work=$(mktemp -d)
+trap 'forget_module; rm -rf "$work"' EXIT
+forget_module
+
+# publish commits the working tree on top of HEAD. The same tree always gives the same
+# commit, so the same version, and a second run compiles nothing.
+publish() (
+  date="$(($(git show --no-patch --no-show-signature --format=%ct) + 1)) +0000"
+  head=$(git rev-parse HEAD)
+  files=$work/files
+  git ls-files -z --cached --others --exclude-standard >"$files"
+  git clone --quiet --bare --no-tags "$root" "$work/home"
+  export GIT_DIR=$work/home GIT_WORK_TREE=$root
+  export GIT_{AUTHOR,COMMITTER}_{NAME=check,EMAIL=check@example.invalid,DATE="$date"}
+  git update-index --add --remove -z --stdin <"$files"
+  commit=$(git commit-tree --no-gpg-sign -p "$head" -m "The working tree" "$(git write-tree)")
+  git update-ref refs/heads/main "$commit"
+  git symbolic-ref HEAD refs/heads/main
+)
+
+# new_module enters an empty module. The checksums that the checkout knows save look-ups.
+new_module() {
+  mkdir "$work/$1"
+  cd "$work/$1"
+  quietly go mod init "example.com/$1"
+  sort -u "$root/go.sum" "$root"/contrib/*/go.sum >go.sum
+}
+
+quietly() {
+  "$@" >"$work/log" 2>&1 || {
+    cat "$work/log" >&2
+    fail "this failed: $*"
+  }
+}
+
+runs_demo() {
+  quietly env -i HOME="$work/nowhere" "$1" demo
+  grep -qi added "$work/log" || fail "$1 demo showed no event"
+}
+
+check_root_module() {
+  if go mod edit -json | grep -q '"Replace": \['; then fail "go.mod has a replace, which rules out go install"; fi
+}
+
+check_command() {
+  cd "$work"
+  GOBIN=$work/bin quietly go install "$module/cmd/kubestream@latest"
+  runs_demo "$work/bin/kubestream"
+}
+
+check_copied_binary() {
+  mkdir "$work/built" "$work/elsewhere"
+  quietly go -C "$root" build -o "$work/built/" ./cmd/kubestream
+  cp "$work/built/kubestream" "$work/elsewhere/"
+  rm -r "$work/built"
+  cd "$work/elsewhere"
+  runs_demo ./kubestream
+}
+
+check_library() {
+  new_module readypods
+  quietly go get "$module@latest"
+  cp "$root/scripts/testdata/readypods/main.go" .
+  quietly go mod tidy
+  quietly go run .
+  printf '%s\n' 'added [127.0.0.10]' 'synced []' 'added [127.0.0.11]' 'deleted [127.0.0.10]' |
+    diff - "$work/log" || fail "the new program did not follow the ready pods"
+  if grep -Ei 'grpc|prometheus|etcd|lint|honnef' go.mod "$root/go.mod"; then fail "a user of the library would gain the modules above"; fi
+}
+
+# Only the contrib module is asked for, so the library is the version that it requires.
+check_contrib() {
+  local pinned
+  new_module "uses-$1"
+  printf 'package user\n\nimport _ "%s"\n' "$module/contrib/$1" >user.go
+  pinned=$(awk -v module="$module" '$1 == module { print $2 }' "$root/contrib/$1/go.mod")
+  (quietly go get "$module/contrib/$1@latest" && quietly go build .) ||
+    fail "contrib/$1 does not work with the version of the library that it requires, $pinned: commit, and run make pin"
+  [[ $(go list -m -f '{{.Version}}' "$module") == "$pinned" ]] || fail "contrib/$1 did not bring the library at $pinned"
+}
+
+step() {
+  local start=$SECONDS
+  ("$@")
+  echo "ok  	install: ${*#check_}	$((SECONDS - start))s"
+}
+
+publish
+export GIT_CONFIG_GLOBAL=$work/gitconfig GOPRIVATE=$module GONOPROXY=$module GONOSUMDB=$module
+git config --global "url.file://$work/home.insteadOf" "https://$module"
+git config --global protocol.file.allow always
+
+step check_root_module
+step check_library
+for file in contrib/*/go.mod; do step check_contrib "$(basename "$(dirname "$file")")"; done
+step check_command
+step check_copied_binary
