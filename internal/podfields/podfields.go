@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
@@ -36,6 +37,28 @@ type Summary struct {
 type container struct {
 	Ports         []corev1.ContainerPort         `json:"ports"`
 	RestartPolicy *corev1.ContainerRestartPolicy `json:"restartPolicy"`
+}
+
+// Recycle implements [wire.Scratch]. So a Summary is only valid until the next is
+// read: a backend of them is fit for nothing but source.Project.
+func (f *Summary) Recycle(wire.Token) {
+	spec, status := f.Spec, f.Status
+	*f = Summary{}
+	f.Spec.Containers, f.Spec.InitContainers = recycled(spec.Containers), recycled(spec.InitContainers)
+	f.Status.PodIPs, f.Status.Conditions = emptied(status.PodIPs), emptied(status.Conditions)
+}
+
+func recycled(containers []container) []container {
+	all := containers[:cap(containers)]
+	for i := range all {
+		all[i] = container{Ports: emptied(all[i].Ports)}
+	}
+	return all[:0]
+}
+
+func emptied[E any](list []E) []E {
+	clear(list[:cap(list)])
+	return list[:0]
 }
 
 var scratch = sync.Pool{New: func() any { return new(corev1.Pod) }}

@@ -105,10 +105,7 @@ func (c *compiler) set(m *message, number int, plan fieldPlan) {
 		c.jsonOnly = true
 		return
 	}
-	for len(m.fields) <= number {
-		m.fields = append(m.fields, fieldPlan{})
-	}
-	m.fields[number] = plan
+	m.set(number, plan)
 }
 
 func (c *compiler) value(want, api reflect.Type, path string) (decodeFunc, error) {
@@ -153,7 +150,7 @@ func (c *compiler) plainValue(want, api reflect.Type, path string) (decodeFunc, 
 		elem, err := c.value(want.Elem(), api.Elem(), path+"[]")
 		list := listOf(elem, packedAs(api.Elem()))
 		if implements[protoUnmarshaler](api) { // a message that wraps the list, like ExtraValue
-			return (&message{fields: []fieldPlan{1: {decode: list}}}).decode, err
+			return new(message).set(1, fieldPlan{decode: list}).decode, err
 		}
 		return list, err
 	case kind == reflect.Map && api.Key().Kind() == reflect.String && want.Key().Kind() == reflect.String:

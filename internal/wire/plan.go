@@ -20,7 +20,10 @@ type Plan struct {
 	wantsKind        bool
 }
 
-var unstructuredType = reflect.TypeFor[unstructured.Unstructured]()
+var (
+	unstructuredType = reflect.TypeFor[unstructured.Unstructured]()
+	metadataType     = reflect.TypeFor[metav1.PartialObjectMetadata]()
+)
 
 // NewPlan compiles the plan for want: a struct, a map, or a pointer to either. If
 // the API type is known, want is checked against it. A whole API type is its own.
@@ -33,6 +36,8 @@ func NewPlan(want, api reflect.Type, omitManagedFields bool) (*Plan, error) {
 		p.wantsKind, whole = true, true
 	case want.Kind() != reflect.Struct:
 		return nil, fmt.Errorf("objects cannot be read as %s: use a struct with the fields that you need", want)
+	case want == metadataType:
+		p.api = want
 	case api != nil && deref(api) != unstructuredType:
 		p.api = deref(api)
 	case whole:
@@ -102,7 +107,14 @@ func (p *Plan) API() reflect.Type { return p.api }
 func (p *Plan) ReadsProtobuf() bool { return p.protobuf != nil }
 
 // MetadataOnly reports whether the API type is PartialObjectMetadata.
-func (p *Plan) MetadataOnly() bool { return p.api == reflect.TypeFor[metav1.PartialObjectMetadata]() }
+func (p *Plan) MetadataOnly() bool { return p.api == metadataType }
+
+// A Scratch is a value that is used up before the next one is decoded, so the room in
+// its slices can serve again. Recycle empties it, and zeroes that room.
+type Scratch interface{ Recycle(Token) }
+
+// Token keeps a user's type from being a [Scratch] by accident.
+type Token struct{}
 
 // A Decoder decodes the objects of one response. It is for one goroutine at a time.
 type Decoder struct {
@@ -114,7 +126,7 @@ type Decoder struct {
 // NewDecoder returns a decoder that follows p.
 func (p *Plan) NewDecoder() *Decoder { return &Decoder{plan: p} }
 
-// Decode fills dst, which is an addressable zero value of the plan's type. Its kind
+// Decode fills dst, which is an addressable empty value of the plan's type. Its kind
 // and API version, which lists and protobuf bodies leave out, are filled in, so that
 // an object's state does not depend on how it came.
 func (d *Decoder) Decode(object Raw, dst reflect.Value) error {

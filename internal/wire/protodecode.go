@@ -62,7 +62,18 @@ func (d *protoDecoder) spend(count int, each uintptr) error {
 }
 
 // A message is the plan for one protobuf message, by field number.
-type message struct{ fields []fieldPlan }
+type message struct {
+	fields []fieldPlan
+	wanted fieldSet
+}
+
+func (m *message) set(number int, plan fieldPlan) *message {
+	for len(m.fields) <= number {
+		m.fields = append(m.fields, fieldPlan{})
+	}
+	m.fields[number], m.wanted = plan, m.wanted.with(number)
+	return m
+}
 
 type fieldPlan struct {
 	name   string
@@ -79,7 +90,7 @@ func (m *message) decode(d *protoDecoder, outer *scanner, dst reflect.Value) err
 }
 
 func (m *message) fill(d *protoDecoder, s *scanner, dst reflect.Value) error {
-	for s.next() {
+	for s.seek(m.wanted) {
 		if s.number >= len(m.fields) || m.fields[s.number].decode == nil {
 			continue
 		}
@@ -178,7 +189,7 @@ func listOf(elem decodeFunc, packed protowire.Type) decodeFunc {
 
 func mapOf(t reflect.Type, elem decodeFunc) decodeFunc {
 	entryType := reflect.StructOf([]reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Value", Type: t.Elem()}})
-	entryPlan := &message{fields: []fieldPlan{1: {index: []int{0}, decode: decodeString}, 2: {index: []int{1}, decode: elem}}}
+	entryPlan := new(message).set(1, fieldPlan{index: []int{0}, decode: decodeString}).set(2, fieldPlan{index: []int{1}, decode: elem})
 	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
 		if dst.IsNil() {
 			const mostExpected = 64

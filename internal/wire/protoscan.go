@@ -28,17 +28,54 @@ func (s *scanner) is(number int) bool {
 	return s.number == number && s.wireType == protowire.BytesType
 }
 
+// A fieldSet has bit n%64 set for each field number n in it, so it may seem to have more.
+type fieldSet uint64
+
+func (f fieldSet) with(number int) fieldSet { return f | 1<<(number%64) }
+
 // next moves to the next field, and reports whether there is one.
-func (s *scanner) next() bool {
-	// Nearly every field is a string or a message, with a tag of one byte and a short length.
-	if at := s.at; at+1 < len(s.data) {
-		tag, size := s.data[at], int(s.data[at+1])
-		if tag&0x87 == byte(protowire.BytesType) && tag > 7 && size < 0x80 && at+2+size <= len(s.data) {
-			s.number, s.wireType, s.from, s.at = int(tag>>3), protowire.BytesType, at+2, at+2+size
+func (s *scanner) next() bool { return s.seek(^fieldSet(0)) }
+
+// seek moves to the next field that is in wanted, and reports whether there is one.
+//
+// This loop is where the time goes. It handles the fields that are nearly all there
+// are: a tag of up to two bytes, and then a length or a number of up to two.
+func (s *scanner) seek(wanted fieldSet) bool {
+	data, at := s.data, s.at
+	for at < len(data) {
+		tag, afterTag := shortVarint(data, at)
+		value, end := shortVarint(data, afterTag)
+		from, wireType := end, protowire.Type(tag&7)
+		if wireType == protowire.BytesType {
+			end += value
+		}
+		if tag < 8 || value < 0 || end > len(data) || wireType != protowire.BytesType && wireType != protowire.VarintType {
+			if s.at = at; !s.nextInGeneral() {
+				return false
+			}
+			if at = s.at; wanted&(1<<(s.number%64)) != 0 {
+				return true
+			}
+			continue
+		}
+		if at = end; wanted&(1<<(tag>>3&63)) != 0 {
+			s.number, s.wireType, s.scalar, s.from, s.at = tag>>3, wireType, uint64(value), from, end
 			return true
 		}
 	}
-	return s.at < len(s.data) && s.nextInGeneral()
+	s.at = at
+	return false
+}
+
+// shortVarint returns -1 for a varint that is longer than two bytes, or cut short.
+func shortVarint(data []byte, at int) (value, end int) {
+	if at < len(data) && data[at] < 0x80 {
+		return int(data[at]), at + 1
+	}
+	if at+1 < len(data) && data[at+1] < 0x80 {
+		return int(data[at]&0x7f) | int(data[at+1])<<7, at + 2
+	}
+	return -1, at
 }
 
 func (s *scanner) nextInGeneral() bool {

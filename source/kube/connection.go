@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -38,10 +39,11 @@ type link struct {
 	http.RoundTripper
 	close    func()
 	requests int
+	lists    atomic.Int32 // the requests that are in the middle of a list
 }
 
 // acquire returns the link for one request, and the function to call when that is over.
-func (c *connector) acquire() (http.RoundTripper, func(), error) {
+func (c *connector) acquire() (*link, func(), error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == nil {
@@ -91,7 +93,11 @@ func newLink(cfg *rest.Config) (*link, error) {
 	if config.DialHolder != nil {
 		dial = config.DialHolder.Dial
 	}
-	tracker := connrotation.NewDialer(dial)
+	l := &link{}
+	tracker := connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		return newSocket(conn, &l.lists), err
+	})
 	closed, markClosed := context.WithCancel(context.Background())
 	base := &http.Transport{
 		Proxy:               config.Proxy,
@@ -111,12 +117,13 @@ func newLink(cfg *rest.Config) (*link, error) {
 	if base.Proxy == nil {
 		base.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	wrapped, err := transport.HTTPWrappersForConfig(config, base)
-	return &link{RoundTripper: wrapped, close: func() {
+	l.close = func() {
 		markClosed()
 		tracker.CloseAll()
 		base.CloseIdleConnections()
-	}}, err
+	}
+	l.RoundTripper, err = transport.HTTPWrappersForConfig(config, base)
+	return l, err
 }
 
 // allowsHTTP2 honours the same switches as client-go.

@@ -14,7 +14,7 @@ import (
 )
 
 type httpWatcher[T any] struct {
-	body    io.Closer
+	body    *responseBody
 	events  *wire.WatchReader
 	items   *itemDecoder[T]
 	listing bool // a streaming list has not reached its closing bookmark
@@ -49,6 +49,7 @@ func (w *httpWatcher[T]) bookmark(object wire.Raw) (source.Item[T], error) {
 	item := source.Item[T]{Op: source.Progress, Cursor: version}
 	if endsList && w.listing {
 		item.Op, w.listing = source.ListEnd, false
+		w.body.endList()
 	}
 	return item, classify(err)
 }
@@ -71,13 +72,15 @@ type itemDecoder[T any] struct {
 	shard   *hashRange
 	kind    string // that the objects must have; empty if it cannot be told
 
-	object T // decoded into and then copied, since a local one would escape
-	value  reflect.Value
+	object  T // decoded into and then copied, since a local one would escape
+	value   reflect.Value
+	scratch wire.Scratch // the object again, if it is one
 }
 
 func newItemDecoder[T any](plan *wire.Plan, shard *hashRange) *itemDecoder[T] {
 	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: shard}
 	d.value = reflect.ValueOf(&d.object).Elem()
+	d.scratch, _ = any(&d.object).(wire.Scratch)
 	if plan.ReadsProtobuf() && !plan.MetadataOnly() {
 		d.kind = plan.API().Name()
 	}
@@ -97,10 +100,14 @@ func (d *itemDecoder[T]) decode(op source.Op, object wire.Raw) (source.Item[T], 
 		return source.Item[T]{Op: source.Progress, Cursor: id.Version}, nil
 	}
 	item := source.Item[T]{Op: op, Namespace: id.Namespace, Name: id.Name, UID: id.UID, Cursor: id.Version}
+	if d.scratch != nil {
+		d.scratch.Recycle(wire.Token{})
+	} else {
+		var zero T
+		d.object = zero
+	}
 	if item.Err = d.decoder.Decode(object, d.value); item.Err == nil {
 		item.Object = d.object
 	}
-	var zero T
-	d.object = zero
 	return item, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 )
 
@@ -28,6 +29,11 @@ type Resource struct {
 
 // String spells the resource as kubectl does, as in "deployments.apps".
 func (r Resource) String() string { return strings.TrimSuffix(r.Name+"."+r.Group, ".") }
+
+// GroupVersionResource is the resource as the dynamic client wants it.
+func (r Resource) GroupVersionResource() schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.Name}
+}
 
 func (r Resource) path(namespace string) string {
 	prefix := "apis"

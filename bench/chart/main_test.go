@@ -1,0 +1,33 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+const output = `cpu: any
+BenchmarkReplay/pods=15000/job=churn/client=informer-2    1  188021 cpu-ns/event
+BenchmarkReplay/pods=15000/job=churn/client=kubestream-2  1  19833 cpu-ns/event  0.1055 cpu/informer
+BenchmarkReplay/pods=150000/job=churn/client=kubestream-2 1  19833 cpu-ns/event  0.2 cpu/informer
+BenchmarkReal/job=sync/client=floor  1  0.25 cpu/informer
+`
+
+func TestTheChartShowsEachShareOfTheDefaultSize(t *testing.T) {
+	bars, err := parse(strings.NewReader(output))
+	if want := []bar{{"Churn", "kubestream", 0.1055}, {"First sync, real server", "floor", 0.25}}; err != nil || !slices.Equal(bars, want) {
+		t.Fatalf("got %v, %v", bars, err)
+	}
+	if chart := draw(bars); !strings.Contains(chart, "11% kubestream") || strings.Contains(chart, "%!") {
+		t.Error(chart)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(output)
+	f.Fuzz(func(t *testing.T, text string) {
+		if bars, err := parse(strings.NewReader(text)); err == nil && len(bars) == 0 {
+			t.Error("neither bars nor an error")
+		}
+	})
+}

@@ -1,0 +1,108 @@
+package bench_test
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"strconv"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubestream/kubestream/bench/internal/workload"
+	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/podfields"
+	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/address"
+	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/stream/store"
+)
+
+func BenchmarkDecode(b *testing.B) {
+	object := workload.Pod(0, 1, true, 1)
+	binary, _ := object.Marshal()
+	text, _ := json.Marshal(object)
+	for _, format := range []struct {
+		name string
+		raw  wire.Raw
+	}{{"protobuf", wire.Raw{Format: wire.Protobuf, Body: binary}}, {"json", wire.Raw{Body: text}}} {
+		for _, want := range []reflect.Type{reflect.TypeFor[podfields.Summary](), reflect.TypeFor[corev1.Pod]()} {
+			b.Run("format="+format.name+"/into="+want.Name(), func(b *testing.B) {
+				plan, err := wire.NewPlan(want, reflect.TypeFor[corev1.Pod](), false)
+				if err != nil {
+					b.Fatal(err)
+				}
+				decoder, into := plan.NewDecoder(), reflect.New(want).Elem()
+				b.ReportAllocs()
+				for b.Loop() {
+					into.SetZero()
+					if err := decoder.Decode(format.raw, into); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
+	b.Run("format=protobuf/into=generated", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			if err := new(corev1.Pod).Unmarshal(binary); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
+}
+
+// BenchmarkStage feeds each stage through dedup, so a stage's own cost is its excess over "dedup".
+func BenchmarkStage(b *testing.B) {
+	type pods = stream.Pipeline[pod.Summary]
+	for _, stage := range []struct {
+		name string
+		run  func(context.Context, pods) error
+	}{
+		{"dedup", drain[pod.Summary]},
+		{"filter", func(ctx context.Context, p pods) error { return drain(ctx, pod.Ready(p)) }},
+		{"map", func(ctx context.Context, p pods) error { return drain(ctx, stream.Map(p, pod.IsReady)) }},
+		{"merge", func(ctx context.Context, p pods) error { return drain(ctx, stream.Merge(map[string]pods{"a": p})) }},
+		{"coalesce", func(ctx context.Context, p pods) error {
+			return drain(ctx, stream.Coalesce(p, stream.CoalesceOptions{}))
+		}},
+		{"address", func(ctx context.Context, p pods) error { return drain(ctx, address.OfPods(pod.Ready(p), "grpc")) }},
+		{"broadcast", func(ctx context.Context, p pods) error { return new(stream.Broadcast[pod.Summary]).Run(ctx, p) }},
+		{"store", func(ctx context.Context, p pods) error { return new(store.Store[pod.Summary]).Run(ctx, p) }},
+	} {
+		b.Run("stage="+stage.name, func(b *testing.B) {
+			feed := flips(b.N)
+			b.ReportAllocs()
+			b.ResetTimer()
+			if err := stage.run(b.Context(), dedup.ByState(feed, dedup.Options[pod.Summary]{})); err != nil {
+				b.Fatal(err)
+			}
+		})
+	}
+}
+
+func drain[T any](ctx context.Context, p stream.Pipeline[T]) error {
+	return p.Each(ctx, func(stream.Event[T]) error { return nil })
+}
+
+// flips is a feed of n updates to a thousand pods, each of which changes readiness.
+func flips(n int) source.Feed[pod.Summary] {
+	items := make([]source.Item[pod.Summary], 1000)
+	for i := range items {
+		whole := workload.Pod(i, len(items), true, i)
+		items[i] = source.Item[pod.Summary]{Op: source.Put, Name: whole.Name, Cursor: strconv.Itoa(i), Object: pod.Summarize(whole)}
+	}
+	return func(ctx context.Context, out chan<- source.Item[pod.Summary]) error {
+		err := pipe.Send(ctx, out, source.Item[pod.Summary]{Op: source.Watching})
+		for i := 0; i < n && err == nil; i++ {
+			item := items[i%len(items)]
+			item.Object.Ready = i/len(items)%2 == 0
+			err = pipe.Send(ctx, out, item)
+		}
+		return err
+	}
+}

@@ -1,0 +1,98 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/source"
+)
+
+// get follows no redirect, since the transport would take the credentials along.
+func (b *httpBackend[T]) get(ctx context.Context, opts metav1.ListOptions) (*responseBody, wire.Format, error) {
+	link, release, err := b.acquire()
+	if err != nil {
+		return nil, 0, &source.Error{Class: source.Refused, Err: err}
+	}
+	target := b.url
+	target.RawQuery = encode(opts)
+	req := &http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"Accept": {b.accept(opts.Watch)}}}
+	resp, err := link.RoundTrip(req.WithContext(ctx)) //nolint:bodyclose // the caller closes it through responseBody
+	if err != nil {
+		release()
+		return nil, 0, classify(err)
+	}
+	body := &responseBody{ReadCloser: resp.Body, release: release}
+	if !opts.Watch || opts.SendInitialEvents != nil {
+		body.lists = &link.lists
+		body.lists.Add(1)
+	}
+
+	format, err := formatOf(resp)
+	if resp.StatusCode != http.StatusOK {
+		err = classify(responseError(resp))
+	} else if err == nil && format == wire.Protobuf && !b.plan.ReadsProtobuf() {
+		err = &source.Error{Class: source.Refused, Err: errors.New("the server answered in protobuf, which needs the Resource's Type")}
+	}
+	if err != nil {
+		_ = body.Close()
+		return nil, 0, err
+	}
+	return body, format, nil
+}
+
+func (b *httpBackend[T]) accept(watch bool) string {
+	const plain, binary = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf
+	switch {
+	case b.plan.MetadataOnly():
+		as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+		if !watch {
+			as += "List"
+		}
+		return binary + as + "," + plain + as + "," + plain
+	case b.plan.ReadsProtobuf():
+		return binary + "," + plain
+	default:
+		return plain
+	}
+}
+
+func formatOf(resp *http.Response) (wire.Format, error) {
+	switch media, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); media {
+	case runtime.ContentTypeProtobuf:
+		return wire.Protobuf, nil
+	case runtime.ContentTypeJSON, "":
+		return wire.JSON, nil
+	default:
+		err := fmt.Errorf("the answer is %.60q, so this may not be an API server", media)
+		return wire.JSON, &source.Error{Class: source.Refused, Err: err}
+	}
+}
+
+type responseBody struct {
+	io.ReadCloser
+	release func()
+	lists   *atomic.Int32 // non-nil while this body counts among them
+}
+
+// endList says that whatever follows is a watch, which must not be kept waiting.
+func (b *responseBody) endList() {
+	if b.lists != nil {
+		b.lists.Add(-1)
+		b.lists = nil
+	}
+}
+
+func (b *responseBody) Close() error {
+	b.endList()
+	defer b.release()
+	return b.ReadCloser.Close()
+}
