@@ -112,7 +112,8 @@ check_contrib() {
   pinned=$(awk -v module="$module" '$1 == module { print $2 }' "$root/contrib/$1/go.mod")
   (quietly go get "$module/contrib/$1@latest" && quietly go build .) ||
     fail "contrib/$1 does not work with the version of the library that it requires, $pinned: commit, and run make pin"
-  [[ $(go list -m -f '{{.Version}}' "$module") == "$pinned" ]] || fail "contrib/$1 did not bring the library at $pinned"
+  [[ $(go list -m -f '{{.Version}}' "$module") == "$pinned" ]] ||
+    fail "contrib/$1 needs a newer library than the $pinned that it requires: commit, and run make pin"
 }
 
 step() {
