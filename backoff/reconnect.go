@@ -91,7 +91,7 @@ type machine[T any] struct {
 	err          error         // why the machine has ended
 	delay        time.Duration // how long it is waiting
 	synced       bool
-	reported     string // the failure that the reader knows of; empty while there is none
+	reported     error // the failure that the reader knows of; nil while there is none
 	healthySince time.Time
 	streak       streak
 }
@@ -128,7 +128,7 @@ func (m *machine[T]) step(now state) state {
 		if m.err = pipe.Sleep(m.ctx, m.delay); m.err != nil {
 			return ended
 		}
-		if m.reported != "" {
+		if m.reported != nil {
 			m.meters.Add(scope.Reconnects, 1)
 		}
 		return m.start()
@@ -139,13 +139,13 @@ func (m *machine[T]) connected(err error) state {
 	if err != nil {
 		return m.failed(err)
 	}
-	if m.reported != "" {
-		m.opts.Logger.Info("reconnected", zap.String("after", m.reported))
+	if m.reported != nil {
+		m.opts.Logger.Info("reconnected", zap.NamedError("after", m.reported))
 	}
 	if m.healthySince.IsZero() {
 		m.healthySince = time.Now()
 	}
-	m.synced, m.reported = true, ""
+	m.synced, m.reported = true, nil
 	return watching
 }
 
@@ -164,12 +164,12 @@ func (m *machine[T]) failed(err error) state {
 	m.delay = max(m.nextDelay(class), askedFor(err))
 
 	// An expired cursor at the end of an outage is the way back, and no new trouble.
-	if m.reported == err.Error() || m.reported != "" && class == source.Expired && m.streak.expired == 1 {
+	if m.reported != nil && (reason(m.reported) == reason(err) || class == source.Expired && m.streak.expired == 1) {
 		m.opts.Logger.Debug("still failing", zap.Error(err), zap.Duration("retryIn", m.delay))
 		return waiting
 	}
 	m.opts.Logger.Warn("the view is stale", zap.Error(err), zap.Duration("retryIn", m.delay))
-	m.reported = err.Error()
+	m.reported = err
 	if m.err = pipe.Send(m.ctx, m.out, source.Item[T]{Op: source.Failure, Err: err}); m.err != nil {
 		return ended
 	}
@@ -190,6 +190,10 @@ func (m *machine[T]) nextDelay(class source.Class) time.Duration {
 	m.streak.busy++
 	return m.opts.Busy.Delay(m.streak.busy - 1)
 }
+
+// reason is a failure without the verb that the session puts before it. Attempts differ
+// in their first request, and that must not make one outage look like many.
+func reason(err error) string { return cmp.Or(errors.Unwrap(err), err).Error() }
 
 // askedFor adds jitter to the server's Retry-After, which all its clients were told alike.
 func askedFor(err error) time.Duration {

@@ -53,7 +53,7 @@ func (s *Session[T]) streamList() error {
 	err := s.openWatch(s.streamer.StreamList, "")
 	if err == nil {
 		err = s.readStreamedList()
-	} else if ClassOf(err) == Lost {
+	} else if ClassOf(err) == Lost && !errors.Is(err, errStalled) {
 		return err // no list of any kind would have got through
 	}
 	classed, _ := errors.AsType[*Error](err)
@@ -63,7 +63,7 @@ func (s *Session[T]) streamList() error {
 	case errors.Is(err, errStalled):
 		// Perhaps a proxy that holds the response back. Paged lists are right in any case.
 		s.streamer = nil
-	case classed == nil || classed.RetryAfter == 0:
+	case classed == nil || classed.RetryAfter == 0 && classed.Class != Refused:
 		s.streamFailures++
 	}
 	return err
@@ -150,9 +150,9 @@ func (s *Session[T]) endList(dog *watchdog, cursor string) error {
 	return s.send(dog, Item[T]{Op: ListEnd, Cause: cause, Cursor: cursor})
 }
 
-// costly slows the retries of a list that broke off, since the server worked for it.
+// costly slows the retries of a request that broke off, since the server worked for it.
 func costly(err error) error {
-	if ClassOf(err) != Lost {
+	if ClassOf(err) != Lost || errors.Is(err, ErrDone) {
 		return err
 	}
 	return &Error{Class: Busy, Err: err}

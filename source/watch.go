@@ -45,7 +45,7 @@ func (s *Session[T]) resume() error {
 	case errors.Is(err, io.EOF):
 		return errEmptyWatch
 	case err != nil && !errors.Is(err, ErrDone):
-		return err
+		return costly(err)
 	}
 	return s.send(s.watch.dog, Item[T]{Op: Watching, Cursor: s.cursor})
 }
