@@ -1,0 +1,80 @@
+package kubestream_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/kubestream/kubestream"
+)
+
+const twoContexts = `
+clusters:
+- {name: one, cluster: {server: "https://127.0.0.1:1"}}
+- {name: two, cluster: {server: "https://127.0.0.1:2"}}
+contexts:
+- {name: one, context: {cluster: one}}
+- {name: two, context: {cluster: two, namespace: prod}}
+current-context: one
+`
+
+// isolate keeps LoadConfig from the user's clusters, and returns a folder for files.
+// KUBECONFIG is always set, since client-go looks the home folder up before any test runs.
+func isolate(t *testing.T) string {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
+	t.Setenv("KUBECONFIG", filepath.Join(home, "absent"))
+	for _, name := range []string{"KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBERNETES_MASTER", "POD_NAMESPACE"} {
+		t.Setenv(name, "")
+	}
+	return home
+}
+
+func writeFile(t *testing.T, dir, name, text string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	check(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func TestLoadConfigChoosesAsKubectlDoes(t *testing.T) {
+	dir := isolate(t)
+	file := writeFile(t, dir, "config", twoContexts)
+	loads := func(opts kubestream.ConfigOptions, want string) {
+		t.Helper()
+		cfg, namespace, err := kubestream.LoadConfig(opts)
+		check(t, err)
+		equal(t, "server and namespace", cfg.Host+" "+namespace, want)
+	}
+	t.Setenv("KUBECONFIG", file)
+	loads(kubestream.ConfigOptions{}, "https://127.0.0.1:1 default")
+	loads(kubestream.ConfigOptions{Context: "two"}, "https://127.0.0.1:2 prod")
+
+	t.Setenv("KUBECONFIG", writeFile(t, dir, "first", "current-context: two")+string(os.PathListSeparator)+file)
+	loads(kubestream.ConfigOptions{}, "https://127.0.0.1:2 prod")
+	loads(kubestream.ConfigOptions{Kubeconfig: file}, "https://127.0.0.1:1 default")
+}
+
+func TestLoadConfigNamesWhatIsWrong(t *testing.T) {
+	dir := isolate(t)
+	for mention, opts := range map[string]kubestream.ConfigOptions{
+		"no cluster is configured": {},
+		"missing-file":             {Kubeconfig: filepath.Join(dir, "missing-file")},
+		"broken-file":              {Kubeconfig: writeFile(t, dir, "broken-file", "{")},
+		"three":                    {Kubeconfig: writeFile(t, dir, "config", twoContexts), Context: "three"},
+	} {
+		_, _, err := kubestream.LoadConfig(opts)
+		errorMentions(t, err, mention)
+	}
+}
+
+func TestALoadedConfigReachesTheRealServer(t *testing.T) {
+	c := realCluster(t)
+	c.run("a")
+	isolate(t)
+	t.Setenv("KUBECONFIG", c.Kubeconfig())
+	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{})
+	check(t, err)
+	c.follow(cfg).expect("added a, synced (listed)")
+}

@@ -1,0 +1,134 @@
+package kubestream_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/kubetest"
+)
+
+type countedConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c countedConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
+}
+
+// countConnections returns the number of connections that are open under cfg.
+func countConnections(cfg *rest.Config) *atomic.Int64 {
+	var open atomic.Int64
+	dial := cfg.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		open.Add(1)
+		return countedConn{conn, sync.OnceFunc(func() { open.Add(-1) })}, nil
+	}
+	return &open
+}
+
+func TestAStreamEndsCleanlyWhateverItIsDoing(t *testing.T) {
+	for name, prepare := range map[string]func(*simulation){
+		"watching":            func(*simulation) {},
+		"waiting to retry":    func(s *simulation) { s.Inject(kubetest.Fault{}) },
+		"waiting for headers": func(s *simulation) { s.Inject(kubetest.Fault{Effect: kubetest.Hang}) },
+		"inside a list":       func(s *simulation) { s.Inject(kubetest.Fault{Effect: kubetest.Stall, After: 1, MidFrame: true}) },
+		"inside an audit": func(s *simulation) {
+			exact := func(req kubetest.Request) bool { return req.Query.Get("resourceVersionMatch") == "Exact" }
+			s.Inject(kubetest.Fault{Effect: kubetest.Stall, Match: exact})
+		},
+		"held up by the reader": func(s *simulation) {
+			for i := range 400 {
+				s.put(fmt.Sprint("p", i))
+			}
+		},
+	} {
+		for _, cause := range []error{nil, errors.New("shutting down")} {
+			t.Run(fmt.Sprint(name, " ", cause), func(t *testing.T) {
+				simulateAll(t, func(t *testing.T, s *simulation) {
+					s.put("a", "b")
+					prepare(s)
+					open := countConnections(s.cfg)
+					ctx, cancel := context.WithCancelCause(t.Context())
+					defer cancel(nil)
+					pods := kubestream.ReadyPods(ctx, s.cfg, kube.Query{}, podOptions{Audit: 4 * time.Second})
+					time.Sleep(10 * time.Second)
+					s.BlackHole() // the end must need nothing of the server
+
+					start := time.Now()
+					if cause == nil {
+						pods.Close()
+					} else {
+						cancel(cause)
+						synctest.Wait()
+					}
+					equal(t, "open connections", open.Load(), 0)
+					_, more := <-pods.Events()
+					equal(t, "more events", more, false)
+					equal(t, "Err", pods.Err(), cause)
+					equal(t, "the delay", time.Since(start), 0)
+				})
+			})
+		}
+	}
+}
+
+func TestLeavingTheIteratorEndsTheStream(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		s.put("a", "b")
+		open := countConnections(s.cfg)
+		for ev, err := range kubestream.ReadyPods(context.Background(), s.cfg, kube.Query{}).All() {
+			check(t, err)
+			equal(t, "the first event", ev.String(), "added default/a")
+			break
+		}
+		equal(t, "open connections", open.Load(), 0)
+	})
+}
+
+func TestFailuresLeaveNoConnectionsBehind(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		open := countConnections(s.cfg)
+		r := s.synced()
+		for range 5 {
+			s.BlackHole()
+			r.expect("stale, synced (resumed)")
+		}
+		equal(t, "open connections", open.Load(), 1)
+	})
+}
+
+func TestMistakesEndTheStreamBeforeAnyRequest(t *testing.T) {
+	type misspelt struct {
+		Spek struct{} `json:"spek"`
+	}
+	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+		ctx, all := t.Context(), kube.Query{}
+		_ = read(t, kubestream.ReadyPods(ctx, nil, all)).failure("no server")
+		_ = read(t, kubestream.ReadyPods(ctx, s.cfg, kube.Query{Labels: "a in"}, podOptions{KeepTrying: true})).failure("label selector")
+		_ = read(t, kubestream.Watch[misspelt](ctx, s.cfg, podResource, all)).failure("spek")
+		_ = read(t, kubestream.Pipeline[int](nil).Start(ctx)).failure("backend is nil")
+		_ = s.follow(podOptions{StallTimeout: time.Millisecond}).failure("stall timeout")
+		_ = s.follow(podOptions{Audit: -time.Second}).failure("audit interval")
+		equal(t, "requests", s.count(isAny), 0)
+	})
+}

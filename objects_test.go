@@ -1,0 +1,115 @@
+package kubestream_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/stream"
+)
+
+func TestAPodThatComesAndGoesBehindAPausedReaderIsPaired(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		r := s.synced()
+		s.put("brief")
+		synctest.Wait()
+		s.Down()
+		s.remove("brief")
+		s.Compact()
+		check(t, s.Up())
+		time.Sleep(time.Minute)
+		equal(t, "events", spell(r.during(time.Minute)), "added brief, stale, deleted brief (missed), synced (listed)")
+	})
+}
+
+func TestAPodRecreatedWithEqualContentIsDeletedAndAdded(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		r := s.synced()
+		s.put("c")
+		s.remove("c")
+		s.put("c")
+		events := r.expect("added c, deleted c (removed), added c")
+		equal(t, "the UID that is deleted", events[1].UID, events[0].UID)
+		equal(t, "the UID is new", events[2].UID != events[0].UID, true)
+	})
+}
+
+func TestAFinalStateThatFailsTheFilterIsWithdrawnOnlyIfAnnounced(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		r := s.synced()
+		fail := func(name string) {
+			failed := readyPod(name, "10.0.0.9")
+			failed.Status.Phase = "Failed"
+			must(s.Put(failed))
+		}
+		// Only the delete shows the last state of a.
+		lift := s.Inject(kubetest.Fault{Effect: kubetest.Drop})
+		fail("a")
+		lift()
+		fail("b")
+		fail("never")
+		s.remove("a")
+		s.remove("b")
+		s.remove("never")
+		events := r.expect("deleted b (filtered), deleted a (removed)")
+		equal(t, "the announced address", events[1].Object.IPs[0].String(), "10.0.0.1")
+		equal(t, "the final phase", events[1].Final.Phase, "Failed")
+		r.quietFor(time.Minute)
+	})
+}
+
+func TestAnObjectWithAFieldOfTheWrongTypeIsSkipped(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		s.put("a", "c")
+		must(s.PutCorrupt(readyPod("b", "10.0.0.1"), "status.phase"))
+		r := s.follow()
+		errorMentions(t, r.expect("added a, added c, skipped b, synced (listed)")[2].Err, "phase")
+
+		version := must(s.PutCorrupt(readyPod("a", "10.0.0.2"), "status.phase"))
+		equal(t, "the cursor", r.expect("skipped a")[0].Cursor, version)
+		s.Disconnect()
+		r.expect("stale, synced (resumed)")
+		r.quietFor(time.Minute)
+
+		s.Expire()
+		s.Disconnect()
+		r.expect("stale, skipped a, skipped b, synced (listed)")
+		s.put("b")
+		s.remove("a")
+		events := r.expect("added b, deleted a (removed)")
+		equal(t, "the last good address", events[1].Object.IPs[0].String(), "10.0.0.1")
+	})
+}
+
+func TestOneNameInTwoNamespacesIsTwoKeys(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		other := readyPod("a", "10.0.0.2")
+		other.Namespace = "other"
+		must(s.Put(other))
+		s.put("a")
+		r := read(t, kubestream.ReadyPods(t.Context(), s.cfg, kube.Query{}))
+		r.expect("added a, added a, synced (listed)")
+		s.remove("a")
+		equal(t, "the key", r.expect("deleted a (removed)")[0].Key, stream.Key{Namespace: "default", Name: "a"})
+		equal(t, "what is left", fmt.Sprint(r.view[stream.Key{Namespace: "other", Name: "a"}].IPs), "[10.0.0.2]")
+	})
+}
+
+func TestAnUnseenChangeStillMovesTheCursor(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		s.put("a")
+		r := read(t, kubestream.Pipeline(kubestream.Pods(s.cfg, kube.Query{})).Start(t.Context(), stream.Options{Progress: true}))
+		r.expect("added a, synced (listed)")
+		version := s.move("a", "10.0.0.1")
+		equal(t, "the cursor after an equal state", r.expect("progress")[0].Cursor, version)
+		s.Expire()
+		equal(t, "the cursor after a bookmark", r.expect("progress")[0].Cursor, s.Version())
+		r.quietFor(10 * time.Minute)
+		equal(t, "a renewal met the expiry", slices.ContainsFunc(s.Requests()[2:], isList), false)
+	})
+}
