@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"io"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func TestMistakesGetAStatusAndAReason(t *testing.T) {
+	missing := filepath.Join(t.TempDir(), "missing")
+	for _, c := range []struct {
+		arg    string
+		status int
+		want   string
+	}{
+		{"web", 2, "unexpected argument"},
+		{"--name", 2, "not defined"},
+		{"--help", 0, "-namespace name"},
+		{"--namespace=a", 1, "load kubeconfig"},
+	} {
+		var stderr strings.Builder
+		status := run(t.Context(), []string{"--kubeconfig", missing, c.arg}, &stderr)
+		if status != c.status || !strings.Contains(stderr.String(), c.want) {
+			t.Errorf("%q: status %d and %q, want %d and %q", c.arg, status, &stderr, c.status, c.want)
+		}
+	}
+}
+
+func TestTheCommandManagesSetsUntilItIsInterrupted(t *testing.T) {
+	r := newRig(t)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	status := make(chan int, 1)
+	go func() {
+		status <- run(ctx, []string{"--namespace", r.namespace, "--kubeconfig", r.cp.Kubeconfig()}, io.Discard)
+	}()
+	r.createSet(1)
+	r.eventually("a pod", func() bool {
+		_, err := r.pods.Get(ctx, "web-0", metav1.GetOptions{})
+		return err == nil
+	})
+	interrupt()
+	if got := <-status; got != 0 {
+		t.Errorf("status %d", got)
+	}
+}
+
+func TestTheServerRefusesANameThatMakesNoHostname(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{"a.b", strings.Repeat("n", 53)} {
+		set := r.load("example.yaml")
+		set.SetName(name)
+		if _, err := r.sets.Create(t.Context(), set, metav1.CreateOptions{}); !apierrors.IsInvalid(err) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestASetThatCannotBeDecodedHoldsUpNoOther(t *testing.T) {
+	r := newRig(t)
+	broken := r.load("example.yaml")
+	broken.SetName("broken")
+	broken.Object["spec"].(object)["template"] = object{"spec": object{"containers": "none"}}
+	_, err := r.sets.Create(t.Context(), broken, metav1.CreateOptions{})
+	r.must(err)
+	r.start().createSet(1)
+	r.bringUp(0)
+}
+
+func FuzzSplitName(f *testing.F) {
+	for _, name := range []string{"", "-", "-1", "7", "web-0", "web-07", "web-+1", "web--1", "a-b-12", "web-99999999999999999999"} {
+		f.Add(name)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		var set orderedSet
+		var index int
+		var ok bool
+		if set.Name, index, ok = splitName(name); ok && (set.Name == "" || index < 0 || set.podName(index) != name) {
+			t.Errorf("%q was split into %q and %d", name, set.Name, index)
+		}
+	})
+}
