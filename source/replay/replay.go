@@ -1,0 +1,149 @@
+// Package replay plays a recording back as a [source.Backend].
+//
+// A recording is a sequence of JSON values, of one kind of object, in any of these forms:
+//
+//	kubestream watch -o json                       with its batches, causes, Synced and Stale
+//	kubectl get -w -o json --output-watch-events   or the raw body of a watch
+//	kubectl get -w -o json                         which does not mark deletes, so none is seen
+//	kubectl get -o json                            a List, which replaces the view
+//
+// Indentation, CRLF, blank lines, a byte-order mark and UTF-16 with such a mark make
+// no difference. An entry, or an item of a List, may be up to 32 MiB without its indentation.
+//
+// The stream starts with the recording's first list, or with an empty one if that is
+// not there whole. It ends with no error at the end of the input. An entry that is cut
+// off or invalid ends it with an error that names the line, after all before it has
+// been delivered. A valid object that does not fit the stream's type is Skipped.
+package replay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/kubestream/kubestream/source"
+)
+
+// listHeartbeat is half of the least stall timeout. A list is not told the real one.
+const listHeartbeat = time.Second
+
+// New returns a backend that plays r once, and decodes each object into T as JSON.
+//
+// r may be a live pipe: events flow as they come, and silence is not Stale. Ending
+// the stream does not wait for a Read that blocks; close r to release that. A Watch
+// with no List before it plays the whole recording, markers included, as a feed would.
+func New[T any](r io.Reader) source.Backend[T] {
+	return &backend[T]{player: newPlayer[T](r)}
+}
+
+type backend[T any] struct {
+	listed, watched atomic.Bool
+
+	// These belong to the one list, and then to the one watch.
+	player  *player[T]
+	reading chan step[T] // non-nil while a goroutine has the player
+	step[T]
+}
+
+func (*backend[T]) Describe() source.Description { return source.Description{Name: "recording"} }
+
+func (b *backend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
+	if req.Cursor != "" {
+		return source.Page{}, &source.Error{Class: source.Expired, Err: errors.New("a recording cannot be listed at a cursor")}
+	}
+	if b.watched.Load() || b.listed.Swap(true) {
+		return source.Page{}, playedAlready()
+	}
+	for len(b.items) == 0 {
+		err := b.await(ctx, listHeartbeat)
+		if err == nil && len(b.items) == 0 {
+			err = visit(source.Item[T]{Op: source.Progress})
+		}
+		if err != nil {
+			return source.Page{}, err
+		}
+	}
+	var page source.Page
+	if b.items[0].Op != source.ListBegin {
+		return page, nil
+	}
+	// The player gives a list in one step. The stage sends its own items around the Puts.
+	for item := b.take(); item.Op != source.Watching; item = b.take() {
+		switch item.Op {
+		case source.Put:
+			if err := visit(item); err != nil {
+				return source.Page{}, err
+			}
+		case source.ListEnd:
+			page.Cursor = item.Cursor
+		}
+	}
+	return page, nil
+}
+
+func (b *backend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
+	if b.watched.Swap(true) {
+		return nil, playedAlready()
+	}
+	return &watcher[T]{backend: b, ctx: ctx, heartbeat: req.Timeout / 2}, nil
+}
+
+func playedAlready() error { return fatal(errors.New("a recording can be played only once")) }
+
+func fatal(err error) error { return &source.Error{Class: source.Fatal, Err: err} }
+
+// await returns once there are items, or with none after the heartbeat, if that is set.
+func (b *backend[T]) await(ctx context.Context, heartbeat time.Duration) error {
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case len(b.items) > 0:
+		return nil
+	case b.end != nil:
+		return b.end
+	case b.reading == nil:
+		// A Read cannot be cancelled, so it is left to a goroutine that needs nobody to end.
+		reading := make(chan step[T], 1)
+		b.reading = reading
+		go func() { reading <- b.player.next() }()
+	}
+	var quiet <-chan time.Time
+	if heartbeat > 0 {
+		quiet = time.After(heartbeat)
+	}
+	select {
+	case b.step = <-b.reading:
+		b.reading = nil
+		return b.await(ctx, heartbeat)
+	case <-quiet:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (b *backend[T]) take() source.Item[T] {
+	item := b.items[0]
+	b.items = b.items[1:]
+	return item
+}
+
+type watcher[T any] struct {
+	backend   *backend[T]
+	ctx       context.Context
+	heartbeat time.Duration
+}
+
+func (w *watcher[T]) Next() (source.Item[T], error) {
+	if err := w.backend.await(w.ctx, w.heartbeat); err != nil {
+		return source.Item[T]{}, err
+	}
+	if len(w.backend.items) == 0 {
+		return source.Item[T]{Op: source.Progress}, nil
+	}
+	return w.backend.take(), nil
+}
+
+func (*watcher[T]) Close() {}

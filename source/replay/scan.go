@@ -1,0 +1,188 @@
+package replay
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxEntry is twenty times what etcd stores for one object.
+const maxEntry = 32 << 20
+
+var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", maxEntry>>20)
+
+// A value is one JSON object of the input.
+type value struct {
+	line int
+	json []byte
+
+	// The elements of its member "items" are kept apart, since a List may be of any
+	// size, and those before a cut still count.
+	items    []value
+	hasItems bool
+}
+
+// A scanner splits the input into values.
+type scanner struct {
+	text    *lineReader
+	decoder *json.Decoder
+}
+
+func newScanner(r io.Reader) *scanner {
+	text := &lineReader{in: bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))}
+	decoder := json.NewDecoder(text)
+	decoder.UseNumber()
+	return &scanner{text: text, decoder: decoder}
+}
+
+// next returns io.EOF between values at the end. With any other error, the value has what was read of it.
+func (s *scanner) next() (value, error) {
+	s.text.size = 0
+	token, err := s.decoder.Token()
+	v := value{line: max(s.text.line, 1)}
+	_, notJSON := errors.AsType[*json.SyntaxError](err)
+	switch {
+	case errors.Is(err, io.EOF):
+		return v, io.EOF
+	case notJSON, err == nil && token != json.Delim('{'):
+		return v, errors.New("it is not a JSON object; record with -o json")
+	case err == nil:
+		err = s.members(&v, true)
+	}
+
+	syntax, notJSON := errors.AsType[*json.SyntaxError](err)
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		err = errors.New("it is cut off")
+	case notJSON:
+		err = fmt.Errorf("it is not valid JSON: %w", syntax)
+	}
+	if err != nil && s.text.line > v.line {
+		err = fmt.Errorf("%w, at line %d", err, s.text.line)
+	}
+	return v, err
+}
+
+// members reads the rest of an object. It leaves v.json well-formed even if it fails.
+func (s *scanner) members(v *value, top bool) error {
+	v.json = []byte("{")
+	defer func() { v.json = append(v.json, '}') }()
+	for s.decoder.More() {
+		name, err := s.decoder.Token()
+		if err != nil {
+			return err
+		}
+		var member json.RawMessage
+		if top && name == "items" {
+			member, err = s.items(v)
+		} else {
+			err = s.decoder.Decode(&member)
+		}
+		if err != nil {
+			return err
+		}
+		if member == nil {
+			continue
+		}
+		if len(v.json) > 1 {
+			v.json = append(v.json, ',')
+		}
+		quoted, _ := json.Marshal(name) // a string
+		v.json = append(append(append(v.json, quoted...), ':'), member...)
+	}
+	_, err := s.decoder.Token()
+	return err
+}
+
+// items reads an array into v.items. Anything else is an ordinary member, which it returns.
+func (s *scanner) items(v *value) (json.RawMessage, error) {
+	token, err := s.decoder.Token()
+	switch {
+	case err != nil:
+		return nil, err
+	case token == json.Delim('{'):
+		var inner value
+		err := s.members(&inner, false)
+		return inner.json, err
+	case token != json.Delim('['):
+		return json.Marshal(token)
+	}
+	v.hasItems = true
+	outer := s.text.size
+	for s.decoder.More() {
+		s.text.size = 0
+		var item json.RawMessage
+		if err := s.decoder.Decode(&item); err != nil {
+			return nil, err
+		}
+		v.items = append(v.items, value{line: s.text.line, json: item})
+	}
+	s.text.size = outer
+	_, err = s.decoder.Token()
+	return nil, err
+}
+
+// whole puts the items back, for an object that only happens to have a field of that name.
+func (v value) whole() []byte {
+	if !v.hasItems {
+		return v.json
+	}
+	data := []byte(`{"items":[`)
+	for i, item := range v.items {
+		if i > 0 {
+			data = append(data, ',')
+		}
+		data = append(data, item.json...)
+	}
+	return append(append(data, "],"...), v.json[1:]...)
+}
+
+// A lineReader gives at most one line with each Read, so that it knows the line that
+// the decoder has reached. It shortens each run of white space to one byte, because
+// the decoder would scan a long one again after every Read.
+type lineReader struct {
+	in       *bufio.Reader
+	err      error
+	newlines int
+	line     int // of the last byte given that was not white space
+	size     int // given since the entry began
+
+	quoted, escaped, spaced bool
+}
+
+func (r *lineReader) Read(p []byte) (n int, _ error) {
+	if r.size > maxEntry {
+		r.err = errTooLarge
+	}
+	// Waiting for more would hold up an entry that has come whole through a pipe.
+	for r.err == nil && n < len(p) && (n == 0 || r.in.Buffered() > 0) {
+		var c byte
+		if c, r.err = r.in.ReadByte(); r.err != nil {
+			break
+		}
+		space := !r.quoted && (c == ' ' || c == '\t' || c == '\r' || c == '\n')
+		if !space {
+			r.line = r.newlines + 1
+		}
+		if !space || !r.spaced {
+			p[n] = c
+			n++
+		}
+		if c == '"' && !r.escaped {
+			r.quoted = !r.quoted
+		}
+		r.spaced, r.escaped = space, c == '\\' && !r.escaped
+		if c == '\n' {
+			if r.newlines++; n > 0 {
+				break
+			}
+		}
+	}
+	r.size += n
+	return n, r.err
+}
