@@ -1,0 +1,33 @@
+package main
+
+import (
+	"crypto/tls"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubestream/kubestream/dedup/checkpoint"
+)
+
+// advice says what to do about a failure that does not say so itself.
+func advice(err error) string {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case untrusted:
+		return "; check the cluster's certificate-authority in your kubeconfig"
+	case errors.Is(err, errUnreachable):
+		return "; check that the cluster is running, or choose another with --context or --kubeconfig"
+	case apierrors.IsUnauthorized(err):
+		return "; log in again, or renew the credentials in your kubeconfig"
+	case apierrors.IsForbidden(err):
+		return "; ask for a role that allows list and watch, or choose another namespace with -n"
+	case apierrors.IsBadRequest(err):
+		return "; check the selectors"
+	case errors.Is(err, checkpoint.ErrMismatch):
+		return "; run with the same selection as before, or give --checkpoint another file"
+	case errors.Is(err, checkpoint.ErrDamaged):
+		return "; give --checkpoint another file, or remove this one to start afresh"
+	default:
+		return ""
+	}
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"encoding/json"
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A change is one field whose value differs. A nil value is an absent field.
+type change struct {
+	path     string
+	old, now any
+}
+
+// changes yields the differences between two decoded JSON values, in the order of their paths.
+// Absent, null and empty count alike.
+func changes(old, now any) iter.Seq[change] {
+	return func(yield func(change) bool) { walk("", old, now, yield) }
+}
+
+func walk(path string, old, now any, yield func(change) bool) bool {
+	oldMap, wasMap := old.(map[string]any)
+	nowMap, isMap := now.(map[string]any)
+	oldList, wasList := old.([]any)
+	nowList, isList := now.([]any)
+	switch {
+	case wasMap && (isMap || now == nil), isMap && old == nil:
+		keys := slices.AppendSeq(slices.Collect(maps.Keys(oldMap)), maps.Keys(nowMap))
+		slices.Sort(keys)
+		for _, key := range slices.Compact(keys) {
+			if !walk(joinPath(path, key), oldMap[key], nowMap[key], yield) {
+				return false
+			}
+		}
+		return true
+	case wasList && (isList || now == nil), isList && old == nil:
+		for i := range max(len(oldList), len(nowList)) {
+			if !walk(path+"["+strconv.Itoa(i)+"]", element(oldList, i), element(nowList, i), yield) {
+				return false
+			}
+		}
+		return true
+	case !wasMap && !wasList && old == now:
+		return true
+	default:
+		return yield(change{path, old, now})
+	}
+}
+
+func element(list []any, i int) any {
+	if i < len(list) {
+		return list[i]
+	}
+	return nil
+}
+
+// joinPath spells a path as --on takes it.
+func joinPath(path, key string) string {
+	switch {
+	case key == "" || strings.ContainsFunc(key, func(r rune) bool { return !isKeyRune(r) }):
+		return path + "['" + key + "']"
+	case path == "":
+		return key
+	default:
+		return path + "." + key
+	}
+}
+
+func formatValue(value any) string {
+	switch value := value.(type) {
+	case nil:
+		return "<none>"
+	case string:
+		if value != "" && !strings.ContainsAny(value, ` ,"`) {
+			return value
+		}
+		return strconv.Quote(value)
+	default:
+		data, _ := json.Marshal(value) // it came from JSON
+		return string(data)
+	}
+}
+
+// describeChanges names the fields that differ, with their values unless those are secret.
+// With no old state, it describes the fields themselves.
+func describeChanges(old, now any, secret bool) string {
+	const mostFields, mostWidth = 6, 60
+	var parts []string
+	more := 0
+	for c := range changes(old, now) {
+		switch {
+		case isBookkeeping(c.path):
+		case len(parts) == mostFields:
+			more++
+		case secret && !isPublic(c.path), strings.Contains(c.path, lastApplied):
+			parts = append(parts, c.path+" (hidden)")
+		case old == nil:
+			parts = append(parts, c.path+"="+shorten(formatValue(c.now), mostWidth))
+		default:
+			parts = append(parts, c.path+": "+shorten(formatValue(c.old), mostWidth)+" → "+shorten(formatValue(c.now), mostWidth))
+		}
+	}
+	if more > 0 {
+		parts = append(parts, "and "+strconv.Itoa(more)+" more")
+	}
+	if parts == nil && old != nil {
+		for c := range changes(old, now) {
+			return c.path
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// lastApplied is the annotation in which kubectl apply keeps a copy of the whole object.
+const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
+
+// isBookkeeping reports whether a field changes along with any other.
+func isBookkeeping(path string) bool {
+	return path == "metadata.resourceVersion" || path == "metadata.generation" || strings.HasPrefix(path, "metadata.managedFields")
+}
+
+// isPublic reports whether a field of a Secret may be shown. Annotations may not: tools copy the data there.
+func isPublic(path string) bool {
+	return path == "type" || strings.HasPrefix(path, "metadata.labels.") || strings.HasPrefix(path, "metadata.labels[")
+}
+
+// mayBeSecret is also true of an object from a recording that does not name its kind.
+func mayBeSecret(o object) bool {
+	kind, _ := o["kind"].(string)
+	return strings.EqualFold(kind, "Secret") || kind == "" && (o["data"] != nil || o["stringData"] != nil)
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+var typeNames = [...]string{
+	stream.Added: "ADDED", stream.Modified: "MODIFIED", stream.Deleted: "DELETED",
+	stream.Skipped: "SKIPPED", stream.Synced: "SYNCED", stream.Stale: "STALE",
+}
+
+// A jsonPrinter writes each event as one line, with one Write. It appends bytes itself,
+// because encoding/json would cost as much as all the rest of following ready pods.
+type jsonPrinter[T any] struct {
+	console *console
+	view    view[T]
+	line    []byte
+
+	// A batch may be closed by Progress, which has no line. Then its last change has
+	// to say so, so each waits here for the next event, which follows at once.
+	held    stream.Event[T]
+	holding bool
+}
+
+func (p *jsonPrinter[T]) print(ev stream.Event[T]) error {
+	if ev.Type == stream.Progress && ev.Continues {
+		return nil
+	}
+	if p.holding {
+		p.holding, p.held.Continues = false, ev.Type != stream.Progress
+		if err := p.write(); err != nil {
+			return err
+		}
+	}
+	if ev.Type == stream.Progress {
+		return nil
+	}
+	if p.held, p.holding = ev, ev.Continues; p.holding {
+		return nil
+	}
+	return p.write()
+}
+
+func (p *jsonPrinter[T]) write() error {
+	ev := &p.held
+	line := append(append(append(p.line[:0], `{"type":"`...), typeNames[ev.Type]...), '"')
+	line = appendMember(line, "origin", ev.Key.Origin)
+	line = appendMember(line, "namespace", ev.Key.Namespace)
+	line = appendMember(line, "name", ev.Key.Name)
+	line = appendMember(line, "uid", ev.UID)
+	if ev.Type != stream.Stale {
+		line = appendMember(line, "cursor", ev.Cursor)
+	}
+	if ev.Cause != stream.Listed {
+		line = appendMember(line, "cause", ev.Cause.String())
+	}
+	if ev.Err != nil {
+		line = appendMember(line, "error", ev.Err.Error())
+	}
+	if ev.Type.IsMarker() && ev.Key.Origin != "" {
+		line = strconv.AppendBool(append(line, `,"synced":`...), ev.Health.OK())
+	}
+	if ev.Continues {
+		line = append(line, `,"continues":true`...)
+	}
+	if ev.Type.IsChange() {
+		line = p.view.appendJSON(append(line, `,"object":`...), ev)
+	}
+	p.line = append(line, "}\n"...)
+	return p.console.write(p.line)
+}
+
+// appendSummary writes what encoding/json would.
+func appendSummary(line []byte, s *pod.Summary) []byte {
+	line = append(line, `{"ips":[`...)
+	for i, ip := range s.IPs {
+		if i > 0 {
+			line = append(line, ',')
+		}
+		if ip.Zone() != "" { // the only free text in an address
+			line = appendString(line, ip.String())
+		} else {
+			line = append(ip.AppendTo(append(line, '"')), '"')
+		}
+	}
+	line = append(line, ']')
+	for i, port := range s.Ports {
+		if line = append(line, ','); i == 0 {
+			line = append(line, `"ports":[`...)
+		}
+		line = appendString(append(line, `{"name":`...), port.Name)
+		line = strconv.AppendUint(append(line, `,"number":`...), uint64(port.Number), 10)
+		line = append(appendMember(line, "protocol", string(port.Protocol)), '}')
+	}
+	if len(s.Ports) > 0 {
+		line = append(line, ']')
+	}
+	line = appendMember(line, "node", s.Node)
+	line = appendMember(line, "phase", string(s.Phase))
+	line = strconv.AppendBool(append(line, `,"ready":`...), s.Ready)
+	line = strconv.AppendBool(append(line, `,"serving":`...), s.Serving)
+	line = strconv.AppendBool(append(line, `,"terminating":`...), s.Terminating)
+	return append(line, '}')
+}
+
+// appendMember leaves an empty value out.
+func appendMember(line []byte, name, value string) []byte {
+	if value == "" {
+		return line
+	}
+	return appendString(append(append(append(line, `,"`...), name...), `":`...), value)
+}
+
+func appendString(line []byte, text string) []byte {
+	line = append(line, '"')
+	for _, r := range text {
+		if r == '"' || r == '\\' {
+			line = append(line, '\\')
+		}
+		line = appendRune(line, r)
+	}
+	return append(line, '"')
+}
+
+// appendEscaped copies compact JSON, and escapes the control characters that JSON lets pass.
+func appendEscaped(line, data []byte) []byte {
+	for _, r := range string(data) {
+		line = appendRune(line, r)
+	}
+	return line
+}
+
+func appendRune(line []byte, r rune) []byte {
+	switch {
+	case r >= ' ' && r <= '~':
+		return append(line, byte(r))
+	case isControl(r):
+		return fmt.Appendf(line, `\u%04x`, r)
+	default:
+		return utf8.AppendRune(line, r)
+	}
+}

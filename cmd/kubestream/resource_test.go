@@ -1,0 +1,115 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/source/kubetest"
+)
+
+func TestResourcesAreSpelledAsForKubectlDespiteABrokenGroup(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t,
+		kubetest.Resource{Group: "aggregated.example.com", Kind: "Metric"},
+		kubetest.Resource{Group: "apps", Kind: "Deployment", ShortNames: []string{"deploy"}},
+		kubetest.Resource{Group: "toys.example.com", Kind: "Deployment"},
+		kubetest.Resource{Group: "toys.example.com", Version: "v2", Kind: "Widget", ClusterScoped: true},
+		kubetest.Resource{Group: "zombie.example.com", Kind: "Ghoul"},
+	)
+	c.Inject(kubetest.Fault{Code: 503, Match: func(r kubetest.Request) bool { return strings.Contains(r.Path, "aggregated") }})
+	lift := c.Inject(kubetest.Fault{Effect: kubetest.Hang, Match: func(r kubetest.Request) bool { return strings.Contains(r.Path, "zombie") }})
+	for path, spellings := range map[string]string{
+		"/api/v1/namespaces/prod/pods":                          "pods po Pod pod/web-0 pods.v1.",
+		"/api/v1/nodes":                                         "nodes Node",
+		"/apis/apps/v1/namespaces/prod/deployments":             "deploy Deployment deployments.apps deployments.v1.apps deploy.apps/web.1",
+		"/apis/toys.example.com/v1/namespaces/prod/deployments": "deployments.toys.example.com deployment.toys",
+		"/apis/toys.example.com/v2/widgets":                     "widget Widget.v2.toys.example.com",
+	} {
+		for spelling := range strings.FieldsSeq(spellings) {
+			before := len(c.Requests())
+			c.start("watch "+spelling).await("SYNCED", 1).stop()
+			if !slices.ContainsFunc(c.Requests()[before:], func(r kubetest.Request) bool { return r.Path == path }) {
+				t.Errorf("%s did not ask for %s", spelling, path)
+			}
+		}
+	}
+	lift()
+	c.start("watch gadgets").fails(exitFailure, `no resource "gadgets"`, "aggregated.example.com/v1 did not answer", "api-resources")
+	contains(t, start(t, "__complete watch --kubeconfig "+c.kubeconfig+" d").exits(exitOK).out.String(), "deployments.apps\n", "pods\n")
+	contains(t, start(t, "__complete watch --kubeconfig "+c.kubeconfig+" --context d").exits(exitOK).out.String(), "dev\n")
+}
+
+func TestAFailureAtTheStartIsOneLineThatSaysWhatToDo(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	for _, command := range []string{"watch cm", "watch pods --ready -n prod -n dev", "wait pods --ready 1"} {
+		start(t, command).fails(exitFailure, "no cluster is configured", "--kubeconfig")
+		start(t, command+" --kubeconfig no-such-file").fails(exitFailure, "no-such-file", "--kubeconfig FILE")
+		c.start(command+" --context nope").fails(exitFailure, "nope", "--context NAME")
+		start(t, command+" --kubeconfig "+writeKubeconfig(t, &rest.Config{Host: c.Config().Host})).fails(exitFailure, "certificate-authority")
+
+		lift := c.Inject(kubetest.Fault{Code: 403, Namespace: "prod"})
+		contains(t, c.start(command).exits(exitFailure).err.String(), "in prod", "ask for a role")
+		lift()
+
+		c.SetToken("another")
+		c.start(command).fails(exitFailure, "log in again")
+		c.SetToken("")
+
+		c.Down()
+		c.start(command).fails(exitFailure, "cannot reach the API server", "check that the cluster is running")
+		must(t, c.Up())
+	}
+}
+
+func TestWrongUsageExitsWith2BeforeAnyConnection(t *testing.T) {
+	t.Parallel()
+	for args, want := range map[string]string{
+		"wtch":                                  "Did you mean this?",
+		"watch":                                 "give one resource",
+		"watch pod web-0":                       "pod/web-0",
+		"watch pods,svc":                        "not one resource",
+		"watch pod/":                            "not one resource",
+		"watch pods --nope":                     "unknown flag",
+		"watch pods -o yaml":                    "use text or json",
+		"watch pods -n a,b":                     "one name to each -n",
+		"watch pods -l a=(":                     "label selector",
+		"watch pods --field-selector a":         "field selector",
+		"watch pods --on status..phase":         "malformed",
+		"watch pods --ready --on status.phase":  "ips, node, phase, ports, ready, serving, terminating",
+		"watch nodes --ready":                   "--ready is for pods",
+		"watch pods --stall-timeout 1s":         "at least 2s",
+		"watch pods --audit -1s":                "at least 100ms",
+		"watch pods --checkpoint=":              "name of a file",
+		"wait pods":                             "give --ready N",
+		"wait pods --ready -1":                  "give --ready N",
+		"wait nodes --ready 1":                  "wait is for pods",
+		"wait pods --ready 1 --timeout -1s":     "negative",
+		"replay":                                "one file",
+		"replay no-such-file --on containers[x": "malformed",
+		"demo now":                              "unknown command",
+	} {
+		start(t, args).fails(exitUsage, want, "--help")
+	}
+}
+
+func TestHelpVersionAndCompletionWorkUnderEitherName(t *testing.T) {
+	t.Parallel()
+	for args, want := range map[string]string{
+		"kubestream --version":                   "kubestream version ",
+		"kubestream completion bash":             "__start_kubestream",
+		"kubestream wait --help":                 "\n  kubestream wait pods -n prod",
+		"/bin/kubectl-stream watch --help":       "\n  kubectl stream watch pods -n prod",
+		"kubectl-stream.exe --help":              "kubectl stream [command]",
+		"kubectl_complete-stream watch pod -o j": "json\n",
+	} {
+		var out buffer
+		if status := run(t.Context(), strings.Fields(args), &console{out: &out, err: &out}); status != exitOK {
+			t.Errorf("%s: exit status %d", args, status)
+		}
+		contains(t, out.String(), want)
+	}
+}

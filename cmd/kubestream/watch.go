@@ -1,0 +1,166 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/audit"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// The library's own bounds, checked here so that passing them is wrong usage.
+const (
+	leastStallTimeout = 2 * time.Second
+	leastAudit        = 100 * time.Millisecond
+)
+
+type watchFlags struct {
+	selection
+	viewFlags
+	stallTimeout, audit time.Duration
+	checkpoint          string
+}
+
+func newWatch(c *console) *cobra.Command {
+	var f watchFlags
+	cmd := &cobra.Command{
+		Use:   "watch RESOURCE[/NAME]",
+		Short: "Print the events of a resource",
+		Long: `Print the objects of a resource, then SYNCED, then every change.
+
+If the server is lost, STALE says why. On its return come only the differences, and
+SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.apps, pod/web-0.`,
+		Example: `  # The ready pods of an application, with their addresses
+  kubestream watch pods -n prod -l app=web --ready
+
+  # Only changes of image or of one label, in two namespaces
+  kubestream watch deploy -n prod -n staging --on spec.template.spec.containers.image \
+      --on metadata.labels.app.kubernetes.io/version
+
+  # JSON lines; the next run prints only what has changed since this one
+  kubestream watch configmaps -A -o json --checkpoint configmaps.state`,
+		Args:              oneArgument("one resource, as in pods, deployments.apps or pod/web-0"),
+		ValidArgsFunction: f.completeResource,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.check(cmd, args[0]); err != nil {
+				return err
+			}
+			if f.ready {
+				return watch(cmd.Context(), c, &f, args[0], readyPods)
+			}
+			return watch(cmd.Context(), c, &f, args[0], wholeObjects)
+		},
+	}
+	f.selection.bind(cmd)
+	f.viewFlags.bind(cmd)
+	flags := cmd.Flags()
+	flags.DurationVar(&f.stallTimeout, "stall-timeout", 80*time.Second, "go STALE and reconnect once the server has been silent for `D`")
+	flags.DurationVar(&f.audit, "audit", 0, "about every `D`, compare the view with the server, and repair it")
+	flags.StringVar(&f.checkpoint, "checkpoint", "", "save the view in `FILE`, and print only what has changed since the last run")
+	return cmd
+}
+
+func (f *watchFlags) check(cmd *cobra.Command, resource string) error {
+	switch {
+	case f.ready && !isPods(resource):
+		return usagef("--ready is for pods, not %q: leave it out, or use --on", resource)
+	case f.stallTimeout < leastStallTimeout:
+		return usagef("--stall-timeout must be at least %v", leastStallTimeout)
+	case f.audit != 0 && f.audit < leastAudit:
+		return usagef("--audit must be at least %v", leastAudit)
+	case f.checkpoint == "" && cmd.Flags().Changed("checkpoint"):
+		return usagef("--checkpoint needs the name of a file")
+	}
+	return f.viewFlags.check()
+}
+
+func (s *selection) completeResource(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	config, _, err := s.load()
+	if len(args) > 0 || err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), groupTimeout)
+	defer cancel()
+	return resourceNames(ctx, config), cobra.ShellCompDirectiveNoFileComp
+}
+
+func watch[T any](ctx context.Context, c *console, f *watchFlags, resource string, newView func(on []string) (view[T], error)) error {
+	v, err := newView(f.on)
+	if err != nil {
+		return err
+	}
+	t, err := f.resolve(ctx, resource)
+	if err != nil {
+		return err
+	}
+
+	// Text shows outages itself. JSON is usually piped, so they are logged too, from the first sync on.
+	logLevel := zap.NewAtomicLevelAt(zap.FatalLevel)
+	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, Equal: v.equal, Logger: newLogger(c.err, logLevel)}
+	if f.checkpoint != "" {
+		opts.Checkpoint = checkpoint.New(checkpoint.File(f.checkpoint), checkpoint.Options[T]{
+			ChangesOnly: true, Label: f.label(t), Equal: v.equal,
+		})
+	}
+	events := eachNamespace(t, v.backend, func(b source.Backend[T]) stream.Pipeline[T] {
+		p := v.filter(kubestream.Pipeline(b, opts))
+		if f.audit == 0 {
+			return p
+		}
+		log := newLogger(c.err, zap.InfoLevel)
+		if describer, ok := b.(source.Describer); ok {
+			log = log.With(zap.String("of", describer.Describe().Name))
+		}
+		// After the filter, since a checkpoint restores only what has passed it.
+		return audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Equal: v.equal, Logger: log})
+	})
+
+	show := newPrinter(c, v, f.output, true)
+	synced := map[string]bool{}
+	handle := func(ev stream.Event[T]) error {
+		switch {
+		case ev.Type == stream.Synced:
+			if synced[ev.Key.Origin] = true; f.output == "json" && ev.Health.Synced {
+				logLevel.SetLevel(zap.InfoLevel)
+			}
+		case ev.Type == stream.Stale && !synced[ev.Key.Origin] && source.ClassOf(ev.Err) == source.Expired:
+			return nil // the checkpoint's cursor is too old, which is routine: the list follows
+		}
+		return show(ev)
+	}
+	if opts.Checkpoint != nil {
+		return opts.Checkpoint.Run(ctx, events, handle)
+	}
+	return events.Each(ctx, handle)
+}
+
+// label is the whole selection. Checkpoints store it, so its spelling must not change.
+func (f *watchFlags) label(t *target) string {
+	label := t.resource.String()
+	if t.query.Name != "" {
+		label += "/" + t.query.Name
+	}
+	add := func(flag string, values ...string) {
+		for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
+			if value != "" {
+				label += fmt.Sprintf(" %s %s", flag, value)
+			}
+		}
+	}
+	add("-n", t.namespaces...)
+	add("-l", t.query.Labels)
+	add("--field-selector", t.query.Fields)
+	add("--on", f.on...)
+	if f.ready {
+		label += " --ready"
+	}
+	return label
+}
