@@ -35,7 +35,7 @@ type netMarker struct {
 	cursor   string
 	synced   Cause // the weightiest cause of any Synced
 	stale    error // set if the origin went stale after that
-	detached bool
+	detached bool  // the origin has left; if it is back, it has not synced yet
 	at       int
 }
 
@@ -56,7 +56,7 @@ func (b *backlog[T]) len() int { return len(b.changes) + len(b.skipped) }
 
 func (b *backlog[T]) add(ev *Event[T]) {
 	marker := b.origins[ev.Key.Origin]
-	if marker == nil || marker.detached {
+	if marker == nil {
 		marker = &netMarker{}
 		b.origins[ev.Key.Origin] = marker
 	}
@@ -78,7 +78,7 @@ func (b *backlog[T]) add(ev *Event[T]) {
 			b.skipped[ev.Key] = *ev
 		}
 	case Synced:
-		marker.synced, marker.stale = max(marker.synced, ev.Cause, Resumed), nil
+		marker.synced, marker.stale, marker.detached = max(marker.synced, ev.Cause, Resumed), nil, false
 	case Stale:
 		marker.stale = ev.Err
 	case Progress:
@@ -108,7 +108,8 @@ func (b *backlog[T]) addChange(ev *Event[T]) {
 	switch {
 	case change.before == nil:
 		delete(b.changes, ev.Key)
-	case change.before.UID == ev.UID:
+	case change.before.UID == ev.UID && (ev.UID != "" || change.before.Cause == 0 || change.before.Cause == Filtered):
+		// Without UIDs, a delete after the reader's object has gone for good is another's.
 		change.before.Cause, change.before.Final = ev.Cause, ev.Final
 	}
 }
@@ -168,21 +169,24 @@ func (b *backlog[T]) markers() []Event[T] {
 	byAge := func(x, y string) int { return b.origins[x].at - b.origins[y].at }
 	for _, origin := range slices.SortedFunc(maps.Keys(b.origins), byAge) {
 		marker := b.origins[origin]
+		cursor := marker.cursor
 		add := func(t Type, cause Cause, err error) {
 			events = append(events, Event[T]{
 				Type: t, Cause: cause, Err: err, Continues: true,
-				Key: Key{Origin: origin}, Cursor: marker.cursor, Health: b.health,
+				Key: Key{Origin: origin}, Cursor: cursor, Health: b.health,
 			})
 		}
 		if marker.synced != 0 {
 			add(Synced, marker.synced, nil)
 		}
-		switch {
-		case marker.detached:
+		if marker.detached {
 			add(Progress, Detached, nil)
+			cursor = "" // an input that has returned starts with none
+		}
+		switch {
 		case marker.stale != nil:
 			add(Stale, 0, marker.stale)
-		case marker.synced == 0:
+		case marker.synced == 0 && !marker.detached:
 			add(Progress, 0, nil)
 		}
 	}

@@ -91,7 +91,8 @@ func (b *Broadcast[T]) publish(batch []Event[T]) {
 	for i := range batch {
 		ev := &batch[i]
 		if ev.Type == Skipped {
-			continue // news of the moment, and no part of a snapshot
+			// News of the moment: only its cursor is part of a snapshot.
+			ev = &Event[T]{Type: Progress, Key: Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: b.view.health}
 		}
 		b.view.add(ev)
 		switch {
