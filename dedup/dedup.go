@@ -3,7 +3,9 @@
 package dedup
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/kubestream/kubestream/internal/equal"
@@ -16,6 +18,9 @@ import (
 // progressRest is the least time between two Progress events. Without it, every
 // suppressed change would wake every later stage.
 const progressRest = 20 * time.Millisecond
+
+// errNoReason keeps a Failure that has no Err from leaving the health OK.
+var errNoReason = errors.New("the server is lost")
 
 // Options adjust [ByState].
 type Options[T any] struct {
@@ -112,8 +117,8 @@ func (d *deduper[T]) apply(item *source.Item[T]) error {
 	case source.Watching:
 		return d.watching(item)
 	case source.Failure:
-		d.health.Err = item.Err
-		return d.emit(stream.Event[T]{Type: stream.Stale, Err: item.Err})
+		d.health.Err = cmp.Or(item.Err, errNoReason)
+		return d.emit(stream.Event[T]{Type: stream.Stale, Err: d.health.Err})
 	case source.Put:
 		if d.list != nil {
 			d.listed(item)
@@ -122,6 +127,10 @@ func (d *deduper[T]) apply(item *source.Item[T]) error {
 		d.advance(item.Cursor)
 		return d.put(item)
 	case source.Delete:
+		if d.list != nil {
+			d.unlisted(item)
+			return nil
+		}
 		d.advance(item.Cursor)
 		return d.delete(item)
 	case source.Progress:

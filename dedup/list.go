@@ -15,7 +15,8 @@ import (
 type list[T any] struct {
 	differing map[key]*entry[T]
 	broken    map[key]brokenObject
-	restored  map[key]*entry[T] // a checkpoint's view that gave way to this list: the last good states
+	restored  map[key]*entry[T]    // a checkpoint's view that gave way to this list: the last good states
+	causes    map[key]stream.Cause // of the deletes that the list itself had
 	complete  bool
 	cause     stream.Cause
 	cursor    string
@@ -28,7 +29,7 @@ type brokenObject struct {
 
 func (d *deduper[T]) beginList() {
 	d.lists++
-	next := &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}}
+	next := &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}, causes: map[key]stream.Cause{}}
 	if voided := d.list; voided != nil {
 		if next.restored = voided.restored; voided.cause == stream.Resumed {
 			next.restored = voided.differing
@@ -60,6 +61,16 @@ func (d *deduper[T]) listed(item *source.Item[T]) {
 		d.meters.Add(scope.Suppressed, 1)
 	default:
 		d.list.differing[k] = &entry[T]{uid: item.UID, object: item.Object}
+	}
+}
+
+// unlisted takes an object out of the list. A recording does so to say why it went.
+func (d *deduper[T]) unlisted(item *source.Item[T]) {
+	k := key{item.Namespace, item.Name}
+	delete(d.list.differing, k)
+	delete(d.list.broken, k)
+	if known := d.table[k]; known != nil {
+		known.seen, d.list.causes[k] = 0, cmp.Or(item.Cause, stream.Removed)
 	}
 }
 
@@ -135,5 +146,5 @@ func (l *list[T]) whyGone(k key) stream.Cause {
 	if _, broken := l.broken[k]; broken || l.differing[k] != nil {
 		return stream.Replaced
 	}
-	return stream.Missed
+	return cmp.Or(l.causes[k], stream.Missed)
 }
