@@ -1,0 +1,256 @@
+package model_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/memory"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+var errStopped = errors.New("the process is stopping")
+
+// A history is one seeded trial: a plan, the processes that run it one after another, and their verdict.
+type history struct {
+	rng    *rand.Rand
+	plan   *plan
+	truths map[string]*truth
+	open   func(index int) source.Backend[pod.Summary]
+	exact  func(origin string) bool // whether its server tells of every version
+
+	roster   memory.Store[bool]
+	attached []bool
+	disk     disk
+	process  *process
+	began    time.Time
+
+	mu      sync.Mutex
+	lines   []line
+	failure error
+}
+
+// A line of the trace is formatted only if the history fails.
+type line struct {
+	at        time.Time
+	who, what string
+	ev        *event
+}
+
+func newHistory(rng *rand.Rand, p *plan) *history {
+	h := &history{rng: rng, plan: p, truths: map[string]*truth{}, attached: make([]bool, len(p.origins)), began: time.Now()}
+	for index := range p.origins {
+		if !p.has(mergeEach) || rng.IntN(3) > 0 {
+			h.toggle(index)
+		}
+	}
+	return h
+}
+
+func (h *history) note(l line) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if l.at = time.Now(); h.failure == nil {
+		h.lines = append(h.lines, l)
+	}
+}
+
+// fail keeps the first failure, and reports whether there has been one.
+func (h *history) fail(err error) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.failure == nil {
+		h.failure = err
+	}
+	return h.failure != nil
+}
+
+func (h *history) verdict() error {
+	if !h.fail(nil) {
+		return nil
+	}
+	const shown = 60
+	var trace strings.Builder
+	for _, l := range h.lines[max(0, len(h.lines)-shown):] {
+		if ev := l.ev; ev != nil {
+			l.what = fmt.Sprintf("%v %s at %q continues=%t", *ev, ev.UID, ev.Cursor, ev.Continues)
+			if ev.Type.IsMarker() {
+				l.what += fmt.Sprintf(" %+v", ev.Health)
+			}
+		}
+		fmt.Fprintf(&trace, "\n%9.3fs %-7s %s", l.at.Sub(h.began).Seconds(), l.who, l.what)
+	}
+	return fmt.Errorf("%w\nplan: %v%s", h.failure, h.plan, &trace)
+}
+
+// toggle attaches or detaches an input.
+func (h *history) toggle(index int) {
+	name := string(rune('a' + index))
+	if h.attached[index] = !h.attached[index]; h.attached[index] {
+		h.roster.Put("", name, true)
+	} else {
+		h.roster.Delete("", name)
+	}
+}
+
+// A process is one run of the plan.
+type process struct {
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	group   sync.WaitGroup
+	readers []*reader
+	shared  stream.Broadcast[pod.Summary]
+	ended   chan struct{} // closed when the first reader's stream has
+}
+
+func (h *history) start() {
+	p := &process{ended: make(chan struct{})}
+	p.ctx, p.stop = context.WithCancelCause(context.Background())
+	h.process = p
+	r := h.newReader("reader", h.rng)
+	p.readers = []*reader{r}
+
+	var saver *checkpoint.Checkpoint[pod.Summary]
+	if h.plan.has(checkpoints) {
+		saver = checkpoint.New(&h.disk, checkpoint.Options[pod.Summary]{ChangesOnly: h.plan.has(changesOnly)})
+		if h.disk.reader, h.disk.crashed = r, false; h.plan.has(changesOnly) {
+			r.inherit(h.disk.saved)
+		}
+	}
+	events := h.plan.build(h.open, kubestream.Pipeline(h.roster.Backend(nil)), saver)
+	run := func() error { return r.read(p.ctx, events) }
+	switch {
+	case saver != nil:
+		run = func() error {
+			return saver.Run(p.ctx, r.track(events), func(ev event) error { return r.handle(p.ctx, ev) })
+		}
+	case h.plan.has(broadcast):
+		p.group.Go(func() { _ = p.shared.Run(p.ctx, events) }) // the subscribers get its error
+		run = func() error { return r.read(p.ctx, p.shared.Subscribe()) }
+	}
+	p.group.Go(func() {
+		defer close(p.ended)
+		h.fail(r.checkEnd(p.ctx, run()))
+	})
+}
+
+func (h *history) subscribe() {
+	p := h.process
+	r := h.newReader(fmt.Sprint("late", len(p.readers)), h.rng)
+	p.readers = append(p.readers, r)
+	p.group.Go(func() { h.fail(r.checkEnd(p.ctx, r.read(p.ctx, p.shared.Subscribe()))) })
+}
+
+func (h *history) stop() {
+	before := time.Now()
+	h.process.stop(errStopped)
+	h.process.group.Wait()
+	if took := time.Since(before); took > 5*time.Millisecond { // the disk takes a little
+		h.fail(broken(10, "stopping took %v", took))
+	}
+}
+
+func (h *history) restart(why string) {
+	h.note(line{who: "process", what: why})
+	h.stop()
+	h.start()
+}
+
+// sleep lets time pass. A process that was refused before it had synced is then started again.
+func (h *history) sleep(d time.Duration) {
+	time.Sleep(d)
+	select {
+	case <-h.process.ended:
+		h.restart("starts again")
+	default:
+	}
+}
+
+// disturb does something to the process or its inputs that the plan allows.
+func (h *history) disturb() {
+	readers := h.process.readers
+	switch n := h.rng.IntN(6); {
+	case n < 2 && h.plan.has(checkpoints):
+		h.restart("restarts")
+	case n < 3 && h.plan.has(checkpoints):
+		h.disk.crash()
+		h.restart("crashes")
+	case n < 2 && h.plan.has(broadcast) && len(readers) < 3:
+		h.subscribe()
+	case n < 5 && h.plan.has(mergeEach):
+		h.disturbRoster()
+	default:
+		r, pause := pick(h.rng, readers), time.Duration(h.rng.Int64N(int64(3*stallTimeout)))
+		r.locked(func() { r.pause = pause })
+	}
+}
+
+func (h *history) disturbRoster() {
+	if h.rng.IntN(6) == 0 {
+		// Its changes then come as one list.
+		h.roster.Fail(errCut)
+		defer h.roster.Fail(nil)
+		defer h.roster.Compact()
+	}
+	for range 1 + h.rng.IntN(2) {
+		index := h.rng.IntN(len(h.attached))
+		h.toggle(index)
+		h.note(line{who: "roster", what: fmt.Sprintf("%s attached=%t", h.plan.origins[index], h.attached[index])})
+	}
+}
+
+// probe gives the readers time to notice any stall. Then each must have the present, or know that it has not.
+func (h *history) probe(wait time.Duration) (healthy bool, alarms int) {
+	h.sleep(0)
+	p := h.process
+	for _, r := range p.readers {
+		r.hurry(true)
+	}
+	time.Sleep(wait)
+	synctest.Wait()
+	select {
+	case <-p.ended:
+		return false, 0
+	default:
+	}
+
+	var origins []string
+	for index, origin := range h.plan.origins {
+		if h.attached[index] {
+			origins = append(origins, origin)
+		}
+	}
+	healthy = true
+	for _, r := range p.readers {
+		r.locked(func() {
+			h.fail(r.checkCurrent(origins, func(origin string) bool { return !h.plan.has(noProgress) && h.exact(origin) }))
+			healthy, alarms = healthy && r.health.OK(), alarms+r.alarms
+		})
+		r.hurry(false)
+	}
+	return healthy, alarms
+}
+
+// converge is the end of every history, once the faults are over: the stream recovers, and then keeps quiet.
+func (h *history) converge() {
+	const wait, patience = 2 * stallTimeout, 10 * time.Minute
+	h.note(line{who: "all", what: "the faults are over"})
+	healthy, alarms := h.probe(wait)
+	for began := time.Now(); !healthy && !h.fail(nil); healthy, alarms = h.probe(wait) {
+		if time.Since(began) > patience {
+			h.fail(broken(7, "the stream has not recovered after %v", patience))
+		}
+	}
+	if healthy, later := h.probe(wait); !healthy || later != alarms {
+		h.fail(broken(7, "a quiet server caused Stale or Synced"))
+	}
+}

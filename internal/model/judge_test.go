@@ -1,0 +1,313 @@
+package model_test
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/kubestream/kubestream/source/sourcetest"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+// A judge compares the events of one run with the model. What can be told from the
+// events alone, it leaves to the public checker.
+type judge struct {
+	plan    *plan
+	truths  map[string]*truth // by origin
+	checker sourcetest.Checker[pod.Summary]
+
+	picture
+	batch      []event
+	synced     map[string]bool
+	stale      map[string]bool
+	skipped    map[string]bool // by origin and UID
+	health     stream.Health
+	everSynced bool
+	alarms     int // Synced and Stale events
+}
+
+// A picture is a settled view, and the moments that it claims to show.
+type picture struct {
+	view    map[stream.Key]object
+	cursors map[string]string
+}
+
+func newPicture() picture { return picture{map[stream.Key]object{}, map[string]string{}} }
+
+func newJudge(p *plan, truths map[string]*truth) *judge {
+	return &judge{
+		plan: p, truths: truths, picture: newPicture(),
+		synced: map[string]bool{}, stale: map[string]bool{}, skipped: map[string]bool{},
+	}
+}
+
+func broken(clause int, format string, args ...any) error {
+	return &sourcetest.Violation{Clause: clause, Reason: fmt.Sprintf(format, args...)}
+}
+
+// inherit starts the judge with the view of a reader whose own state has survived a restart.
+func (j *judge) inherit(saved picture) {
+	for key, o := range saved.view {
+		j.view[key] = o
+		_ = j.checker.Next(event{Type: stream.Added, Continues: true, Key: key, UID: o.uid, Object: o.summary()})
+	}
+	_ = j.checker.Next(event{Type: stream.Progress})
+	for origin, cursor := range saved.cursors {
+		j.cursors[origin] = cursor
+	}
+}
+
+func (j *judge) next(ev event) error {
+	if err := j.checker.Next(ev); err != nil {
+		return err
+	}
+	if j.batch = append(j.batch, ev); ev.Continues {
+		return nil
+	}
+	batch := j.batch
+	j.batch = j.batch[:0]
+	for i := range batch {
+		if err := j.checkEvent(batch, i); err != nil {
+			return err
+		}
+	}
+	for i := range batch {
+		j.apply(&batch[i])
+	}
+	if err := j.checkPicture(j.picture); err != nil {
+		return err
+	}
+	if err := j.checkSkipped(); err != nil {
+		return err
+	}
+	if j.plan.has(checkpoints) && batch[0].Type == stream.Added && ev.Type == stream.Progress && !ev.Health.Synced {
+		return nil // a replayed view, which is unsynced, and has the Err of the batch that follows at once
+	}
+	return j.checkHealth()
+}
+
+func (j *judge) apply(ev *event) {
+	origin := ev.Key.Origin
+	// A cursor on an address is not known to be of any one origin.
+	if ev.Cursor != "" && j.truths[origin] != nil {
+		j.cursors[origin] = ev.Cursor
+	}
+	switch ev.Type {
+	case stream.Added, stream.Modified:
+		j.view[ev.Key] = object{uid: ev.UID, state: stateOf(ev.Object)}
+	case stream.Deleted:
+		delete(j.view, ev.Key)
+	case stream.Skipped:
+		j.skipped[origin+ev.UID] = true
+	case stream.Synced:
+		j.synced[origin] = true
+		delete(j.stale, origin)
+		j.alarms++
+	case stream.Stale:
+		j.stale[origin] = true
+		j.alarms++
+	case stream.Progress:
+		if ev.Cause == stream.Detached {
+			delete(j.cursors, origin)
+			delete(j.synced, origin)
+			delete(j.stale, origin)
+		}
+	}
+	if ev.Type.IsMarker() {
+		j.health, j.everSynced = ev.Health, j.everSynced || ev.Health.Synced
+	}
+}
+
+func (j *judge) checkEvent(batch []event, i int) error {
+	ev := &batch[i]
+	t := j.truths[ev.Key.Origin]
+	if t == nil {
+		return nil // of the roster, or an address
+	}
+	_, rewound, shaken := t.now()
+	switch {
+	case ev.Type == stream.Stale && !shaken:
+		return broken(7, "%v, though the server is healthy: %v", ev, ev.Err)
+	case ev.Cause == stream.Reset && !rewound:
+		return broken(7, "%v, though the server never went back", ev)
+	case ev.Cursor == "" && ev.Type.IsMarker() && ev.Type != stream.Synced:
+		return nil // its origin has not listed yet
+	}
+	at := t.at(ev.Cursor)
+	if at == nil {
+		return broken(2, "%v has the cursor %q, which the server never had", ev, ev.Cursor)
+	}
+	if last := t.at(j.cursors[ev.Key.Origin]); last != nil && at.version < last.version && !j.startsAnew(batch, ev.Key.Origin, rewound) {
+		return broken(2, "%v moves the view back from %s to %s, with no reset", ev, last.cursor, at.cursor)
+	}
+	if j.plan.has(addressed) || ev.Type.IsMarker() {
+		return nil
+	}
+
+	if i > 0 && !j.plan.has(filter, checkpoints) && batch[i-1].Type == ev.Type && batch[i-1].Key.Compare(ev.Key) >= 0 && ev.Cause != stream.Detached {
+		return broken(3, "%v comes after %v", ev, batch[i-1])
+	}
+	if j.plan.nets() || j.plan.has(checkpoints) {
+		return nil // a cause is then of an earlier moment than the cursor
+	}
+	return j.checkCause(ev, at)
+}
+
+// startsAnew reports whether a batch may take an origin's cursor back.
+func (j *judge) startsAnew(batch []event, origin string, rewound bool) bool {
+	for i := range batch {
+		if ev := &batch[i]; ev.Key.Origin == origin && ev.Type == stream.Synced {
+			// An input that left and returned cannot know that the server went back meanwhile.
+			return ev.Cause == stream.Reset || rewound && j.plan.has(mergeEach) && (j.plan.nets() || j.plan.has(checkpoints))
+		}
+	}
+	return false
+}
+
+func (j *judge) checkCause(ev *event, at *moment) error {
+	slot := slotOf(ev.Key)
+	now := at.objects[slot]
+	final, right := stateOf(ev.Object), true
+	switch {
+	case ev.Type == stream.Skipped && (!now.broken || now.uid != ev.UID):
+		return broken(8, "%v, though the server has %v", ev, now)
+	case ev.Type != stream.Deleted:
+		return nil
+	case ev.Cause == stream.Removed:
+		was := at.before.objects[slot]
+		if right = now.uid == "" && was.uid == ev.UID; !was.broken {
+			final, _ = j.plan.shows(was.state)
+		}
+	case ev.Cause == stream.Missed:
+		right = now.uid == ""
+	case ev.Cause == stream.Replaced:
+		right = now.uid != "" && now.uid != ev.UID
+	case ev.Cause == stream.Filtered:
+		right = now.uid == ev.UID && !now.broken && !now.ready
+		final, _ = j.plan.shows(now.state)
+	}
+	if !right || stateOf(ev.Final) != final {
+		return broken(6, "%v of %s, with the final state %v, though at %s the server has %v", ev, ev.UID, stateOf(ev.Final), at.cursor, now)
+	}
+	return nil
+}
+
+// checkPicture is clause 2: the view is the server's state at its cursors.
+func (j *judge) checkPicture(p picture) error {
+	if j.plan.has(addressed) {
+		return j.checkAddresses(p)
+	}
+	matched := 0
+	for origin, cursor := range p.cursors {
+		at := j.truths[origin].at(cursor)
+		if at == nil {
+			return broken(2, "the server of %q never had the cursor %q", origin, cursor)
+		}
+		for slot, key := range keys {
+			key.Origin = origin
+			got, has := p.view[key]
+			if has {
+				matched++
+			}
+			if !j.allows(origin, at, slot, got) {
+				return broken(2, "at %s the view has %v for %v, and the server has %v", cursor, got, key, at.objects[slot])
+			}
+		}
+	}
+	if matched != len(p.view) {
+		return broken(2, "the view %v has objects of no origin in %v", p.view, p.cursors)
+	}
+	return nil
+}
+
+func (j *judge) allows(origin string, at *moment, slot int, got object) bool {
+	truly := at.objects[slot]
+	if truly.broken {
+		// It keeps whichever good state the stream saw last. After a rewind, that may be of an undone future.
+		_, rewound, _ := j.truths[origin].now()
+		return got.uid == "" || got.uid == truly.uid && (rewound || at.once(slot, func(s state) bool {
+			shown, passes := j.plan.shows(s)
+			return passes && shown == got.state
+		}))
+	}
+	shown, passes := j.plan.shows(truly.state)
+	if truly.uid == "" || !passes {
+		return got.uid == ""
+	}
+	return got == object{uid: truly.uid, state: shown}
+}
+
+func (j *judge) checkAddresses(p picture) error {
+	for _, ip := range addresses {
+		var must, may bool
+		offers := func(s state) bool {
+			shown, passes := j.plan.shows(s)
+			return passes && shown.ip == ip
+		}
+		for origin, cursor := range p.cursors {
+			at := j.truths[origin].at(cursor)
+			_, rewound, _ := j.truths[origin].now()
+			for slot, o := range at.objects {
+				must = must || o.uid != "" && !o.broken && offers(o.state)
+				may = may || o.broken && (rewound || at.once(slot, offers))
+			}
+		}
+		if _, has := p.view[stream.Key{Name: netip.AddrPortFrom(ip, 80).String()}]; has != must && (!has || !may) {
+			return broken(2, "at %v, that %v is in the set should be %t", p.cursors, ip, must)
+		}
+	}
+	return nil
+}
+
+// checkSkipped makes sure that the reader has heard of every object that the view may have wrong.
+func (j *judge) checkSkipped() error {
+	if j.plan.has(broadcast, checkpoints) {
+		return nil // it may have been told before this reader came
+	}
+	for origin, cursor := range j.cursors {
+		for slot, o := range j.truths[origin].at(cursor).objects {
+			if o.broken && !j.skipped[origin+o.uid] {
+				return broken(8, "%v of %q is undecodable at %s, and was not reported", keys[slot], origin, cursor)
+			}
+		}
+	}
+	return nil
+}
+
+func (j *judge) checkHealth() error {
+	if (j.health.Err != nil) != (len(j.stale) > 0) {
+		return broken(7, "the health is %+v, and the stale origins are %v", j.health, j.stale)
+	}
+	all := true
+	for _, origin := range j.plan.origins {
+		// Which inputs a roster has just now is not known here, but for those that have spoken.
+		all = all && (j.synced[origin] || j.plan.has(mergeEach) && !j.stale[origin] && j.cursors[origin] == "")
+	}
+	if j.health.Synced && !all || !j.health.Synced && all && !j.plan.has(mergeEach) {
+		return broken(7, "the health is %+v, and the synced origins are %v", j.health, j.synced)
+	}
+	return nil
+}
+
+// checkCurrent is for a stream that has had time to catch up: it shows the present of
+// these origins and no other, or else says that it cannot.
+func (j *judge) checkCurrent(origins []string, exact func(origin string) bool) error {
+	if !j.health.OK() {
+		return nil
+	}
+	present := picture{j.view, map[string]string{}}
+	for _, origin := range origins {
+		head, _, _ := j.truths[origin].now()
+		present.cursors[origin] = head.cursor
+		if !j.synced[origin] {
+			return broken(7, "the stream is healthy, and %q has not synced", origin)
+		}
+		if exact(origin) && j.cursors[origin] != head.cursor {
+			return broken(11, "the cursor of %q rests at %s, and the server's is %s", origin, j.cursors[origin], head.cursor)
+		}
+	}
+	if err := j.checkPicture(present); err != nil {
+		return broken(7, "the stream is healthy and behind: %v", err)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package model_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+var (
+	histories = flag.Int("histories", 3000, "how many histories to run")
+	firstSeed = flag.Uint64("from", 1, "the seed of the first history")
+	oneSeed   = flag.Uint64("seed", 0, "run only the history with this seed, many times")
+)
+
+// replays is how often -seed runs its history: a seed fixes the script, but not the scheduler or the jitter.
+const replays = 300
+
+func TestEveryHistoryKeepsTheContract(t *testing.T) { explore(t, *histories, simulate) }
+
+// explore runs count histories on all cores, and stops at the first that fails.
+func explore(t *testing.T, count int, play func(*rand.Rand) error) {
+	if *oneSeed != 0 {
+		count = min(count, replays)
+	}
+	var started, passed atomic.Int64
+	began, name := time.Now(), t.Name()
+	t.Cleanup(func() { t.Logf("%d histories passed in %v", passed.Load(), time.Since(began).Round(time.Millisecond)) })
+	for range runtime.GOMAXPROCS(0) {
+		t.Run("worker", func(t *testing.T) {
+			t.Parallel()
+			for n := started.Add(1); n <= int64(count); n = started.Add(1) {
+				seed := *firstSeed + uint64(n) - 1
+				if *oneSeed != 0 {
+					seed = *oneSeed
+				}
+				if err := inBubble(t, seed, play); err != nil {
+					started.Store(int64(count))
+					t.Fatalf("seed %d: %v\nagain: go test ./internal/model -run %s -seed %d", seed, err, name, seed)
+				}
+				if done := passed.Add(1); done%100_000 == 0 {
+					t.Logf("%d so far", done)
+				}
+			}
+		})
+	}
+}
+
+func inBubble(t *testing.T, seed uint64, play func(*rand.Rand) error) (err error) {
+	defer func() {
+		// This is how synctest reports a goroutine that is left behind.
+		if reason := recover(); reason != nil && err == nil {
+			err = broken(10, "%v", reason)
+		}
+	}()
+	synctest.Test(t, func(*testing.T) { err = play(rand.New(rand.NewPCG(seed, seed))) })
+	return err
+}
+
+// simulate plays one history against cheap servers.
+func simulate(rng *rand.Rand) error {
+	h := newHistory(rng, newPlan(rng))
+	var servers []*server
+	bookmarks := map[string]bool{}
+	for _, origin := range h.plan.origins {
+		s := newServer(rng)
+		servers, h.truths[origin], bookmarks[origin] = append(servers, s), &s.truth, s.bookmarks
+	}
+	h.open = func(index int) source.Backend[pod.Summary] { return &backend{server: servers[index]} }
+	h.exact = func(origin string) bool { return bookmarks[origin] }
+
+	faulty := rng.IntN(8) > 0
+	shake := func(index int) {
+		h.note(line{who: "server", what: fmt.Sprintf("%q: %s", h.plan.origins[index], servers[index].shake(rng))})
+	}
+	if faulty && rng.IntN(3) == 0 {
+		shake(0)
+	}
+	h.start()
+	for steps := 10 + rng.IntN(40); steps > 0 && !h.fail(nil); steps-- {
+		index := rng.IntN(len(servers))
+		switch n := rng.IntN(1000); {
+		case n < 1:
+			flood(h, servers[index])
+		case n < 400:
+			for range 1 + rng.IntN(3) {
+				servers[index].write(rng)
+			}
+		case n < 520 && faulty:
+			shake(index)
+		case n < 600:
+			servers[index].recover()
+		case n < 690:
+			h.disturb()
+		case n < 705:
+			probeFaults(h, servers)
+		case n < 760:
+			synctest.Wait()
+		default:
+			h.sleep(time.Duration(rng.Int64N(int64(pick(rng, []time.Duration{50 * time.Millisecond, time.Second, 3 * time.Second, stallTimeout})))))
+		}
+	}
+
+	for _, s := range servers {
+		s.recover()
+		s.disarm()
+	}
+	h.converge()
+	if h.plan.has(checkpoints) && !h.plan.has(audited) {
+		resumeWithoutList(h, servers)
+	}
+	h.stop()
+	for _, s := range servers {
+		if _, open, _ := s.counts(); open > 0 {
+			h.fail(broken(10, "%d requests are still open", open))
+		}
+	}
+	return h.verdict()
+}
+
+// flood fills every queue between a server and a paused reader.
+func flood(h *history, s *server) {
+	r := h.process.readers[0]
+	r.locked(func() { r.pause = 3 * stallTimeout })
+	writes := 500
+	if h.plan.has(broadcast) {
+		writes = 2000
+	}
+	for range writes {
+		s.write(h.rng)
+	}
+	h.sleep(2 * stallTimeout)
+}
+
+// probeFaults looks at the stream while outages last: it must not claim to be healthy.
+func probeFaults(h *history, servers []*server) {
+	for _, s := range servers {
+		s.disarm()
+	}
+	h.note(line{who: "all", what: "probe"})
+	healthy, _ := h.probe(3 * stallTimeout)
+	for index, s := range servers {
+		if _, _, down := s.counts(); down && healthy && h.attached[index] {
+			h.fail(broken(7, "the stream is healthy, and the server of %q is down", h.plan.origins[index]))
+		}
+	}
+}
+
+// resumeWithoutList restarts a process that has caught up, whose cursors must then serve.
+func resumeWithoutList(h *history, servers []*server) {
+	lists := func() (sum int) {
+		for _, s := range servers {
+			n, _, _ := s.counts()
+			sum += n
+		}
+		return sum
+	}
+	before := lists()
+	h.restart("restarts with valid cursors")
+	if healthy, _ := h.probe(stallTimeout / 2); !healthy || lists() != before {
+		h.fail(fmt.Errorf("after a clean restart: healthy=%t, with %d lists", healthy, lists()-before))
+	}
+}
