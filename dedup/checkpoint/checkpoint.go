@@ -7,8 +7,8 @@
 // there may be filters, merges and coalescing. Use source.Project in place of Map.
 //
 // Delivery is at least once: after a crash, the events since the last save come again.
-// If the cursor has expired by then, their net effect comes instead, so an object that
-// was both announced after the last save and deleted before the restart is not withdrawn.
+// If the cursor has expired by then, or with Coalesce, their net effect comes instead, so a
+// change that was handled after the last save and then undone is not taken back.
 package checkpoint
 
 import (
@@ -84,6 +84,9 @@ func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) sour
 		opts := opts
 		if saved != nil {
 			opts.From = saved.Cursor
+			if saved.Fingerprint != description.Fingerprint {
+				opts.From = ""
+			}
 			if err := saved.replay(ctx, out); err != nil {
 				return nil, err
 			}
@@ -93,7 +96,8 @@ func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) sour
 }
 
 // replay feeds the saved view to dedup as a list. It takes effect if the watch
-// resumes, and gives way to a real list if it does not.
+// resumes. If it does not, it gives way to a real list, and only supplies the last
+// good state of objects that cannot be decoded.
 func (o *savedOrigin[T]) replay(ctx context.Context, out chan<- source.Item[T]) error {
 	if err := pipe.Send(ctx, out, source.Item[T]{Op: source.ListBegin}); err != nil {
 		return err

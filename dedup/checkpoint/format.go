@@ -8,13 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"reflect"
-	"slices"
-	"strings"
 
 	kjson "sigs.k8s.io/json"
-
-	"github.com/kubestream/kubestream/internal/equal"
 )
 
 // A checkpoint is one line of header, then a JSON document:
@@ -53,32 +48,36 @@ type savedObject[T any] struct {
 func (d *document[T]) encode() ([]byte, error) {
 	for _, origin := range d.Origins {
 		if len(origin.Objects) > 0 {
-			if err := checkRoundTrip(origin.Objects[0].State); err != nil {
+			if err := checkReadable(origin.Objects[0].State); err != nil {
 				return nil, err
 			}
 		}
 	}
-	body, err := json.Marshal(d)
-	if err != nil {
+	// The header has a fixed length, so the body need not be copied behind it.
+	data := bytes.NewBufferString(header(nil))
+	bodyAt := data.Len()
+	encoder := json.NewEncoder(data)
+	encoder.SetEscapeHTML(false) // which would alter raw JSON, such as managed fields
+	if err := encoder.Encode(d); err != nil {
 		return nil, err
 	}
-	body = append(body, '\n')
-	return append(fmt.Appendf(nil, "%s %d %x\n", signature, formatVersion, sha256.Sum256(body)), body...), nil
+	copy(data.Bytes(), header(data.Bytes()[bodyAt:]))
+	return data.Bytes(), nil
 }
 
-// checkRoundTrip catches a type that JSON cannot hold, such as one with unexported
-// fields. Its saved view would be wrong, and nothing else would tell.
-func checkRoundTrip[T any](state T) error {
-	var restored T
-	data, err := json.Marshal(state)
+func header(body []byte) string {
+	return fmt.Sprintf("%s %d %x\n", signature, formatVersion, sha256.Sum256(body))
+}
+
+// checkReadable catches states that encode but do not decode, while the old checkpoint is still there.
+func checkReadable[T any](state T) error {
+	data, err := json.Marshal(&state)
 	if err == nil {
-		err = kjson.UnmarshalCaseSensitivePreserveInts(data, &restored)
+		err = kjson.UnmarshalCaseSensitivePreserveInts(data, new(T))
 	}
 	if err != nil {
-		return fmt.Errorf("%s cannot be stored as JSON: %w", typeName[T](), err)
-	}
-	if !equal.For[T]()(state, restored) {
-		return fmt.Errorf("%s cannot be stored as JSON: it comes back different", typeName[T]())
+		// The decoder's message may quote the state, which may be a Secret.
+		return fmt.Errorf("%s does not come back from JSON", typeName[T]())
 	}
 	return nil
 }
@@ -108,58 +107,28 @@ func loadDocument[T any](ctx context.Context, storage Storage, label string) (*d
 	}
 	doc := &document[T]{}
 	if err := kjson.UnmarshalCaseSensitivePreserveInts(body, doc); err != nil {
-		return nil, fmt.Errorf("%w: its states are not of today's %s: %w", ErrMismatch, typeName[T](), err)
+		return nil, fmt.Errorf("%w: its states are not of today's %s", ErrMismatch, typeName[T]())
 	}
-	if slices.Contains(doc.Origins, nil) {
-		return nil, fmt.Errorf("%w: an origin is empty", ErrDamaged)
+	seen := map[string]bool{}
+	for _, origin := range doc.Origins {
+		if origin == nil || seen[origin.Origin] {
+			return nil, fmt.Errorf("%w: an origin is empty, or is there twice", ErrDamaged)
+		}
+		seen[origin.Origin] = true
 	}
 	return doc, nil
 }
 
 func verify(data []byte) (body []byte, err error) {
-	header, body, _ := bytes.Cut(data, []byte("\n"))
-	var (
-		version int
-		sum     string
-	)
-	switch _, err := fmt.Sscanf(string(header[:min(len(header), 200)]), signature+" %d %s", &version, &sum); {
+	line, body, _ := bytes.Cut(data, []byte("\n"))
+	var version int
+	switch _, err := fmt.Sscanf(string(line[:min(len(line), 200)]), signature+" %d ", &version); {
 	case err != nil:
 		return nil, fmt.Errorf("%w: it does not start as one does", ErrDamaged)
 	case version != formatVersion:
 		return nil, fmt.Errorf("%w: its format is version %d, and this release knows %d", ErrMismatch, version, formatVersion)
-	case sum != fmt.Sprintf("%x", sha256.Sum256(body)):
+	case !bytes.HasPrefix(data, []byte(header(body))):
 		return nil, fmt.Errorf("%w: its checksum is wrong", ErrDamaged)
 	}
 	return body, nil
-}
-
-func typeName[T any]() string { return reflect.TypeFor[T]().String() }
-
-// shapeOf is a digest of T's fields. When a program or its API types gain one, the
-// saved states lack it, so the view is kept but has to be listed again.
-func shapeOf[T any]() string {
-	var text strings.Builder
-	seen := map[reflect.Type]bool{}
-	var walk func(reflect.Type)
-	walk = func(t reflect.Type) {
-		fmt.Fprintf(&text, "%s;", t.Kind())
-		if seen[t] {
-			return
-		}
-		seen[t] = true
-		switch t.Kind() {
-		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-			walk(t.Elem())
-		case reflect.Struct:
-			for field := range t.Fields() {
-				if field.IsExported() || field.Anonymous {
-					fmt.Fprintf(&text, "%s %s ", field.Name, field.Tag.Get("json"))
-					walk(field.Type)
-				}
-			}
-		default:
-		}
-	}
-	walk(reflect.TypeFor[T]())
-	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text.String())))
 }

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -15,25 +16,28 @@ func (r *run[T]) reconcile(batch []stream.Event[T]) []stream.Event[T] {
 	}
 	last := batch[len(batch)-1]
 
-	// The restored origins that sync in this batch, with their cursors. Once the
-	// whole has synced, any that are left are no longer inputs.
-	arrived := map[string]string{}
+	// The restored origins that sync in this batch, with their cursors, and those that
+	// leave a merge first. Once the whole has synced, any others are no longer inputs.
+	arrived, left := map[string]string{}, map[string]bool{}
 	for i := range batch {
 		ev := &batch[i]
-		if v := r.views[ev.Key.Origin]; v != nil && v.restored && ev.Type == stream.Synced {
+		switch v := r.views[ev.Key.Origin]; {
+		case v == nil || v.restored == nil:
+		case ev.Type == stream.Synced:
 			arrived[ev.Key.Origin] = ev.Cursor
+		case ev.Type == stream.Progress && ev.Cause == stream.Detached:
+			left[ev.Key.Origin] = true
 		}
 	}
 	var replayed, changes, detached []stream.Event[T]
 	for _, origin := range slices.Sorted(maps.Keys(r.views)) {
 		v := r.views[origin]
 		cursor, ok := arrived[origin]
-		if !v.restored || !ok && !last.Health.Synced {
+		if v.restored == nil || !ok && !left[origin] && !last.Health.Synced {
 			continue
 		}
-		v.restored = false
-		if v.untold {
-			replayed = append(replayed, v.replay(origin)...)
+		if !r.opts.ChangesOnly {
+			replayed = append(replayed, v.replay(origin, r.health)...)
 		}
 		if ok {
 			changes = append(changes, r.difference(v, origin, cursor, batch)...)
@@ -42,10 +46,12 @@ func (r *run[T]) reconcile(batch []stream.Event[T]) []stream.Event[T] {
 		for _, key := range v.keys() {
 			changes = append(changes, v.withdraw(key, stream.Detached, v.cursor))
 		}
-		detached = append(detached, stream.Event[T]{
-			Type: stream.Progress, Cause: stream.Detached, Continues: true,
-			Key: stream.Key{Origin: origin}, Cursor: v.cursor, Health: last.Health,
-		})
+		if !left[origin] {
+			detached = append(detached, stream.Event[T]{
+				Type: stream.Progress, Cause: stream.Detached, Continues: true,
+				Key: stream.Key{Origin: origin}, Cursor: v.cursor, Health: last.Health,
+			})
+		}
 	}
 
 	var markers []stream.Event[T]
@@ -57,7 +63,9 @@ func (r *run[T]) reconcile(batch []stream.Event[T]) []stream.Event[T] {
 		}
 	}
 	rank := [...]int{stream.Deleted: 0, stream.Modified: 1, stream.Added: 2, stream.Skipped: 3}
-	slices.SortStableFunc(changes, func(a, b stream.Event[T]) int { return rank[a.Type] - rank[b.Type] })
+	slices.SortStableFunc(changes, func(a, b stream.Event[T]) int {
+		return cmp.Or(rank[a.Type]-rank[b.Type], a.Key.Compare(b.Key))
+	})
 	return slices.Concat(replayed, changes, detached, markers)
 }
 
@@ -66,8 +74,7 @@ func (r *run[T]) difference(v *view[T], origin, cursor string, batch []stream.Ev
 	var events []stream.Event[T]
 	listed := map[stream.Key]bool{}
 	for _, ev := range batch {
-		// An object that is Skipped now counts as missed: the pipeline has never
-		// announced it, and so would not tell of its end.
+		// A saved object that is Skipped now is Added too, with its last good state.
 		if ev.Key.Origin != origin || ev.Type != stream.Added {
 			continue
 		}
@@ -93,7 +100,7 @@ func (r *run[T]) difference(v *view[T], origin, cursor string, batch []stream.Ev
 }
 
 // replay is the batch that gives a reader with no state of its own the restored view.
-func (v *view[T]) replay(origin string) []stream.Event[T] {
+func (v *view[T]) replay(origin string, health stream.Health) []stream.Event[T] {
 	var events []stream.Event[T]
 	for _, key := range v.keys() {
 		object := v.objects[key]
@@ -104,7 +111,7 @@ func (v *view[T]) replay(origin string) []stream.Event[T] {
 	if events == nil {
 		return nil
 	}
-	return append(events, stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: v.cursor})
+	return append(events, stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: v.cursor, Health: health})
 }
 
 func (v *view[T]) withdraw(key stream.Key, cause stream.Cause, cursor string) stream.Event[T] {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -23,14 +24,14 @@ type run[T any] struct {
 	handle func(stream.Event[T]) error
 	same   func(old, current T) bool
 
-	saved    map[string]*savedOrigin[T] // as loaded
-	reshaped bool                       // T has gained or lost fields since
-
-	mu      sync.Mutex
-	claimed map[string]source.Description // by the sources, from their goroutines
+	mu      sync.Mutex                    // the sources claim from their own goroutines
+	saved   map[string]*savedOrigin[T]    // as loaded, until claimed
+	claimed map[string]source.Description // by origin
+	refused bool                          // a source did not fit, so the storage is left alone
 
 	views   map[string]*view[T] // what the reader has finished with, by origin
-	synced  bool                // every source has been checked, so saving is safe
+	synced  bool                // the whole has synced, so no view is a restored one
+	health  stream.Health       // as last delivered
 	unsaved bool
 }
 
@@ -40,8 +41,7 @@ type view[T any] struct {
 
 	// A restored view is what the reader had before the restart. The pipeline will
 	// announce everything afresh, and only the difference is news.
-	restored bool
-	untold   bool // the reader has asked for it as Added, and not had it yet
+	restored *savedOrigin[T]
 }
 
 func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) error) (*run[T], error) {
@@ -49,13 +49,19 @@ func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) e
 		Checkpoint: c, handle: handle, same: equal.Or(c.opts.Equal),
 		saved: map[string]*savedOrigin[T]{}, claimed: map[string]source.Description{}, views: map[string]*view[T]{},
 	}
+	if err := checkStorable[T](); err != nil {
+		return nil, err
+	}
 	doc, err := loadDocument[T](ctx, c.storage, c.opts.Label)
 	if doc == nil {
 		return r, err
 	}
-	r.reshaped = doc.Shape != shapeOf[T]()
+	reshaped := doc.Shape != shapeOf[T]()
 	for _, origin := range doc.Origins {
-		v := &view[T]{cursor: origin.Cursor, objects: map[stream.Key]savedObject[T]{}, restored: true, untold: !c.opts.ChangesOnly}
+		if reshaped {
+			origin.Cursor = ""
+		}
+		v := &view[T]{cursor: origin.Cursor, objects: map[stream.Key]savedObject[T]{}, restored: origin}
 		for _, object := range origin.Objects {
 			v.objects[stream.Key{Origin: origin.Origin, Namespace: object.Namespace, Name: object.Name}] = object
 		}
@@ -64,28 +70,43 @@ func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) e
 	return r, nil
 }
 
-// claim checks a source against what was saved for its origin, and returns that if it can be resumed from.
+// claim checks a source against what was saved, and returns what was saved for its origin, if anything.
 func (r *run[T]) claim(origin string, now source.Description) (*savedOrigin[T], error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	saved := r.saved[origin]
-	switch {
-	case saved == nil:
-	case saved.Server != now.Server:
-		return nil, fmt.Errorf("%w: it is for the cluster at %s, not %s", ErrMismatch, saved.Server, now.Server)
-	case saved.Query != now.Query:
-		return nil, fmt.Errorf("%w: it is for %q, not %q", ErrMismatch, saved.Query, now.Query)
-	case saved.Fingerprint != now.Fingerprint || saved.Cursor == "" || r.reshaped:
-		saved = nil
+	if misfit := r.misfit(origin, now); misfit != "" {
+		r.refused = true
+		return nil, fmt.Errorf("load %s: %w: it is for %s", nameOf(r.storage), ErrMismatch, misfit)
 	}
+	saved := r.saved[origin]
 	delete(r.saved, origin) // an input that leaves and returns starts afresh
 	r.claimed[origin] = now
 	return saved, nil
 }
 
+// misfit says what the checkpoint is for, if it is not for this source. The inputs of a merge may come and go.
+func (r *run[T]) misfit(origin string, now source.Description) string {
+	saved, single := r.saved[origin], r.saved[""]
+	switch {
+	case saved == nil && origin == "" && len(r.saved) > 0:
+		return fmt.Sprintf("a merge of %q, not for %q alone", slices.Sorted(maps.Keys(r.saved)), now.Query)
+	case saved == nil && single != nil && len(r.saved) == 1 && len(r.claimed) == 0:
+		return fmt.Sprintf("%q alone, not for a merge", single.Query)
+	case saved == nil:
+		return ""
+	case saved.Server != now.Server:
+		return fmt.Sprintf("the cluster at %q, not %q", saved.Server, now.Server)
+	case saved.Query != now.Query:
+		return fmt.Sprintf("%q, not %q", saved.Query, now.Query)
+	default:
+		return ""
+	}
+}
+
 func (r *run[T]) consume(ctx context.Context, batches <-chan []stream.Event[T]) error {
 	timer := time.NewTimer(0)
 	timer.Stop()
+	defer timer.Stop()
 	var due time.Time // zero while no save is planned
 	for {
 		select {
@@ -104,7 +125,7 @@ func (r *run[T]) consume(ctx context.Context, batches <-chan []stream.Event[T]) 
 			}
 			wait := r.opts.Interval
 			if len(batch) == 1 && batch[0].Type == stream.Progress {
-				wait *= idleFactor
+				wait = min(wait, math.MaxInt64/idleFactor) * idleFactor
 			}
 			if at := time.Now().Add(wait); due.IsZero() || at.Before(due) {
 				due = at
@@ -131,10 +152,15 @@ func (r *run[T]) deliver(ctx context.Context, events []stream.Event[T]) error {
 }
 
 func (r *run[T]) record(ev *stream.Event[T]) {
-	r.unsaved = true
-	r.synced = r.synced || ev.Health.Synced
+	if ev.Type.IsMarker() {
+		r.health, r.synced = ev.Health, r.synced || ev.Health.Synced
+	}
 	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.saved, ev.Key.Origin)
 		delete(r.views, ev.Key.Origin)
+		r.unsaved = true
 		return
 	}
 	v := r.views[ev.Key.Origin]
@@ -142,8 +168,11 @@ func (r *run[T]) record(ev *stream.Event[T]) {
 		v = &view[T]{objects: map[stream.Key]savedObject[T]{}}
 		r.views[ev.Key.Origin] = v
 	}
+	r.unsaved = r.unsaved || ev.Type.IsChange() || ev.Type == stream.Synced || ev.Cursor != "" && ev.Cursor != v.cursor
 	v.cursor = cmp.Or(ev.Cursor, v.cursor)
 	switch ev.Type {
+	case stream.Synced:
+		v.restored = nil
 	case stream.Added, stream.Modified:
 		v.objects[ev.Key] = savedObject[T]{Namespace: ev.Key.Namespace, Name: ev.Key.Name, UID: ev.UID, State: ev.Object}
 	case stream.Deleted:
@@ -152,23 +181,29 @@ func (r *run[T]) record(ev *stream.Event[T]) {
 }
 
 func (r *run[T]) save(ctx context.Context) error {
-	if !r.synced || !r.unsaved {
+	r.mu.Lock()
+	claimed, refused := maps.Clone(r.claimed), r.refused
+	r.mu.Unlock()
+	if refused || !r.unsaved {
 		return nil
 	}
-	r.mu.Lock()
-	claimed := maps.Clone(r.claimed)
-	r.mu.Unlock()
 
 	doc := &document[T]{Type: typeName[T](), Shape: shapeOf[T](), Label: r.opts.Label}
 	for _, name := range slices.Sorted(maps.Keys(r.views)) {
 		v := r.views[name]
+		if v.restored != nil {
+			// An input that is slow to sync must not keep the others from being saved.
+			doc.Origins = append(doc.Origins, v.restored)
+			continue
+		}
 		description, resumable := claimed[name]
-		if !resumable && len(v.objects) == 0 {
+		if len(v.objects) == 0 && (!resumable || v.cursor == "") {
 			continue // such as the roster of a merge
 		}
 		origin := &savedOrigin[T]{
 			Origin: name, Cursor: v.cursor,
 			Server: description.Server, Query: description.Query, Fingerprint: description.Fingerprint,
+			Objects: make([]savedObject[T], 0, len(v.objects)),
 		}
 		for _, key := range slices.SortedFunc(maps.Keys(v.objects), stream.Key.Compare) {
 			origin.Objects = append(origin.Objects, v.objects[key])

@@ -11,6 +11,7 @@ package address
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -50,7 +51,7 @@ func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.Addr
 
 func union[T any](in stream.Pipeline[T], port string, offers func(T) []netip.AddrPort) stream.Pipeline[netip.AddrPort] {
 	return func(ctx context.Context, out chan<- stream.Event[netip.AddrPort]) error {
-		if number, err := strconv.Atoi(port); err == nil && (number < 0 || number > 65535) {
+		if number, err := strconv.Atoi(port); errors.Is(err, strconv.ErrRange) || number < 0 || number > 65535 {
 			return fmt.Errorf("the port %s is not from 0 to 65535", port)
 		}
 		s := &set[T]{offers: offers, holders: map[netip.AddrPort]int{}}

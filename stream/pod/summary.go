@@ -79,12 +79,11 @@ func addresses(status *corev1.PodStatus) []netip.Addr {
 // number. It returns none if the pod has no port of that name.
 func (s Summary) AddrPorts(port string) []netip.AddrPort {
 	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil {
-		i := slices.IndexFunc(s.Ports, func(p Port) bool { return p.Name == port })
-		if i < 0 {
-			return nil
-		}
+	// A name comes first, since that of a Service's port may be all digits.
+	if i := slices.IndexFunc(s.Ports, func(p Port) bool { return p.Name == port }); i >= 0 {
 		number = uint64(s.Ports[i].Number)
+	} else if err != nil {
+		return nil
 	}
 	targets := make([]netip.AddrPort, len(s.IPs))
 	for i, ip := range s.IPs {

@@ -25,7 +25,11 @@ type entry[T any] struct {
 	object T
 }
 
-type position struct{ origin, cursor string }
+// A position is how far one origin has come.
+type position struct {
+	origin, cursor string
+	live           bool // it has synced, and has not gone stale since
+}
 
 func newObjects[T any]() *btree.BTreeG[*entry[T]] {
 	return btree.NewG(degree, func(a, b *entry[T]) bool { return a.key.Compare(b.key) < 0 })

@@ -5,6 +5,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -125,11 +126,7 @@ func (s *Store[T]) update(change func(next *Snapshot[T])) {
 }
 
 func (s *Store[T]) apply(ev *stream.Event[T], next *Snapshot[T]) {
-	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
-		s.origins.Delete(position{origin: ev.Key.Origin})
-	} else if ev.Cursor != "" {
-		s.origins.ReplaceOrInsert(position{ev.Key.Origin, ev.Cursor})
-	}
+	s.advance(ev)
 	if ev.Type.IsMarker() {
 		next.health = ev.Health
 	}
@@ -148,5 +145,21 @@ func (s *Store[T]) apply(ev *stream.Event[T], next *Snapshot[T]) {
 	}
 	for _, index := range s.indexes {
 		index.replace(before, after)
+	}
+}
+
+func (s *Store[T]) advance(ev *stream.Event[T]) {
+	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
+		s.origins.Delete(position{origin: ev.Key.Origin})
+		return
+	}
+	before, _ := s.origins.Get(position{origin: ev.Key.Origin})
+	after := position{
+		origin: ev.Key.Origin,
+		cursor: cmp.Or(ev.Cursor, before.cursor),
+		live:   ev.Type == stream.Synced || before.live && ev.Type != stream.Stale,
+	}
+	if after != before {
+		s.origins.ReplaceOrInsert(after)
 	}
 }

@@ -1,0 +1,204 @@
+package checkpoint_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// record is the type of the states in testdata. It must never change.
+type record struct {
+	Address netip.Addr `json:"address"`
+	Weight  int64      `json:"weight"`
+}
+
+// recordServers are the servers that testdata/version-1 was saved from.
+func recordServers() recipe[record] {
+	east, west := newServer[record](), newServer[record]()
+	east.Put("prod", "a", record{netip.MustParseAddr("10.0.0.1"), math.MaxInt64})
+	west.Put("", "b", record{netip.MustParseAddr("fd00::1"), 2})
+	west.description = source.Description{Server: "https://two", Query: "nodes", Fingerprint: "0123"}
+	return merged(map[string]source.Backend[record]{"east": east, "west": west})
+}
+
+func TestAFileOfVersion1OpensAndResumes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &program[record]{
+			storage: &shelf{data: must(os.ReadFile("testdata/version-1"))},
+			opts:    checkpoint.Options[record]{Label: "ready"},
+			recipe:  recordServers(),
+		}
+		p.prime(t)
+		var got []string
+		for _, ev := range p.events {
+			switch ev.Type {
+			case stream.Added:
+				got = append(got, fmt.Sprint(ev, " ", ev.UID, " ", ev.Object))
+			case stream.Progress:
+			default:
+				got = append(got, ev.String())
+			}
+		}
+		slices.Sort(got)
+		want := []string{
+			"added east:prod/a uid-2 {10.0.0.1 9223372036854775807}", "added west:b uid-2 {fd00::1 2}",
+			"synced east: (resumed)", "synced west: (resumed)",
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func seal(version int, body []byte) []byte {
+	return fmt.Appendf(nil, "kubestream-checkpoint %d %x\n%s", version, sha256.Sum256(body), body)
+}
+
+func bodyOf(data []byte) []byte {
+	_, body, _ := bytes.Cut(data, []byte("\n"))
+	return body
+}
+
+func saved(t *testing.T, r recipe[int]) []byte {
+	storage := new(shelf)
+	(&program[int]{storage: storage, recipe: r}).prime(t)
+	return storage.data
+}
+
+// wantRefusal runs p on a file that has data.
+func wantRefusal[T any](t *testing.T, p *program[T], data []byte, want error, reason string) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "state")
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p.storage = checkpoint.File(path)
+	if _, err := p.run(t); !errors.Is(err, want) || !strings.Contains(err.Error(), reason) || !strings.Contains(err.Error(), path) {
+		t.Errorf("got %v, want %q with the path and %q", err, want, reason)
+	}
+	if !bytes.Equal(must(os.ReadFile(path)), data) || len(must(os.ReadDir(filepath.Dir(path)))) != 1 {
+		t.Errorf("after %q the file has changed, or has a sibling", reason)
+	}
+}
+
+func TestADamagedFileIsRefusedAndLeftUntouched(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := changesOnly(from(numbers("a")))
+		good := saved(t, p.recipe)
+		wantRefusal(t, p, nil, checkpoint.ErrDamaged, "does not start")
+		wantRefusal(t, p, []byte("apiVersion: v1\n"), checkpoint.ErrDamaged, "does not start")
+		wantRefusal(t, p, good[:len(good)-1], checkpoint.ErrDamaged, "checksum")
+		wantRefusal(t, p, slices.Concat(good, good), checkpoint.ErrDamaged, "checksum")
+		wantRefusal(t, p, seal(1, []byte("{")), checkpoint.ErrDamaged, "not JSON")
+		wantRefusal(t, p, seal(1, []byte(`{"type":"int","origins":[null]}`)), checkpoint.ErrDamaged, "origin")
+		wantRefusal(t, p, seal(1, []byte(`{"type":"int","origins":[{},{}]}`)), checkpoint.ErrDamaged, "origin")
+	})
+}
+
+func TestEveryCutAndEveryFlippedBitIsNoticed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := changesOnly(from(numbers("a")))
+		good := saved(t, p.recipe)
+		for i := range good {
+			damaged := [][]byte{good[:i]}
+			for bit := range 8 {
+				damaged = append(damaged, slices.Concat(good[:i], []byte{good[i] ^ 1<<bit}, good[i+1:]))
+			}
+			for _, data := range damaged {
+				p.storage = &shelf{data: data}
+				if _, err := p.run(t); !errors.Is(err, checkpoint.ErrDamaged) && !errors.Is(err, checkpoint.ErrMismatch) {
+					t.Fatalf("%q gives %v", data, err)
+				}
+			}
+		}
+	})
+}
+
+func TestAFileForSomethingElseIsRefusedAndLeftUntouched(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		same, otherQuery, otherCluster := numbers("a"), numbers("a"), numbers("a")
+		otherQuery.description.Query, otherCluster.description.Server = "pods in test", "https://two"
+		both := func(west source.Backend[int]) recipe[int] {
+			return merged(map[string]source.Backend[int]{"east": same, "west": west})
+		}
+		single, merge := saved(t, from(same)), saved(t, both(same))
+		same.Put("", "b", 2) // something to save
+		labelled := changesOnly(from(same))
+		labelled.opts.Label = "only ready"
+
+		wantRefusal(t, changesOnly(from(otherQuery)), single, checkpoint.ErrMismatch, `"pods in prod", not "pods in test"`)
+		wantRefusal(t, changesOnly(from(otherCluster)), single, checkpoint.ErrMismatch, `"https://one", not "https://two"`)
+		wantRefusal(t, changesOnly(from(newServer[string]())), single, checkpoint.ErrMismatch, `"int", not "string"`)
+		wantRefusal(t, labelled, single, checkpoint.ErrMismatch, "only ready")
+		wantRefusal(t, changesOnly(from(same)), seal(2, bodyOf(single)), checkpoint.ErrMismatch, "version 2")
+		wantRefusal(t, changesOnly(both(otherQuery)), merge, checkpoint.ErrMismatch, "pods in test")
+		wantRefusal(t, changesOnly(both(same)), single, checkpoint.ErrMismatch, "not for a merge")
+		wantRefusal(t, changesOnly(from(same)), merge, checkpoint.ErrMismatch, `a merge of ["east" "west"]`)
+	})
+}
+
+func TestATypeThatHasGainedAFieldKeepsItsViewAndIsListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		storage := new(shelf)
+		{
+			type state struct{ A int }
+			s := newServer[state]()
+			s.Put("", "a", state{1})
+			(&program[state]{storage: storage, recipe: from(s)}).prime(t)
+		}
+		type state struct{ A, B int }
+		s := newServer[state]()
+		s.Put("", "a", state{1, 2})
+		(&program[state]{storage: storage, recipe: from(s)}).expect(t, "added a +", "progress", "modified a +", "synced (listed)")
+	})
+}
+
+func FuzzLoad(f *testing.F) {
+	good := must(os.ReadFile("testdata/version-1"))
+	f.Add(good, false)
+	f.Add(bodyOf(good), true)
+	f.Add([]byte(`{"type":"checkpoint_test.record","label":"ready","origins":[{"origin":"gone","objects":[{"name":"a"},{"name":"a"}]}]}`), true)
+	f.Fuzz(func(t *testing.T, data []byte, sealed bool) {
+		if sealed { // or hardly any input would get past the checksum
+			data = seal(1, data)
+		}
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			storage, view := &shelf{data: append([]byte{}, data...)}, map[stream.Key]bool{}
+			c := checkpoint.New(storage, checkpoint.Options[record]{Label: "ready"})
+			err := c.Run(ctx, recordServers()(c), func(ev stream.Event[record]) error {
+				if ev.Type.IsChange() {
+					if view[ev.Key] == (ev.Type == stream.Added) {
+						t.Errorf("%v breaks the key's history", ev)
+					}
+					view[ev.Key] = ev.Type != stream.Deleted
+				}
+				return nil
+			})
+			refused := errors.Is(err, checkpoint.ErrDamaged) || errors.Is(err, checkpoint.ErrMismatch)
+			if refused && storage.saves > 0 {
+				t.Errorf("saved in spite of %v", err)
+			}
+			// The backend refuses a cursor that is not its own.
+			if !refused && !errors.Is(err, context.DeadlineExceeded) && source.ClassOf(err) != source.Refused {
+				t.Errorf("Run returned %v", err)
+			}
+		})
+	})
+}

@@ -1,0 +1,296 @@
+package store_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream/internal/eventtest"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/memory"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/store"
+)
+
+var (
+	errLost  = errors.New("connection refused")
+	errFatal = &source.Error{Class: source.Fatal, Err: errors.New("beyond repair")}
+
+	synced = stream.Event[int]{Type: stream.Synced, Cause: stream.Listed, Cursor: "1", Health: stream.Health{Synced: true}}
+)
+
+func run(tb testing.TB, p stream.Pipeline[int]) *store.Store[int] {
+	s := new(store.Store[int])
+	var runner sync.WaitGroup
+	runner.Go(func() { _ = s.Run(tb.Context(), p) })
+	tb.Cleanup(runner.Wait)
+	return s
+}
+
+// follow starts a store of objects with these names, and the states 1, 2, 3 and so on.
+func follow(t *testing.T, names ...string) (*memory.Store[int], *store.Store[int]) {
+	objects := new(memory.Store[int])
+	for i, name := range names {
+		objects.Put("", name, i+1)
+	}
+	s := run(t, eventtest.Of(objects.Backend(nil)))
+	settle()
+	return objects, s
+}
+
+// settle outlasts the delay before a retry.
+func settle() { time.Sleep(time.Minute) }
+
+func wantObjects(t *testing.T, objects func(func(stream.Key, int) bool), want string) {
+	t.Helper()
+	var got []string
+	for key, state := range objects {
+		got = append(got, fmt.Sprint(key, "=", state))
+	}
+	if strings.Join(got, " ") != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestTheZeroStoreIsEmptyAndUnsynced(t *testing.T) {
+	now := new(store.Store[int]).Snapshot()
+	if _, ok := now.Get(stream.Key{Name: "a"}); ok || now.Len() != 0 || now.Cursor("") != "" || now.Health().Synced {
+		t.Errorf("got %+v", now)
+	}
+}
+
+func TestASnapshotHasTheViewItsCursorAndItsHealthAndNeverChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		objects, s := follow(t, "c", "b", "a")
+		before := s.Snapshot()
+		objects.Delete("", "b")
+		objects.Delete("", "c")
+		objects.Put("", "c", 1)
+		objects.Put("", "a", 30)
+		cursor := objects.Put("", "a", 30) // no change, but the cursor moves
+		settle()
+		objects.Fail(errLost)
+		settle()
+
+		now := s.Snapshot()
+		wantObjects(t, now.All(), "a=30 c=1")
+		if state, ok := now.Get(stream.Key{Name: "a"}); !ok || state != 30 || now.Len() != 2 {
+			t.Errorf("a is %d, of %d objects", state, now.Len())
+		}
+		if c := (stream.Key{Name: "c"}); now.UID(c) == before.UID(c) || now.UID(stream.Key{Name: "b"}) != "" {
+			t.Error("the UIDs are out of date")
+		}
+		if now.Cursor("") != cursor || !errors.Is(now.Health().Err, errLost) {
+			t.Errorf("the cursor is %s, and the health %+v", now.Cursor(""), now.Health())
+		}
+		wantObjects(t, before.All(), "a=3 b=2 c=1")
+		if before.Cursor("") != "4" || !before.Health().OK() {
+			t.Errorf("the old cursor is %s, and the old health %+v", before.Cursor(""), before.Health())
+		}
+	})
+}
+
+func TestEachOriginHasItsCursorUntilItLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var roster, objects memory.Store[int]
+		objects.Put("", "a", 1)
+		roster.Put("", "east", 0)
+		roster.Put("", "west", 0)
+		s := run(t, stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(stream.Key) stream.Pipeline[int] { return eventtest.Of(objects.Backend(nil)) }))
+		settle()
+		roster.Delete("", "east")
+		settle()
+		now := s.Snapshot()
+		if wantObjects(t, now.All(), "west:a=1"); now.Cursor("east") != "" || now.Cursor("west") != "2" {
+			t.Errorf("the cursors are %q and %q", now.Cursor("east"), now.Cursor("west"))
+		}
+	})
+}
+
+func TestTheLastViewOutlivesThePipelineAndAStoreRunsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		objects, s := follow(t, "a")
+		objects.Fail(errFatal)
+		settle()
+		if wantObjects(t, s.Snapshot().All(), "a=1"); !errors.Is(s.Snapshot().Health().Err, errFatal) {
+			t.Errorf("the health is %+v", s.Snapshot().Health())
+		}
+		if err := s.Run(t.Context(), eventtest.Script[int](nil)); err == nil || !strings.Contains(err.Error(), "already") {
+			t.Errorf("a second Run returned %v", err)
+		}
+	})
+}
+
+func TestTrackPassesAnEventOnOnlyOnceTheStoreShowsItsBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			s       store.Store[int]
+			objects memory.Store[int]
+		)
+		objects.Put("", "a", 1)
+		objects.Put("", "b", 2)
+		r := eventtest.Start(t, s.Track(eventtest.Of(objects.Backend(nil))))
+		r.Expect("added a +")
+		wantObjects(t, s.Snapshot().All(), "a=1 b=2")
+		objects.Delete("", "a")
+		r.Expect("added b +", "synced (listed)", "deleted a (removed)")
+		wantObjects(t, s.Snapshot().All(), "b=2")
+	})
+}
+
+func TestConcurrentReadersNeverSeeHalfABatch(t *testing.T) {
+	const size, rounds = 40, 300
+	// Each batch gives every object the number of the round.
+	s := run(t, func(ctx context.Context, out chan<- stream.Event[int]) error {
+		for round := 1; round <= rounds; round++ {
+			for i := range size {
+				ev := stream.Event[int]{Type: stream.Modified, Key: stream.Key{Name: strconv.Itoa(i)}, Object: round, Old: round - 1, Continues: true}
+				if round == 1 {
+					ev.Type = stream.Added
+				}
+				if err := stream.Send(ctx, out, ev); err != nil {
+					return err
+				}
+			}
+			marker := synced
+			marker.Cursor = strconv.Itoa(round)
+			if err := stream.Send(ctx, out, marker); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	var readers sync.WaitGroup
+	for range 3 {
+		readers.Go(func() {
+			byRound := store.NewIndex(s, func(round int) []int { return []int{round} })
+			for round := 0; round < rounds; runtime.Gosched() {
+				now := s.Snapshot()
+				round, _ = strconv.Atoi(now.Cursor(""))
+				all, found := maps.Collect(now.All()), maps.Collect(byRound.Lookup(now, round))
+				if !maps.Equal(all, found) || len(all) != size*min(round, 1) {
+					t.Errorf("in round %d the view is %v, of which the index has %d", round, all, len(found))
+					return
+				}
+			}
+		})
+	}
+	readers.Wait()
+}
+
+func digits(n int) []rune { return []rune(strconv.Itoa(n)) }
+
+func TestAnIndexFollowsTheView(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		objects, s := follow(t, "a", "b")
+		older := s.Snapshot()
+		byDigit := store.NewIndex(s, digits)
+		wantObjects(t, byDigit.Lookup(older, '2'), "b=2")
+		wantObjects(t, byDigit.Lookup(s.Snapshot(), '2'), "b=2")
+
+		objects.Put("", "c", 11)
+		objects.Put("", "a", 23)
+		objects.Put("", "d", 12)
+		objects.Delete("", "b")
+		settle()
+		for digit, want := range map[rune]string{'1': "c=11 d=12", '2': "a=23 d=12", '3': "a=23", '4': ""} {
+			wantObjects(t, byDigit.Lookup(s.Snapshot(), digit), want)
+		}
+		wantObjects(t, byDigit.Lookup(older, '1'), "a=1")
+		for range byDigit.Lookup(s.Snapshot(), '1') {
+			break // which panics if the iterator goes on
+		}
+	})
+}
+
+func TestAnIndexAgreesWithAScanAfterRandomWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		objects, s := follow(t)
+		byDigit, random := store.NewIndex(s, digits), rand.New(rand.NewPCG(5, 6))
+		var kept []*store.Snapshot[int]
+		for i := range 2000 {
+			if name := strconv.Itoa(random.IntN(200)); random.IntN(4) == 0 {
+				objects.Delete("", name)
+			} else {
+				objects.Put("", name, random.IntN(1000))
+			}
+			if i%200 == 0 {
+				settle()
+				kept = append(kept, s.Snapshot())
+			}
+		}
+		settle()
+		for _, then := range kept {
+			for digit := '0'; digit <= '9'; digit++ {
+				want := maps.Collect(then.All())
+				maps.DeleteFunc(want, func(_ stream.Key, n int) bool { return !slices.Contains(digits(n), digit) })
+				if got := maps.Collect(byDigit.Lookup(then, digit)); !maps.Equal(got, want) {
+					t.Fatalf("at %s, %c finds %v, want %v", then.Cursor(""), digit, got, want)
+				}
+			}
+		}
+	})
+}
+
+// filled returns a function that changes one object of an indexed store of that size, and waits for it.
+func filled(tb testing.TB, size int) (change func()) {
+	var s store.Store[int]
+	store.NewIndex(&s, func(n int) []int { return []int{n % 3} })
+	events := make(chan stream.Event[int], size+1)
+	keys := make([]stream.Key, size)
+	for i := range keys {
+		keys[i].Name = strconv.Itoa(i)
+		events <- stream.Event[int]{Type: stream.Added, Key: keys[i], Continues: true}
+	}
+	events <- synced
+	tracked := s.Track(eventtest.Script(events)).Start(tb.Context())
+	tb.Cleanup(tracked.Close)
+	for range size + 1 {
+		<-tracked.Events()
+	}
+	n := 0
+	return func() {
+		n++
+		events <- stream.Event[int]{Type: stream.Modified, Key: keys[n*7919%size], Object: n, Cursor: strconv.Itoa(n)}
+		<-tracked.Events()
+	}
+}
+
+func TestAnEventCopiesOnlyAPathOfTheStore(t *testing.T) {
+	bytesPerEvent := func(size int) uint64 {
+		const events = 500
+		change := filled(t, size)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for range events {
+			change()
+		}
+		runtime.ReadMemStats(&after)
+		return (after.TotalAlloc - before.TotalAlloc) / events
+	}
+	if small, large := bytesPerEvent(100), bytesPerEvent(30_000); large > 3*small {
+		t.Errorf("an event allocates %d bytes among 100 objects, and %d among 30,000", small, large)
+	}
+}
+
+func BenchmarkOneEvent(b *testing.B) {
+	for _, size := range []int{100, 10_000, 1_000_000} {
+		b.Run(fmt.Sprint("objects=", size), func(b *testing.B) {
+			change := filled(b, size)
+			b.ReportAllocs()
+			for b.Loop() {
+				change()
+			}
+		})
+	}
+}
