@@ -29,7 +29,8 @@ type Options struct {
 	// so the defaults are short, 500 ms to 8 s, and its return is soon noticed.
 	Lost Policy
 
-	// Busy paces the retries while it answers with errors. The defaults are 2 s to 1 min.
+	// Busy paces the retries while it answers with errors. The defaults, 3 s to 1 min,
+	// send it fewer requests than an informer would.
 	Busy Policy
 
 	// KeepTrying retries errors such as 403 and 404 even before the first sync, when
@@ -51,7 +52,7 @@ type Options struct {
 // The feed ends only with its context, with a Fatal error, with a Refused error
 // before the first sync, or when a finite backend is done.
 func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
-	opts.Busy = opts.Busy.or(Policy{Initial: 2 * time.Second, Max: time.Minute})
+	opts.Busy = opts.Busy.or(Policy{Initial: 3 * time.Second, Max: time.Minute})
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
 		session, err := src(ctx, out)

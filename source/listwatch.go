@@ -34,7 +34,8 @@ type Options struct {
 	// an object is Added when it first changes. If the cursor has expired, the stream lists.
 	From string
 
-	// Logger gets notes on fallbacks. The default is silence.
+	// Logger gets notes on fallbacks, and a warning for each object that cannot be
+	// decoded. The default is silence.
 	Logger *zap.Logger
 }
 

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 
+	"go.uber.org/zap"
+
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/stream"
 )
 
 // A Session holds the cursor of one run, and takes the steps that the reconnector
@@ -69,6 +72,10 @@ func (s *Session[T]) failed(verb string, err error) error {
 // send passes an item on. The stall timer pauses while the reader holds it up.
 func (s *Session[T]) send(dog *watchdog, item Item[T]) error {
 	defer dog.feed()
+	if item.Err != nil && item.Op == Put {
+		key := stream.Key{Namespace: item.Namespace, Name: item.Name}
+		s.opts.Logger.Warn("skipping an object that cannot be decoded", zap.Stringer("key", key), zap.Error(item.Err))
+	}
 	select {
 	case s.out <- item:
 		return nil

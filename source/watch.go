@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,12 @@ const (
 	headCheckEvery = 10
 )
 
-var errEmptyWatch = &Error{Class: Busy, Err: errors.New("the server keeps closing the watch at once")}
+var (
+	errEmptyWatch = &Error{Class: Busy, Err: errors.New("the server keeps closing the watch at once")}
+
+	// errListWanted stands for a request to list that gives no reason, since nothing is wrong.
+	errListWanted = errors.New("a later stage asked for a list")
+)
 
 // Resume opens a watch from the cursor, and sends Watching once the server has
 // accepted it. If the server cannot go on from there, the error is of class Expired.
@@ -89,6 +95,10 @@ func (s *Session[T]) watchAndRenew() error {
 		w := s.watch
 		err := s.follow(w)
 		s.closeWatch()
+		if errors.Is(err, errListWanted) {
+			s.resumable = false
+			return nil
+		}
 		if !errors.Is(err, io.EOF) {
 			return err
 		}
@@ -158,7 +168,7 @@ func (s *Session[T]) openWatch(open func(context.Context, WatchRequest) (Watcher
 		s.watch.helpers.Go(func() {
 			select {
 			case reason := <-reasons:
-				dog.cancel(&Error{Class: Expired, Err: reason})
+				dog.cancel(&Error{Class: Expired, Err: cmp.Or(reason, errListWanted)})
 			case <-dog.ctx.Done():
 			}
 		})

@@ -10,10 +10,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubestream/kubestream/internal/equal"
 	"github.com/kubestream/kubestream/source"
@@ -25,6 +28,8 @@ const (
 	// pageTimeout keeps a stalled list from ending all audits.
 	pageTimeout = 2 * time.Minute
 )
+
+var errNoBackend = errors.New("audit: the backend is nil")
 
 // A View is a settled state of one backend's objects. An empty one is valid.
 type View[T any] struct {
@@ -63,6 +68,9 @@ type Options[T any] struct {
 // twice: at the view's cursor for the verdict, and as things are now for Behind.
 // Objects that cannot be decoded are not judged.
 func Compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts Options[T]) (Report, error) {
+	if b == nil {
+		return Report{}, errNoBackend
+	}
 	if connected, ok := b.(source.Disconnecter); ok {
 		defer connected.Disconnect()
 	}
@@ -113,7 +121,7 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		case item.Err != nil:
 		case !ok:
 			report.Missing = append(report.Missing, key)
-		case held.UID != "" && held.UID != item.UID || !same(held.State, item.Object):
+		case held.UID != "" && held.UID != item.UID || !same(held.State, spelledLike(held.State, item.Object)):
 			report.Different = append(report.Different, key)
 		}
 		return nil
@@ -142,4 +150,29 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		slices.SortFunc(keys, stream.Key.Compare)
 	}
 	return report, nil
+}
+
+// spelledLike drops the kind of a listed API object if the view's has none. Typed
+// clients and informers clear it, and that is no difference in state.
+func spelledLike[T any](held, listed T) T {
+	kindOf := func(state T) schema.GroupVersionKind {
+		if object, ok := any(state).(runtime.Object); ok && !isNilPointer(object) {
+			return object.GetObjectKind().GroupVersionKind()
+		}
+		return schema.GroupVersionKind{}
+	}
+	if kindOf(listed).Empty() || !kindOf(held).Empty() {
+		return listed
+	}
+	object := any(listed).(runtime.Object).DeepCopyObject()
+	object.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	if bare, ok := object.(T); ok {
+		return bare
+	}
+	return listed
+}
+
+func isNilPointer(object runtime.Object) bool {
+	value := reflect.ValueOf(object)
+	return value.Kind() == reflect.Pointer && value.IsNil()
 }

@@ -26,9 +26,15 @@ const minInterval = 100 * time.Millisecond
 // If the view is wrong, or has been behind at the same cursor for two audits, the
 // stream goes Stale with the report as its reason, lists again, and emits the
 // difference. Each audit costs the server two lists. The least interval is 100 ms.
+//
+// A view that began at a cursor, as with a checkpoint, need not hold every object. If
+// that may be all that is wrong, it is completed by a list, with no Stale and no report.
 func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.Duration, opts Options[T]) stream.Pipeline[T] {
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
+		if b == nil {
+			return errNoBackend
+		}
 		if interval < minInterval {
 			return fmt.Errorf("the audit interval is %v, and must be at least %v", interval, minInterval)
 		}
@@ -108,6 +114,11 @@ func (a *auditor[T]) audit(ctx context.Context) {
 		}
 		return
 	}
+	if lists == 0 && report.mayOnlyLack() {
+		a.opts.Logger.Info("listing, to complete a view that began at a cursor", zap.Stringer("report", report))
+		a.relist(nil)
+		return
+	}
 	if a.opts.Report != nil {
 		a.opts.Report(report)
 	}
@@ -125,8 +136,13 @@ func (a *auditor[T]) audit(ctx context.Context) {
 		return
 	}
 	a.opts.Logger.Warn("the audit found the view wrong", zap.Stringer("report", report))
+	a.relist(fmt.Errorf("audit: %s", report))
+}
+
+// relist makes the source list again. With a reason, the stream goes Stale first.
+func (a *auditor[T]) relist(reason error) {
 	select {
-	case a.relists <- fmt.Errorf("audit: %s", report):
+	case a.relists <- reason:
 	default:
 	}
 }

@@ -38,6 +38,11 @@ type Report struct {
 
 func (r Report) size() int { return len(r.Ghosts) + len(r.Missing) + len(r.Different) }
 
+// mayOnlyLack reports whether something is amiss that missing objects alone would explain.
+func (r Report) mayOnlyLack() bool {
+	return r.Verdict == Mismatch && r.size() == len(r.Missing) || r.Verdict == Inconclusive && r.Behind > 0
+}
+
 // String sums the report up in one line, with the first few keys of each kind.
 func (r Report) String() string {
 	const mostShown = 5

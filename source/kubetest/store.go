@@ -2,6 +2,7 @@ package kubetest
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,6 +37,13 @@ type object struct {
 
 // keyOf sorts as etcd's keys do, which is the order of a list.
 func keyOf(namespace, name string) string { return namespace + "/" + name }
+
+// nthUID is the same in every run, but looks random, so that sharding spreads the objects.
+func nthUID(n uint64) types.UID {
+	h := sha256.Sum256(strconv.AppendUint(nil, n, 10))
+	h[6], h[8] = h[6]&0x0f|0x40, h[8]&0x3f|0x80 // the version and variant of a random UUID
+	return types.UID(fmt.Sprintf("%x-%x-%x-%x-%x", h[:4], h[4:6], h[6:8], h[8:10], h[10:16]))
+}
 
 // editable is an object whose metadata the server may set.
 type editable interface {
@@ -124,7 +132,7 @@ func (s *Server) put(obj runtime.Object, corruptField *string) (string, error) {
 		o.uid, o.created = old.uid, old.created
 	case o.uid == "":
 		s.uids++
-		o.uid = types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012x", s.uids))
+		o.uid = nthUID(s.uids)
 	}
 	if o.created.IsZero() {
 		o.created = metav1.NewTime(time.Now())

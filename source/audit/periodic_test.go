@@ -1,0 +1,218 @@
+package audit_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/audit"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/stream"
+)
+
+type settings struct {
+	Data map[string]string `json:"data"`
+}
+
+var configMaps = kube.Resource{Version: "v1", Name: "configmaps", Type: &corev1.ConfigMap{}}
+
+func configMap(name, value string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"key": value}}
+}
+
+// audited is a stream of the objects a and b that audits itself each minute, in simulated time.
+type audited struct {
+	*kubetest.Server
+	t      *testing.T
+	stream *stream.Stream[settings]
+	logs   *observer.ObservedLogs
+	reason error // of the last Stale
+
+	mu      sync.Mutex
+	reports []string
+	times   []time.Time
+}
+
+func simulate(t *testing.T, opts kubetest.Options, test func(*testing.T, *audited)) {
+	synctest.Test(t, func(t *testing.T) {
+		opts.InMemory = true
+		a := &audited{Server: must(kubetest.NewServer(opts)), t: t}
+		defer a.Close()
+		a.put("a", "1")
+		a.put("b", "1")
+		core, logs := observer.New(zap.WarnLevel)
+		backend := kube.HTTP[settings](a.Config(), configMaps, kube.Query{})
+		options := audit.Options[settings]{Report: a.record, Logger: zap.New(core)}
+		a.logs, a.stream = logs, audit.Periodic(kubestream.Pipeline(backend), backend, time.Minute, options).Start(t.Context())
+		defer a.stream.Close()
+		a.expect(time.Second, "added a, added b, synced (listed)")
+		test(t, a)
+	})
+}
+
+func (a *audited) put(name, value string) { must(a.Put(configMap(name, value))) }
+
+func (a *audited) record(report audit.Report) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.reports, a.times = append(a.reports, findings(report)), append(a.times, time.Now())
+}
+
+func (a *audited) expect(span time.Duration, want string) {
+	a.t.Helper()
+	var events []string
+	for timeout := time.After(span); ; {
+		select {
+		case ev, open := <-a.stream.Events():
+			if !open {
+				a.t.Fatalf("the stream ended: %v", a.stream.Err())
+			}
+			if ev.Key.Namespace = ""; ev.Type == stream.Stale {
+				a.reason = ev.Err
+			}
+			events = append(events, ev.String())
+		case <-timeout:
+			if got := strings.Join(slices.Compact(events), ", "); got != want {
+				a.t.Fatalf("events: %s\n  want: %s\n stale: %v", got, want, a.reason)
+			}
+			return
+		}
+	}
+}
+
+// expectReports ignores repeats.
+func (a *audited) expectReports(want ...string) {
+	a.t.Helper()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if got := slices.Compact(slices.Clone(a.reports)); !slices.Equal(got, want) {
+		a.t.Errorf("reports: %q\n   want: %q", got, want)
+	}
+}
+
+func TestAHealthyStreamIsAuditedAtAJitteredIntervalAndLeftAlone(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
+		a.expect(time.Hour, "")
+		a.stream.Close()
+		a.expectReports(clean)
+		var gaps []time.Duration
+		for i := range a.times[1:] {
+			gaps = append(gaps, a.times[i+1].Sub(a.times[i]))
+		}
+		least, most := slices.Min(gaps), slices.Max(gaps)
+		if least < 45*time.Second || most > 75*time.Second || most-least < 15*time.Second {
+			t.Errorf("audits came %v to %v apart", least, most)
+		}
+	})
+}
+
+func TestAStreamIsAuditedAtItsTrueCursorAfterADelete(t *testing.T) {
+	simulate(t, kubetest.Options{BookmarkInterval: -1}, func(_ *testing.T, a *audited) {
+		must(a.Delete(configMap("a", ""))) // at b's version, the highest left, a still exists
+		a.expect(5*time.Minute, "deleted a (removed)")
+		a.expectReports(clean)
+	})
+}
+
+func TestDroppedEventsAreReportedAndRepairedThroughOrdinaryEvents(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
+		lift := a.Inject(kubetest.Fault{Effect: kubetest.Drop})
+		must(a.Delete(configMap("a", "")))
+		a.put("b", "2")
+		a.put("c", "1")
+		lift()
+		a.put("d", "1")
+		a.expect(5*time.Minute, "added d, stale, deleted a (missed), modified b, added c, synced (listed)")
+		a.expectReports("mismatch ghosts[default/a] missing[default/c] different[default/b] behind 3", clean)
+		if !strings.Contains(a.reason.Error(), `audit: mismatch at`) || a.logs.Len() != 1 {
+			t.Errorf("the reason is %q, with the warnings %v", a.reason, a.logs.All())
+		}
+	})
+}
+
+func TestAFrozenStreamIsRepairedAtTheSecondAudit(t *testing.T) {
+	simulate(t, kubetest.Options{BookmarkInterval: -1}, func(_ *testing.T, a *audited) {
+		a.Inject(kubetest.Fault{Effect: kubetest.Drop})
+		a.put("c", "1")
+		a.expect(80*time.Second, "")
+		a.expect(3*time.Minute, "stale, added c, synced (listed)")
+		a.expectReports("match ghosts[] missing[] different[] behind 1", clean)
+	})
+}
+
+func TestACompactedCursorIsInconclusiveAndCausesNoRelist(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(_ *testing.T, a *audited) {
+		exact := func(req kubetest.Request) bool { return req.Query.Get("resourceVersionMatch") == "Exact" }
+		a.Inject(kubetest.Fault{Code: 410, Match: exact})
+		a.expect(10*time.Minute, "")
+		a.expectReports("inconclusive ghosts[] missing[] different[] behind 0")
+	})
+}
+
+func TestASlowReaderIsLateButNotWrong(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(_ *testing.T, a *audited) {
+		var want []string
+		for i := range 10 {
+			a.put(fmt.Sprint("c", i), "1")
+			want = append(want, fmt.Sprint("added c", i))
+		}
+		time.Sleep(10 * time.Minute)
+		a.expect(10*time.Minute, strings.Join(want, ", "))
+	})
+}
+
+func TestAnUndecodableObjectIsNotJudged(t *testing.T) {
+	simulate(t, kubetest.Options{JSONOnly: true}, func(_ *testing.T, a *audited) {
+		must(a.PutCorrupt(configMap("a", "2"), "data"))
+		must(a.PutCorrupt(configMap("c", "2"), "data"))
+		a.expect(5*time.Minute, "skipped a, skipped c")
+		a.expectReports(clean)
+	})
+}
+
+func TestAStaleStreamIsNotAudited(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(_ *testing.T, a *audited) {
+		a.Inject(kubetest.Fault{Verb: kubetest.Watch})
+		a.Disconnect()
+		a.expect(10*time.Minute, "stale")
+		a.expectReports()
+	})
+}
+
+func TestAFailedAuditIsLoggedAndLeavesTheStreamAlone(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
+		a.Inject(kubetest.Fault{Verb: kubetest.List, Times: 2})
+		a.expect(5*time.Minute, "")
+		a.expectReports(clean)
+		if failures := a.logs.FilterMessage("the audit failed").Len(); failures != 2 {
+			t.Errorf("%d failures were logged, want 2", failures)
+		}
+	})
+}
+
+func TestAViewThatBeganAtACursorIsCompletedWithoutAnAlarm(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
+		a.stream.Close()
+		backend := kube.HTTP[settings](a.Config(), configMaps, kube.Query{})
+		feed := backoff.Reconnect(source.ListWatch(backend, source.Options{From: a.Version()}), backoff.Options{})
+		options := audit.Options[settings]{Report: a.record}
+		a.stream = audit.Periodic(dedup.ByState(feed, dedup.Options[settings]{}), backend, time.Minute, options).Start(t.Context())
+		defer a.stream.Close()
+		a.expect(10*time.Minute, "synced (resumed), added a, added b, synced (listed)")
+		a.expectReports(clean)
+	})
+}

@@ -1,0 +1,119 @@
+package source_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/memory"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// eventsFor returns the events of a span of simulated time.
+func eventsFor[T any](s *stream.Stream[T], span time.Duration) string {
+	var events []string
+	for timeout := time.After(span); ; {
+		select {
+		case ev, open := <-s.Events():
+			if !open {
+				return fmt.Sprint(events, " and the end: ", s.Err())
+			}
+			events = append(events, ev.String())
+		case <-timeout:
+			return strings.Join(events, ", ")
+		}
+	}
+}
+
+func TestBadOptionsAreRefusedByName(t *testing.T) {
+	var store memory.Store[int]
+	for mention, src := range map[string]source.Source[int]{
+		"backend is nil": source.ListWatch[int](nil, source.Options{}),
+		"stall timeout":  source.ListWatch(store.Backend(nil), source.Options{StallTimeout: time.Second}),
+		"page size":      source.ListWatch(store.Backend(nil), source.Options{PageSize: -1}),
+	} {
+		if _, err := src(t.Context(), nil); err == nil || !strings.Contains(err.Error(), mention) {
+			t.Errorf("got %v, want an error with %q", err, mention)
+		}
+	}
+}
+
+func TestWatchBeforeListIsAFatalError(t *testing.T) {
+	var store memory.Store[int]
+	session, err := source.ListWatch(store.Backend(nil), source.Options{})(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	if err := session.Watch(); source.ClassOf(err) != source.Fatal {
+		t.Errorf("got %v, want a fatal error", err)
+	}
+}
+
+func TestAClassSurvivesWrapping(t *testing.T) {
+	cause := errors.New("slow down")
+	err := fmt.Errorf("list: %w", &source.Error{Class: source.Busy, Err: cause})
+	if source.ClassOf(err) != source.Busy || !errors.Is(err, cause) || source.ClassOf(cause) != source.Lost {
+		t.Errorf("%v has the class %v, and its cause %v", err, source.ClassOf(err), source.ClassOf(cause))
+	}
+}
+
+func TestABackendWithoutCursorsIsListedAtEachReconnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		snapshots := []map[string]bool{{"a": true, "b": true}, {"b": false}}
+		changes := make(chan flagChange)
+		backend := flags{changes: changes, snapshot: func() map[string]bool {
+			snapshot := snapshots[0]
+			snapshots = snapshots[min(1, len(snapshots)-1):]
+			return snapshot
+		}}
+		s := kubestream.Pipeline(backend).Start(t.Context())
+		defer s.Close()
+		if got, want := eventsFor(s, time.Hour), "added a, added b, synced (listed)"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		close(changes)
+		if got, want := eventsFor(s, time.Second), "deleted a (missed), modified b, synced (listed)"; !strings.HasPrefix(got, want) {
+			t.Errorf("got %q, want %q first", got, want)
+		}
+	})
+}
+
+// stuckPager never gets past its second page.
+type stuckPager struct{ source.Backend[int] }
+
+func (stuckPager) List(context.Context, source.ListRequest, func(source.Item[int]) error) (source.Page, error) {
+	return source.Page{Cursor: "1", Continue: "again"}, nil
+}
+
+func TestAContinueTokenThatRepeatsFailsTheList(t *testing.T) {
+	session, err := source.ListWatch[int](stuckPager{}, source.Options{})(t.Context(), make(chan source.Item[int], 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := session.List(); source.ClassOf(err) != source.Busy || !strings.Contains(err.Error(), "same continue token") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAProjectionIsComparedInPlaceOfItsSource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var store memory.Store[int]
+		store.Put("", "a", 1)
+		s := kubestream.Pipeline(source.Project(store.Backend(nil), func(n int) bool { return n%2 == 0 })).Start(t.Context())
+		defer s.Close()
+		synctest.Wait()
+		store.Put("", "a", 3)
+		store.Put("", "a", 4)
+		store.Put("", "a", 6)
+		if got, want := eventsFor(s, time.Hour), "added a, synced (listed), modified a"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
