@@ -1,0 +1,151 @@
+package bench_test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/internal/controlplane"
+)
+
+const (
+	// recoveryOutput names the file to which a child process of the benchmark writes its figures.
+	recoveryOutput = "KUBESTREAM_RECOVERY_OUTPUT"
+
+	// recoveryTestClients keeps the test short. The benchmark runs the whole fleets.
+	recoveryTestClients = 100
+)
+
+var recoveryRealTime = flag.Bool("outage", false, "run BenchmarkRealOutage, which takes three minutes and needs KUBEBUILDER_ASSETS")
+
+func TestRecoveryMeetsItsTargets(t *testing.T) {
+	for _, c := range recoveryCases() {
+		t.Run(c.name, func(t *testing.T) {
+			clients := min(c.clients, recoveryTestClients)
+			ours := c.measure(t, recoveryStream, clients)
+			targets := recoveryFigures{}
+			maps.Copy(targets, c.atMost)
+			if unit := c.beatsInformer; unit != "" {
+				targets[unit] = c.measure(t, recoveryInformer, clients)[unit]
+			}
+			for unit, most := range targets {
+				if got, measured := ours[unit]; !measured || got > most {
+					t.Errorf("want at most %.2f %s, got %v", most, unit, ours)
+				}
+			}
+			if ours["stuck-clients"] > 0 {
+				t.Errorf("some clients never recovered: %v", ours)
+			}
+		})
+	}
+}
+
+// BenchmarkRecovery reports simulated seconds and requests. Simulated time needs a
+// *testing.T, so each measurement is made by TestRecoveryFigures in a child process.
+func BenchmarkRecovery(b *testing.B) {
+	self, err := os.Executable()
+	if err != nil {
+		b.Fatal(err)
+	}
+	for _, c := range recoveryCases() {
+		for _, client := range slices.Sorted(maps.Keys(recoveryClients)) {
+			b.Run(c.name+"/"+client, func(b *testing.B) {
+				file := filepath.Join(b.TempDir(), "figures.json")
+				child := exec.CommandContext(b.Context(), self, fmt.Sprintf("-test.run=^TestRecoveryFigures$/^%s$/^%s$", c.name, client))
+				child.Env = append(os.Environ(), recoveryOutput+"="+file)
+				if output, err := child.CombinedOutput(); err != nil {
+					b.Fatalf("%v\n%s", err, output)
+				}
+				var figures recoveryFigures
+				data, err := os.ReadFile(file)
+				if err == nil {
+					err = json.Unmarshal(data, &figures)
+				}
+				if err != nil {
+					b.Fatal(err)
+				}
+				figures.report(b)
+			})
+		}
+	}
+}
+
+func (f recoveryFigures) report(b *testing.B) {
+	b.ReportMetric(0, "ns/op") // which hides it
+	for unit, value := range f {
+		b.ReportMetric(value, unit)
+	}
+}
+
+func TestRecoveryFigures(t *testing.T) {
+	file := os.Getenv(recoveryOutput)
+	if file == "" {
+		t.Skip("BenchmarkRecovery runs this")
+	}
+	for _, c := range recoveryCases() {
+		for name, client := range recoveryClients {
+			t.Run(c.name+"/"+name, func(t *testing.T) {
+				data, err := json.Marshal(c.measure(t, client, c.clients))
+				if err == nil {
+					err = os.WriteFile(file, data, 0o600)
+				}
+				if err != nil {
+					t.Fatal(err)
+				}
+			})
+		}
+	}
+}
+
+// BenchmarkRealOutage kills a real API server for a minute, under twenty clients of
+// each kind, and reports how long after its being ready they see a new pod.
+func BenchmarkRealOutage(b *testing.B) {
+	if !*recoveryRealTime {
+		b.Skip("needs -outage")
+	}
+	cp := controlplane.Start(b, controlplane.Options{})
+	create := func(name string) {
+		pods := corev1client.NewForConfigOrDie(cp.Config()).Pods(metav1.NamespaceDefault)
+		if _, err := pods.Create(b.Context(), recoveryPod(name), metav1.CreateOptions{}); err != nil {
+			b.Fatal(err)
+		}
+	}
+	config := func() *rest.Config {
+		cfg := cp.Config()
+		cfg.Proxy = http.ProxyURL(nil) // with a function here, client-go shares no connection
+		return cfg
+	}
+	create("before")
+	fleets := map[string]*recoveryFleet{}
+	for name, client := range recoveryClients {
+		fleets[name] = recoveryStart(b, client, config, 20, time.Second)
+		fleets[name].await("before")
+	}
+	time.Sleep(5 * time.Second)
+
+	cp.KillAPIServer()
+	cp.Compact(b)
+	time.Sleep(time.Minute)
+	cp.StartAPIServer(b)
+	ready := time.Now()
+	create("after")
+	figures := recoveryFigures{}
+	for name, fleet := range fleets {
+		for unit, value := range fleet.delaysSince(ready, "after") {
+			figures[name+"-"+unit] = value
+		}
+	}
+	figures.report(b)
+}
