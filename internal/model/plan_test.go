@@ -97,10 +97,7 @@ func newPlan(rng *rand.Rand) *plan {
 		maybe(&p.parts, noProgress, 40)
 	}
 	maybe(&p.parts, project, 15)
-	if !saves || !p.has(filter) {
-		// A checkpoint lacks what a filter hides, which an audit takes for missing objects: see docs/guarantees.md.
-		maybe(&p.parts, audited, 8)
-	}
+	maybe(&p.parts, audited, 8)
 	maybe(&p.parts, keepTrying, 60)
 	maybe(&p.parts, stored, 20)
 	return p
