@@ -126,6 +126,21 @@ func TestNoStepIsTakenOnAViewOlderThanTheLastWrite(t *testing.T) {
 	}
 }
 
+func TestNoStepIsTakenOnAStaleView(t *testing.T) {
+	r := running(t, 1)
+	r.podsLost.Store(true)
+	r.setStatus(0, "Running", "False")
+	r.eventually("attempts to reconnect", func() bool { return r.refusals.Load() >= 2 })
+	r.scale(2)
+	time.Sleep(lag)
+	if writes := r.writesSoFar(); len(writes) > 0 {
+		t.Fatalf("writes: %q", writes)
+	}
+	r.makeReady(0)
+	r.podsLost.Store(false)
+	r.bringUp(1)
+}
+
 func TestADeleteThatIsOvertakenByASuccessorSparesIt(t *testing.T) {
 	r := newRig(t)
 	sent, replaced := make(chan struct{}), make(chan struct{})

@@ -65,12 +65,12 @@ func TestAnAnnotationHoldsScalingUntilItIsLifted(t *testing.T) {
 	r.hold(1, "null")
 	r.bringUp(2)
 
-	r.hold(1, `"true"`)
+	r.hold(0, `"true"`)
 	r.scale(0)
-	r.takeDown(2)
+	r.takeDown(2, 1)
 	r.expect()
-	r.hold(1, `"false"`)
-	r.takeDown(1, 0)
+	r.hold(0, `"false"`)
+	r.takeDown(0)
 }
 
 func TestScalingDownWaitsForThePodsThatStayToBeReady(t *testing.T) {
