@@ -78,7 +78,7 @@ func TestRevokedRightsMakeTheViewStaleUntilTheyReturn(t *testing.T) {
 		equal(t, "the reason is a 403", apierrors.IsForbidden(r.expect("stale")[0].Err), true)
 		s.put("c")
 		s.Expire()
-		r.quietFor(time.Hour)
+		r.quietFor(10 * time.Minute)
 		equal(t, "reasons", len(r.stales), 1)
 		restore()
 		r.expectWithin(62*time.Second, "added c, synced (listed)")
@@ -126,7 +126,7 @@ func TestKeepTryingFollowsACRDThatComesAndGoes(t *testing.T) {
 		core, logs := observer.New(zap.WarnLevel)
 		opts := kubestream.Options[widget]{KeepTrying: true, Logger: zap.New(core)}
 		r := read(t, kubestream.Watch(t.Context(), s.cfg, widgetResource, kube.Query{}, opts))
-		equal(t, "events", spell(r.during(time.Hour)), "stale")
+		equal(t, "events", spell(r.during(10*time.Minute)), "stale")
 
 		check(t, s.Install(crd))
 		must(s.Put(newWidget("first", nil)))
@@ -134,7 +134,7 @@ func TestKeepTryingFollowsACRDThatComesAndGoes(t *testing.T) {
 		r.quietFor(2 * time.Minute)
 
 		check(t, s.Uninstall(crd))
-		equal(t, "events", spell(r.during(time.Hour)), "deleted first (removed), stale")
+		equal(t, "events", spell(r.during(10*time.Minute)), "deleted first (removed), stale")
 		check(t, s.Install(crd))
 		must(s.Put(newWidget("second", nil)))
 		equal(t, "changes", spell(changes(r.during(62*time.Second))), "added second")

@@ -24,7 +24,7 @@ func TestAListThatIsCutEmitsNothingAndStartsAgain(t *testing.T) {
 				lift := s.Inject(fault)
 				r := s.follow()
 				equal(t, "the cursor of an unfinished list", r.expect("stale")[0].Cursor, "")
-				r.quietFor(10 * time.Minute)
+				r.quietFor(3 * time.Minute)
 				equal(t, "watches from an item's version", s.count(isPlainWatch), 0)
 
 				s.remove("a") // it was in every unfinished list

@@ -34,7 +34,7 @@ type settings struct {
 
 func TestNamesThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	const names, round = 100_000, 1000
-	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+	simulate(t, kubetest.Options{HTTP1: true}, func(t *testing.T, s *simulation) {
 		r := read(t, kubestream.Watch[settings](t.Context(), s.cfg, configMapResource, kube.Query{}))
 		r.expect("synced (listed)")
 		var early int64

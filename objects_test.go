@@ -7,6 +7,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
@@ -67,8 +70,10 @@ func TestAnObjectWithAFieldOfTheWrongTypeIsSkipped(t *testing.T) {
 	simulateAll(t, func(t *testing.T, s *simulation) {
 		s.put("a", "c")
 		must(s.PutCorrupt(readyPod("b", "10.0.0.1"), "status.phase"))
-		r := s.follow()
+		core, logs := observer.New(zap.WarnLevel)
+		r := s.follow(podOptions{Logger: zap.New(core)})
 		errorMentions(t, r.expect("added a, added c, skipped b, synced (listed)")[2].Err, "phase")
+		equal(t, "the key in the warning", fmt.Sprint(logs.All()[0].ContextMap()["key"]), "default/b")
 
 		version := must(s.PutCorrupt(readyPod("a", "10.0.0.2"), "status.phase"))
 		equal(t, "the cursor", r.expect("skipped a")[0].Cursor, version)
@@ -111,5 +116,26 @@ func TestAnUnseenChangeStillMovesTheCursor(t *testing.T) {
 		equal(t, "the cursor after a bookmark", r.expect("progress")[0].Cursor, s.Version())
 		r.quietFor(10 * time.Minute)
 		equal(t, "a renewal met the expiry", slices.ContainsFunc(s.Requests()[2:], isList), false)
+	})
+}
+
+func TestShardsDivideThePodsBetweenThem(t *testing.T) {
+	const pods, shards = 200, 4
+	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+		for i := range pods {
+			s.put(fmt.Sprint("p", i))
+		}
+		owners := map[stream.Key]int{}
+		for i := range shards {
+			r := read(t, kubestream.ReadyPods(t.Context(), s.cfg, kube.Query{Shard: kube.Shard{Index: i, Count: shards}}))
+			if r.during(time.Second); len(r.view) < pods/shards/2 {
+				t.Errorf("shard %d has only %d pods", i, len(r.view))
+			}
+			for key := range r.view {
+				owners[key]++
+				equal(t, "shards that hold "+key.Name, owners[key], 1)
+			}
+		}
+		equal(t, "pods", len(owners), pods)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -12,13 +13,15 @@ import (
 const patience = 3 * time.Minute
 
 // A reader takes events from a stream, folds them into a view, and fails the test
-// if the history of a key is not valid.
+// if they break the contract.
 type reader[T any] struct {
 	*stream.Stream[T]
 	t      *testing.T
 	view   map[stream.Key]T
 	last   stream.Type
 	stales []error
+
+	contract sourcetest.Checker[T]
 }
 
 func read[T any](t *testing.T, s *stream.Stream[T]) *reader[T] {
@@ -48,8 +51,8 @@ func (r *reader[T]) take(timeout <-chan time.Time) (stream.Event[T], bool) {
 
 func (r *reader[T]) fold(ev stream.Event[T]) {
 	r.t.Helper()
-	if _, known := r.view[ev.Key]; ev.Type.IsChange() && known == (ev.Type == stream.Added) {
-		r.t.Errorf("%q does not fit the history of its key", ev)
+	if err := r.contract.Next(ev); err != nil {
+		r.t.Error(err)
 	}
 	switch r.last = ev.Type; ev.Type {
 	case stream.Added, stream.Modified:

@@ -283,3 +283,23 @@ func TestARealWatchStartsFromAGivenVersionWithNoList(t *testing.T) {
 	equal(t, "the first cursor", r.expect("synced (resumed), added moved, added new")[0].Cursor, from)
 	equal(t, "requests", made(), "head, watch")
 }
+
+func TestRealShardsAreDisjointAndTogetherHoldEveryPod(t *testing.T) {
+	const pods, shards = 20, 3
+	c := realCluster(t)
+	for i := range pods {
+		c.run(fmt.Sprint("p", i))
+	}
+	owners, largest := map[stream.Key]int{}, 0
+	for i := range shards {
+		c.query.Shard = kube.Shard{Index: i, Count: shards}
+		held := c.follow(c.Config()).changesUntil(stream.Listed)
+		largest = max(largest, len(held))
+		for _, ev := range held {
+			owners[ev.Key]++
+			equal(t, "shards that hold "+ev.Key.Name, owners[ev.Key], 1)
+		}
+	}
+	equal(t, "pods", len(owners), pods)
+	equal(t, "one shard has all", largest == pods, false)
+}

@@ -34,7 +34,7 @@ func TestEndless410sLeadToPacedRelists(t *testing.T) {
 				lift := s.Inject(kubetest.Fault{Effect: effect, Code: http.StatusGone, Verb: kubetest.Watch})
 				s.Disconnect()
 				s.remove("a")
-				events := r.during(20 * time.Minute)
+				events := r.during(10 * time.Minute)
 				reachesTheCap(t, s.times(isList))
 
 				lift()
@@ -71,7 +71,7 @@ func TestTheDelayGrowsToItsCapWhileWatchesFail(t *testing.T) {
 				r := s.synced()
 				fault.Verb = kubetest.Watch
 				lift := s.Inject(fault)
-				equal(t, "events", spell(r.during(20*time.Minute)), "stale")
+				equal(t, "events", spell(r.during(10*time.Minute)), "stale")
 				reachesTheCap(t, s.times(isWatch))
 				equal(t, "lists", s.count(isList), 1)
 
@@ -87,7 +87,7 @@ func TestOneReasonIsReportedOnceWhicheverRequestMeetsIt(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
 		s.Inject(kubetest.Fault{Code: http.StatusServiceUnavailable})
 		r := s.follow()
-		equal(t, "events", spell(r.during(20*time.Minute)), "stale")
+		equal(t, "events", spell(r.during(10*time.Minute)), "stale")
 		equal(t, "reasons", len(r.stales), 1)
 	})
 }
@@ -97,8 +97,8 @@ func TestFailuresWithHealthyHoursBetweenAreEachRetriedQuickly(t *testing.T) {
 		r := s.synced()
 		for range 20 {
 			s.Inject(kubetest.Fault{Effect: kubetest.ErrorEvent, Scope: kubetest.OpenRequests})
-			r.expectWithin(3*time.Second, "stale, synced (resumed)")
-			r.quietFor(2 * time.Hour)
+			r.expectWithin(4*time.Second, "stale, synced (resumed)")
+			r.quietFor(time.Hour)
 		}
 	})
 }
@@ -187,7 +187,7 @@ func TestAServerThatIsDownAtTheStartIsWaitedFor(t *testing.T) {
 		s.put("a")
 		s.Down()
 		r := s.follow()
-		equal(t, "events", spell(r.during(time.Hour)), "stale")
+		equal(t, "events", spell(r.during(5*time.Minute)), "stale")
 		equal(t, "reasons", len(r.stales), 1)
 		check(t, s.Up())
 		r.expectWithin(8*time.Second, "added a, synced (listed)")

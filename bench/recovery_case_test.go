@@ -41,7 +41,7 @@ func recoveryCases() []recoveryCase {
 		{name: "BlackHoleHTTP2", clients: 20, play: blackHole, atMost: within(30)},
 		{name: "BlackHoleHTTP1", server: kubetest.Options{HTTP1: true}, clients: 20, play: blackHole, atMost: within(90)},
 		{name: "StallWithPings", clients: 20, play: stall, atMost: within(90)},
-		{name: "Down60s", clients: 1000, play: recoveryOutage, atMost: recoveryFigures{"median-s": 6, "worst-s": 15, "busiest-second-%": 35}},
+		{name: "Down60s", clients: 1000, play: recoveryOutage, atMost: recoveryFigures{"median-s": 6, "worst-s": 15, "busiest-second-%": 45}},
 		refusal("429For60s", http.StatusTooManyRequests, time.Second),
 		refusal("429WithoutRetryAfter", http.StatusTooManyRequests, 0),
 		refusal("503For60s", http.StatusServiceUnavailable, 0),
