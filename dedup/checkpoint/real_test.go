@@ -54,8 +54,8 @@ func newNamespace(t *testing.T, cp *controlplane.ControlPlane) realNamespace {
 	return realNamespace{t, name, typedcorev1.NewForConfigOrDie(cp.Config()).ConfigMaps(name)}
 }
 
-func (n realNamespace) create(name, value string) (version string) {
-	return must(n.client.Create(n.t.Context(), configMap(n.name, name, value), metav1.CreateOptions{})).ResourceVersion
+func (n realNamespace) create(name, value string) {
+	must(n.client.Create(n.t.Context(), configMap(n.name, name, value), metav1.CreateOptions{}))
 }
 
 func (n realNamespace) update(name, value string) (version string) {

@@ -26,11 +26,14 @@ type posting[T any] struct {
 
 type indexer[T any] interface {
 	replace(before, after *entry[T])
-	freeze() frozenIndex
+	freeze() frozenIndex[T]
 }
 
 // A frozenIndex is an index as of one snapshot.
-type frozenIndex struct{ owner, postings any }
+type frozenIndex[T any] struct {
+	owner    indexer[T]
+	postings *btree.BTreeG[posting[T]]
+}
 
 // NewIndex adds an index to s, which may be running. Values gives the values that an
 // object is to be found under, and must always give the same for the same state.
@@ -65,8 +68,7 @@ func (x *Index[T, V]) Lookup(in *Snapshot[T], value V) iter.Seq2[stream.Key, T] 
 			return
 		}
 		hash := maphash.Comparable(x.seed, value)
-		postings := in.indexes[x.slot].postings.(*btree.BTreeG[posting[T]])
-		postings.AscendGreaterOrEqual(posting[T]{hash: hash}, func(p posting[T]) bool {
+		in.indexes[x.slot].postings.AscendGreaterOrEqual(posting[T]{hash: hash}, func(p posting[T]) bool {
 			return p.hash == hash && visit(p.entry)
 		})
 	}
@@ -85,4 +87,4 @@ func (x *Index[T, V]) replace(before, after *entry[T]) {
 	}
 }
 
-func (x *Index[T, V]) freeze() frozenIndex { return frozenIndex{x, x.working.Clone()} }
+func (x *Index[T, V]) freeze() frozenIndex[T] { return frozenIndex[T]{x, x.working.Clone()} }

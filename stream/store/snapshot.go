@@ -13,7 +13,7 @@ import (
 type Snapshot[T any] struct {
 	objects *btree.BTreeG[*entry[T]]
 	origins *btree.BTreeG[position]
-	indexes []frozenIndex
+	indexes []frozenIndex[T]
 	health  stream.Health
 	changes int   // applied since the start; equal counts mean equal objects
 	ended   error // set on the last snapshot

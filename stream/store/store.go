@@ -110,7 +110,7 @@ func (s *Store[T]) update(change func(next *Snapshot[T])) {
 	next.origins = s.origins.Clone()
 	if next.changes != previous.changes || len(next.indexes) != len(s.indexes) {
 		next.objects = s.objects.Clone()
-		next.indexes = make([]frozenIndex, len(s.indexes))
+		next.indexes = make([]frozenIndex[T], len(s.indexes))
 		for i, index := range s.indexes {
 			next.indexes[i] = index.freeze()
 		}
