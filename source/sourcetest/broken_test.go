@@ -26,6 +26,7 @@ type flaw struct {
 	name     string
 	caughtBy string
 	says     string
+	waits    bool // the suite can tell only by giving up
 
 	list     func(*source.ListRequest)
 	watch    func(*source.WatchRequest)
@@ -49,18 +50,18 @@ var flaws = []flaw{
 		item: func(it *item) { it.Op = source.Put }},
 	{name: "names for UIDs", caughtBy: "a UID lasts as long as its object", says: "of its predecessor",
 		item: func(it *item) { it.UID = it.Name }},
-	{name: "no timeout", caughtBy: "a quiet watch ends or shows progress", says: "Next",
+	{name: "no timeout", caughtBy: "a quiet watch ends or shows progress", says: "Next", waits: true,
 		watch: func(req *source.WatchRequest) { req.Timeout = 0 }},
-	{name: "no cancellation", caughtBy: "calls end with their context", says: "Next has not returned", deaf: true},
+	{name: "no cancellation", caughtBy: "calls end with their context", says: "Next has not returned", waits: true, deaf: true},
 	{name: "string order", caughtBy: "cursors are ordered as the writes were", says: `"10" came after "9"`, byString: true},
 	{name: "no selectors", caughtBy: "each selector sees exactly its objects", says: "the list has", unpicky: true},
-	{name: "silent leaving", caughtBy: "leaving a selector is a delete", says: "the watch had 3 of the changes",
+	{name: "silent leaving", caughtBy: "leaving a selector is a delete", says: "the watch had 3 of the changes", waits: true,
 		item: func(it *item) {
 			if it.Op == source.Delete {
 				it.Op = source.Progress
 			}
 		}},
-	{name: "a gap", caughtBy: "a watch from the past sees what came after", says: "the watch had 2 of the changes",
+	{name: "a gap", caughtBy: "a watch from the past sees what came after", says: "the watch had 2 of the changes", waits: true,
 		watch: func(req *source.WatchRequest) { req.Cursor = shift(req.Cursor, +1) }},
 	{name: "early cursors", caughtBy: "a restarted watch misses nothing", says: `the watch has ["a=2" "a=3"]`,
 		item: func(it *item) { it.Cursor = shift(it.Cursor, -1) }},
@@ -98,7 +99,9 @@ func TestTheSuiteCatchesFlawedBackends(t *testing.T) {
 func (f flaw) harness(t *testing.T) sourcetest.Harness[sourcetest.Object] {
 	h := inMemory(t)
 	open := h.Open
-	h.Timeout = 2 * time.Second
+	if f.waits {
+		h.Timeout = 2 * time.Second
+	}
 	h.Open = func(groups ...string) backend {
 		if f.unpicky {
 			groups = nil
