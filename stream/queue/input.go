@@ -3,8 +3,6 @@ package queue
 import (
 	"context"
 
-	"go.uber.org/zap"
-
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -59,8 +57,6 @@ func newInput[T any](p stream.Pipeline[T], changed func(*Queue, *stream.Event[T]
 			switch {
 			case ev.Type.IsChange():
 				changed(q, &ev)
-			case ev.Type == stream.Skipped:
-				q.log.Warn("cannot decode an object", zap.Stringer("key", ev.Key), zap.Error(ev.Err))
 			case ev.Health.Synced && !ev.Continues:
 				synced()
 			}

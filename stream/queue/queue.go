@@ -47,7 +47,7 @@ type Options struct {
 	// its first failure, and twice as long after each further one, up to a minute.
 	RateLimiter workqueue.TypedRateLimiter[stream.Key]
 
-	// Logger hears of failures, keys given up and objects skipped. The default is silence.
+	// Logger hears of failures and of keys given up. The default is silence.
 	Logger *zap.Logger
 }
 
