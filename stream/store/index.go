@@ -87,4 +87,5 @@ func (x *Index[T, V]) replace(before, after *entry[T]) {
 	}
 }
 
+//nolint:unused // it is called through indexer, which the linter does not match with a generic type
 func (x *Index[T, V]) freeze() frozenIndex[T] { return frozenIndex[T]{x, x.working.Clone()} }
