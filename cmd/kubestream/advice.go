@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/tls"
 	"errors"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -15,6 +16,8 @@ func advice(err error) string {
 	switch {
 	case untrusted:
 		return "; check the cluster's certificate-authority in your kubeconfig"
+	case strings.Contains(err.Error(), "getting credentials"): // client-go has no type for a failed plugin
+		return "; log in again, or check the user's exec plugin in your kubeconfig"
 	case errors.Is(err, errUnreachable):
 		return "; check that the cluster is running, or choose another with --context or --kubeconfig"
 	case apierrors.IsUnauthorized(err):

@@ -87,7 +87,7 @@ func formatValue(value any) string {
 // describeChanges names the fields that differ, with their values unless those are secret.
 // With no old state, it describes the fields themselves.
 func describeChanges(old, now any, secret bool) string {
-	const mostFields, mostWidth = 6, 60
+	const mostFields = 6
 	var parts []string
 	more := 0
 	for c := range changes(old, now) {
@@ -98,9 +98,9 @@ func describeChanges(old, now any, secret bool) string {
 		case secret && !isPublic(c.path), strings.Contains(c.path, lastApplied):
 			parts = append(parts, c.path+" (hidden)")
 		case old == nil:
-			parts = append(parts, c.path+"="+shorten(formatValue(c.now), mostWidth))
+			parts = append(parts, c.path+"="+shorten(formatValue(c.now), valueWidth))
 		default:
-			parts = append(parts, c.path+": "+shorten(formatValue(c.old), mostWidth)+" → "+shorten(formatValue(c.now), mostWidth))
+			parts = append(parts, c.path+": "+contrast(formatValue(c.old), formatValue(c.now)))
 		}
 	}
 	if more > 0 {
@@ -112,6 +112,22 @@ func describeChanges(old, now any, secret bool) string {
 		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+const valueWidth = 60
+
+// contrast shortens two values so that their first difference stays in sight, as with the tag of a long image.
+func contrast(old, now string) string {
+	const context = 20
+	before, after := []rune(old), []rune(now)
+	same := 0
+	for same < min(len(before), len(after)) && before[same] == after[same] {
+		same++
+	}
+	if same > context && max(len(before), len(after)) > valueWidth {
+		old, now = "…"+string(before[same-context:]), "…"+string(after[same-context:])
+	}
+	return shorten(old, valueWidth) + " → " + shorten(now, valueWidth)
 }
 
 // lastApplied is the annotation in which kubectl apply keeps a copy of the whole object.

@@ -71,8 +71,9 @@ func (p *jsonPrinter[T]) write() error {
 	if ev.Type.IsChange() {
 		line = p.view.appendJSON(append(line, `,"object":`...), ev)
 	}
-	p.line = append(line, "}\n"...)
-	return p.console.write(p.line)
+	line = append(line, "}\n"...)
+	p.line = line
+	return p.console.write(line)
 }
 
 // appendSummary writes what encoding/json would.

@@ -46,6 +46,16 @@ func TestACutRecordingFailsAfterAllBeforeItAndClaimsNoSync(t *testing.T) {
 	start(t, "replay no-such-file").fails(exitFailure, "no-such-file")
 }
 
+func TestAnEmptyRecordingPrintsNothing(t *testing.T) {
+	start(t, "replay - -o json", input("\n")).exits(exitOK).printed("")
+}
+
+func TestLongValuesAreShownWhereTheyDiffer(t *testing.T) {
+	version := `{"metadata":{"name":"a"},"image":"` + strings.Repeat("x", 100) + `:%d"}`
+	p := start(t, "replay -", input(fmt.Sprintf(version+version, 1, 2))).exits(exitOK)
+	contains(t, p.out.String(), "image: …xxxxxxxxxxxxxxxxxxx:1 → …xxxxxxxxxxxxxxxxxxx:2\n")
+}
+
 func TestReadyJudgesARecordingOfWholePodsAndRefusesOtherKinds(t *testing.T) {
 	var recording strings.Builder
 	for _, p := range []*corev1.Pod{readyPod("a", unready), readyPod("a"), readyPod("a", unready)} {

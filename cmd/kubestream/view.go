@@ -106,8 +106,8 @@ func appendObject(line []byte, ev *stream.Event[object]) []byte {
 	return appendEscaped(line, bytes.TrimSpace(data.Bytes()))
 }
 
-// statusPhase is shown for a new object when no --on says what matters.
-var statusPhase = []fieldPath{{{key: "status"}, {key: "phase"}}}
+// introduction is shown of a new object when no --on says what matters. A recorded summary has ips.
+var introduction = []fieldPath{{{key: "status"}, {key: "phase"}}, {{key: "ips"}}}
 
 func describeObject(ev *stream.Event[object], paths []fieldPath) string {
 	secret := mayBeSecret(ev.Object) || mayBeSecret(ev.Old)
@@ -115,7 +115,7 @@ func describeObject(ev *stream.Event[object], paths []fieldPath) string {
 	case ev.Type == stream.Deleted:
 		return ""
 	case ev.Type == stream.Added && paths == nil:
-		return describeChanges(nil, pick(ev.Object, statusPhase), secret)
+		return describeChanges(nil, pick(ev.Object, introduction), secret)
 	case ev.Type == stream.Added:
 		return describeChanges(nil, pick(ev.Object, paths), secret)
 	case paths == nil:

@@ -56,7 +56,6 @@ func (p *player[T]) next() step[T] {
 	case len(p.batch) > 0:
 		err = fatal(fmt.Errorf("line %d: the recording is cut off inside a batch or a paged list", p.parser.scanner.text.line))
 	default:
-		p.start()
 		err = source.ErrDone
 	}
 	p.playSingly()
@@ -80,19 +79,13 @@ func (p *player[T]) play(e *entry) {
 		return
 	case e.foreign && p.failed && e.Op != source.Failure:
 		p.emit(source.Item[T]{Op: source.Watching})
-	case len(p.batch) == 0 && e.Op != source.Failure:
-		p.start()
+	case !p.started && len(p.batch) == 0 && e.Op != source.Failure:
+		// A watch of the API opens with no list, and would never be synced.
+		p.playList(source.Item[T]{Op: source.ListEnd}, true)
 	}
 	p.failed = e.foreign && e.Op == source.Failure
 	p.batch = append(p.batch, item)
 	p.playSingly()
-}
-
-// start gives a recording that opens with no list an empty one.
-func (p *player[T]) start() {
-	if !p.started {
-		p.playList(source.Item[T]{Op: source.ListEnd}, true)
-	}
 }
 
 func (p *player[T]) playSingly() {
@@ -123,12 +116,8 @@ func (p *player[T]) playList(end source.Item[T], whole bool) {
 		}
 	}
 	for _, item := range p.batch {
-		// A list shows by itself what was missed or replaced, but no other cause.
-		implied := stream.Missed
-		if listed[keyOf(&item)] {
-			implied = stream.Replaced
-		}
-		if item.Op == source.Put && item.Err != nil || item.Op == source.Delete && item.Cause != implied && implied == stream.Missed {
+		// The view has neither the skipped objects nor the causes of deletes.
+		if item.Op == source.Put && item.Err != nil || item.Op == source.Delete && !listed[keyOf(&item)] {
 			p.emit(item)
 		}
 	}

@@ -61,6 +61,9 @@ func (b *backend[T]) List(ctx context.Context, req source.ListRequest, visit fun
 		if err == nil && len(b.items) == 0 {
 			err = visit(source.Item[T]{Op: source.Progress})
 		}
+		if errors.Is(err, source.ErrDone) {
+			return source.Page{}, nil
+		}
 		if err != nil {
 			return source.Page{}, err
 		}

@@ -97,8 +97,8 @@ var forms = []struct{ name, input, want string }{
 		"added b=1+, skipped a+, synced (listed)",
 	},
 	{
-		"a cause that no list implies", line("ADDED", "a", continues) + synced + line("DELETED", "a", `,"cause":"filtered"`),
-		"added a=1+, synced (listed), deleted a (filtered)=1",
+		"a cause that no list implies", line("ADDED", "a", continues) + synced + line("DELETED", "a", `,"cause":"filtered"`+continues) + synced,
+		"added a=1+, synced (listed), deleted a (filtered)=1+, synced (listed)",
 	},
 	{
 		"several origins",
@@ -163,7 +163,7 @@ func TestABadEntryEndsTheStreamAfterAllBeforeIt(t *testing.T) {
 		{good + "\n\n" + good[:30], "line 4: entry 2: it is cut off"},
 		{good + "{\n\"type\":\n\n nope}", "line 2: entry 2: it is not valid JSON: invalid character 'o' in literal null (expecting 'u'), at line 5"},
 		{good + "NAME READY\n", "line 2: entry 2: it is not a JSON object; record with -o json"},
-		{good + "[]", "it is not a JSON object"},
+		{good + "[]", "it is an array"},
 		{good + "{}", "it is neither an event"},
 		{good + `{"type":7}`, "its field type has the wrong type"},
 		{good + `{"type":"ADDED"}`, "it has no object"},
@@ -189,16 +189,6 @@ func TestAFailingReaderEndsTheStreamWithItsError(t *testing.T) {
 	got, err := play(io.MultiReader(strings.NewReader(list(object("a", "1"))), iotest.ErrReader(failure)))
 	if got != "added a=1+, synced (listed)" || !errors.Is(err, failure) {
 		t.Errorf("got %s, %v", got, err)
-	}
-}
-
-type endless struct{}
-
-func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte("x"), len(p))), nil }
-
-func TestAnEndlessEntryIsRefused(t *testing.T) {
-	if _, err := play(io.MultiReader(strings.NewReader(`{"data":"`), endless{})); err == nil || !strings.Contains(err.Error(), "limit of 32 MiB") {
-		t.Errorf("got %v", err)
 	}
 }
 

@@ -49,6 +49,8 @@ func (s *scanner) next() (value, error) {
 	switch {
 	case errors.Is(err, io.EOF):
 		return v, io.EOF
+	case token == json.Delim('['):
+		return v, errors.New("it is an array, not an object; jq '.[]' takes one apart")
 	case notJSON, err == nil && token != json.Delim('{'):
 		return v, errors.New("it is not a JSON object; record with -o json")
 	case err == nil:
