@@ -70,7 +70,7 @@ func TestARealKillAndRestartGiveStaleAndThenOnlyTheDifference(t *testing.T) {
 	c.remove("again")
 	c.run("again")
 	c.remove("gone")
-	c.move("moved", "10.0.0.2")
+	c.move("moved")
 	c.annotate("same", "no summary holds this")
 	shut.Store(false)
 
@@ -96,7 +96,7 @@ func TestARealRestoreGivesAResetAndTheRightDifference(t *testing.T) {
 		c.annotate("same", fmt.Sprint(i))
 	}
 	c.remove("revived")
-	c.move("moved", "10.0.0.2")
+	c.move("moved")
 	c.run("ghost")
 	r.expect("deleted revived (filtered), modified moved, added ghost")
 

@@ -79,7 +79,8 @@ func (c *cluster) setStatus(name string, status corev1.PodStatus) {
 	check(c.t, err)
 }
 
-func (c *cluster) move(name, ip string) { c.setStatus(name, readyPod(name, ip).Status) }
+// move changes the address of a pod from 10.0.0.1 to 10.0.0.2.
+func (c *cluster) move(name string) { c.setStatus(name, readyPod(name, "10.0.0.2").Status) }
 
 func (c *cluster) annotate(name, note string) (version string) {
 	c.t.Helper()
@@ -142,7 +143,7 @@ func TestRealPodsAreListedAddedChangedAndDeleted(t *testing.T) {
 
 			c.run("c")
 			c.annotate("a", "no summary holds this")
-			c.move("b", "10.0.0.2")
+			c.move("b")
 			c.remove("c")
 			events := r.expect("added c, modified b, deleted c (filtered)")
 			equal(t, "the addresses", fmt.Sprint(events[1].Old.IPs, events[1].Object.IPs), "[10.0.0.1] [10.0.0.2]")
@@ -257,7 +258,7 @@ func TestOneRealNameIsFollowedBeforeItExists(t *testing.T) {
 	r.expect("synced (listed)")
 	c.run("another", "a")
 	c.remove("other")
-	c.move("a", "10.0.0.2")
+	c.move("a")
 	r.expect("added a, modified a")
 }
 
@@ -275,7 +276,7 @@ func TestARealWatchStartsFromAGivenVersionWithNoList(t *testing.T) {
 	c := realCluster(t)
 	c.run("untouched", "moved")
 	from := c.annotate("untouched", "the last write before")
-	c.move("moved", "10.0.0.2")
+	c.move("moved")
 	c.run("new")
 	cfg := c.Config()
 	made := recordRequests(cfg)

@@ -102,7 +102,7 @@ func recoverySilence(silence func(*kubetest.Server)) func(*recoveryRun) recovery
 	return func(r *recoveryRun) recoveryFigures {
 		silence(r.Server)
 		r.put("after")
-		figures := r.fleet.delaysSince(time.Now(), "after")
+		figures := r.fleet.delaysSince(time.Now())
 		figures["unwarned-clients"] = float64(r.fleet.size) - r.fleet.warnings()
 		figures["requests/client"] = r.perClient(len(r.requests()))
 		return figures
@@ -117,7 +117,7 @@ func recoveryOutage(r *recoveryRun) recoveryFigures {
 	if err := r.Up(); err != nil {
 		r.t.Fatal(err)
 	}
-	figures := r.fleet.delaysSince(time.Now(), "after")
+	figures := r.fleet.delaysSince(time.Now())
 	figures["requests/client"] = r.perClient(len(r.requests()))
 
 	relists, busiest := r.relists(), 0
@@ -141,7 +141,7 @@ func recoveryRefusal(fault kubetest.Fault) func(*recoveryRun) recoveryFigures {
 		time.Sleep(time.Minute)
 		refused := len(r.requests())
 		lift()
-		figures := r.fleet.delaysSince(time.Now(), "after")
+		figures := r.fleet.delaysSince(time.Now())
 		figures["refused/client"] = r.perClient(refused)
 		return figures
 	}

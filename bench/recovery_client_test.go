@@ -100,9 +100,9 @@ func (f *recoveryFleet) await(name string) (arrivals []time.Time) {
 	return arrivals
 }
 
-// delaysSince measures how long the clients take to see a pod.
-func (f *recoveryFleet) delaysSince(start time.Time, name string) recoveryFigures {
-	arrivals := f.await(name)
+// delaysSince measures how long the clients take to see the pod named "after".
+func (f *recoveryFleet) delaysSince(start time.Time) recoveryFigures {
+	arrivals := f.await("after")
 	figures := recoveryFigures{"stuck-clients": float64(f.size - len(arrivals))}
 	if len(arrivals) == f.size {
 		figures["median-s"] = arrivals[f.size/2].Sub(start).Seconds()

@@ -143,7 +143,7 @@ func BenchmarkRealOutage(b *testing.B) {
 	create("after")
 	figures := recoveryFigures{}
 	for name, fleet := range fleets {
-		for unit, value := range fleet.delaysSince(ready, "after") {
+		for unit, value := range fleet.delaysSince(ready) {
 			figures[name+"-"+unit] = value
 		}
 	}
