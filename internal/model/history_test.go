@@ -18,6 +18,9 @@ import (
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
+// patience is well above the longest backoff.
+const patience = 10 * time.Minute
+
 var errStopped = errors.New("the process is stopping")
 
 // A history is one seeded trial: a plan, the processes that run it one after another, and their verdict.
@@ -211,12 +214,22 @@ func (h *history) disturbRoster() {
 // probe gives the readers time to notice any stall. Then each must have the present, or know that it has not.
 func (h *history) probe(wait time.Duration) (healthy bool, alarms int) {
 	h.sleep(0)
-	p := h.process
+	p, began := h.process, time.Now()
 	for _, r := range p.readers {
 		r.hurry(true)
 	}
 	time.Sleep(wait)
-	synctest.Wait()
+	// A stream that has only just resumed may still be catching up, as behind a debounce.
+	const catchingUp = time.Second
+	for before := -1; before != p.alarms(); {
+		before = p.alarms()
+		time.Sleep(catchingUp)
+		synctest.Wait()
+		if waited := time.Since(began); waited > wait+patience {
+			h.fail(broken(7, "the health is still changing after %v", waited))
+			break
+		}
+	}
 	select {
 	case <-p.ended:
 		return false, 0
@@ -233,22 +246,33 @@ func (h *history) probe(wait time.Duration) (healthy bool, alarms int) {
 	for _, r := range p.readers {
 		r.locked(func() {
 			h.fail(r.checkCurrent(origins, func(origin string) bool { return !h.plan.has(noProgress) && h.exact(origin) }))
-			healthy, alarms = healthy && r.health.OK(), alarms+r.alarms
+			healthy = healthy && r.health.OK()
 		})
 		r.hurry(false)
 	}
-	return healthy, alarms
+	return healthy, p.alarms()
+}
+
+// alarms counts the Synced and Stale events of all readers.
+func (p *process) alarms() (sum int) {
+	for _, r := range p.readers {
+		r.locked(func() { sum += r.alarms })
+	}
+	return sum
 }
 
 // converge is the end of every history, once the faults are over: the stream recovers, and then keeps quiet.
 func (h *history) converge() {
-	const wait, patience = 2 * stallTimeout, 10 * time.Minute
+	const wait = 2 * stallTimeout
 	h.note(line{who: "all", what: "the faults are over"})
 	healthy, alarms := h.probe(wait)
 	for began := time.Now(); !healthy && !h.fail(nil); healthy, alarms = h.probe(wait) {
 		if time.Since(began) > patience {
 			h.fail(broken(7, "the stream has not recovered after %v", patience))
 		}
+	}
+	if h.plan.has(audited) && h.plan.has(checkpoints) {
+		_, alarms = h.probe(wait) // the first audit may list, to complete a restored view
 	}
 	if healthy, later := h.probe(wait); !healthy || later != alarms {
 		h.fail(broken(7, "a quiet server caused Stale or Synced"))
