@@ -63,10 +63,12 @@ func BenchmarkRecovery(b *testing.B) {
 		for _, client := range slices.Sorted(maps.Keys(recoveryClients)) {
 			b.Run(c.name+"/"+client, func(b *testing.B) {
 				file := filepath.Join(b.TempDir(), "figures.json")
-				child := exec.CommandContext(b.Context(), self, fmt.Sprintf("-test.run=^TestRecoveryFigures$/^%s$/^%s$", c.name, client))
-				child.Env = append(os.Environ(), recoveryOutput+"="+file)
-				if output, err := child.CombinedOutput(); err != nil {
-					b.Fatalf("%v\n%s", err, output)
+				for b.Loop() {
+					child := exec.CommandContext(b.Context(), self, fmt.Sprintf("-test.run=^TestRecoveryFigures$/^%s$/^%s$", c.name, client))
+					child.Env = append(os.Environ(), recoveryOutput+"="+file)
+					if output, err := child.CombinedOutput(); err != nil {
+						b.Fatalf("%v\n%s", err, output)
+					}
 				}
 				var figures recoveryFigures
 				data, err := os.ReadFile(file)
