@@ -1,6 +1,8 @@
 package kubestream
 
 import (
+	"errors"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/rest"
@@ -28,5 +30,8 @@ func pods() kube.Resource { return kube.Resource{Version: "v1", Name: "pods", Ty
 func EndpointSlices(cfg *rest.Config, namespace, service string) source.Backend[address.Slice] {
 	res := kube.Resource{Group: discoveryv1.GroupName, Version: "v1", Name: "endpointslices", Type: &discoveryv1.EndpointSlice{}}
 	q := kube.Query{Namespace: namespace, Labels: discoveryv1.LabelServiceName + "=" + service, OmitManagedFields: true}
+	if service == "" {
+		return source.Invalid[address.Slice](errors.New("the name of the Service is empty"))
+	}
 	return source.Project(kube.HTTP[*discoveryv1.EndpointSlice](cfg, res, q), address.SummarizeSlice)
 }

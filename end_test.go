@@ -70,7 +70,7 @@ func TestAStreamEndsCleanlyWhateverItIsDoing(t *testing.T) {
 					open := countConnections(s.cfg)
 					ctx, cancel := context.WithCancelCause(t.Context())
 					defer cancel(nil)
-					pods := kubestream.ReadyPods(ctx, s.cfg, kube.Query{}, podOptions{Audit: 4 * time.Second})
+					pods := kubestream.ReadyPods(ctx, s.cfg, kube.Query{}, podOptions{AuditInterval: 4 * time.Second})
 					time.Sleep(10 * time.Second)
 					s.BlackHole() // the end must need nothing of the server
 
@@ -128,7 +128,7 @@ func TestMistakesEndTheStreamBeforeAnyRequest(t *testing.T) {
 		_ = read(t, kubestream.Watch[misspelt](ctx, s.cfg, podResource, all)).failure("spek")
 		_ = read(t, kubestream.Pipeline[int](nil).Start(ctx)).failure("backend is nil")
 		_ = s.follow(podOptions{StallTimeout: time.Millisecond}).failure("stall timeout")
-		_ = s.follow(podOptions{Audit: -time.Second}).failure("audit interval")
+		_ = s.follow(podOptions{AuditInterval: -time.Second}).failure("audit interval")
 		equal(t, "requests", s.count(isAny), 0)
 	})
 }

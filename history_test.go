@@ -97,7 +97,7 @@ func TestARestoreGivesAResetAndTheRightDifference(t *testing.T) {
 
 func TestTheAuditFindsARestoreThatHasOvertakenTheCursor(t *testing.T) {
 	simulateAll(t, func(t *testing.T, s *simulation) {
-		r := s.synced(podOptions{Audit: time.Minute})
+		r := s.synced(podOptions{AuditInterval: time.Minute})
 		backup := s.Version()
 		s.put("ghost")
 		r.expect("added ghost")
@@ -111,7 +111,7 @@ func TestTheAuditFindsARestoreThatHasOvertakenTheCursor(t *testing.T) {
 
 func TestTheAuditReportsDroppedEventsAndRepairsTheView(t *testing.T) {
 	simulateAll(t, func(t *testing.T, s *simulation) {
-		r := s.synced(podOptions{Audit: time.Minute})
+		r := s.synced(podOptions{AuditInterval: time.Minute})
 		r.quietFor(5 * time.Minute)
 		lift := s.Inject(kubetest.Fault{Effect: kubetest.Drop})
 		s.remove("a")

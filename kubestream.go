@@ -22,14 +22,14 @@ import (
 )
 
 // ReadyPods follows the ready pods that q selects. A pod is Added when it becomes
-// ready, and Deleted when it stops being so, starts to terminate or goes. If there
-// are several options, the last counts.
+// ready, and Deleted when it stops being so, starts to terminate or goes. The
+// options may be left out.
 func ReadyPods(ctx context.Context, cfg *rest.Config, q kube.Query, options ...Options[pod.Summary]) *stream.Stream[pod.Summary] {
 	return pod.Ready(Pipeline(Pods(cfg, q), options...)).Start(ctx)
 }
 
 // Watch follows the objects of any resource. T is a struct with the fields that you
-// need, or a whole API type: see [kube.HTTP]. If there are several options, the last counts.
+// need, or a whole API type: see [kube.HTTP]. The options may be left out.
 func Watch[T any](ctx context.Context, cfg *rest.Config, res kube.Resource, q kube.Query, options ...Options[T]) *stream.Stream[T] {
 	return Pipeline(kube.HTTP[T](cfg, res, q), options...).Start(ctx)
 }

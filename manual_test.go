@@ -29,7 +29,7 @@ func expect[T any](t *testing.T, s *stream.Stream[T], events ...string) {
 
 func TestAPodThatGoesDuringAnOutageIsWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pods memory.Store[pod.Summary]
+		var pods memory.Collection[pod.Summary]
 		pods.Put("prod", "web-0", pod.Summary{Ready: true})
 		s := pod.Ready(kubestream.Pipeline(pods.Backend(nil))).Start(t.Context())
 		defer s.Close()
@@ -63,7 +63,7 @@ func TestAnHourOfThrottlingLosesNothing(t *testing.T) {
 
 func TestAStageKeepsTheContract(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var replicas memory.Store[int]
+		var replicas memory.Collection[int]
 		replicas.Put("prod", "web", 3)
 		scaled := stream.Filter(kubestream.Pipeline(replicas.Backend(nil)), func(n int) bool { return n > 0 })
 		s := sourcetest.Check(scaled).Start(t.Context())

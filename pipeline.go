@@ -2,6 +2,7 @@ package kubestream
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"go.uber.org/zap"
@@ -9,6 +10,7 @@ import (
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/stream"
@@ -30,21 +32,21 @@ type Options[T any] struct {
 	// Equal decides whether a state has changed. By default any difference in value counts.
 	Equal func(old, current T) bool
 
-	// Audit, if set, is about how often the view is checked against the server, and
-	// repaired if it is wrong. See [audit.Periodic].
-	Audit time.Duration
+	// AuditInterval, if set, is about how often the view is checked against the server,
+	// and repaired if it is wrong. See [audit.Periodic].
+	AuditInterval time.Duration
 
-	// Checkpoint, if set, makes the pipeline start from what that has saved. Run the
-	// pipeline with the checkpoint's Run.
+	// Checkpoint, if set, makes the pipeline start from what that has saved. Such a
+	// pipeline is run by the checkpoint's Run, so this is for [Pipeline] alone.
 	Checkpoint *checkpoint.Checkpoint[T]
 }
 
 // Pipeline lists and watches b, reconnects, and emits what has changed. Nothing
-// happens until it is run. If there are several options, the last counts.
+// happens until it is run. The options may be left out.
 func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline[T] {
-	var opts Options[T]
-	if len(options) > 0 {
-		opts = options[len(options)-1]
+	opts, err := option.One(options)
+	if err != nil {
+		return func(context.Context, chan<- stream.Event[T]) error { return err }
 	}
 	log := cmp.Or(opts.Logger, zap.NewNop())
 
@@ -55,8 +57,8 @@ func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline
 	}
 	feed := backoff.Reconnect(src, backoff.Options{KeepTrying: opts.KeepTrying, Logger: log})
 	events := dedup.ByState(feed, dedup.Options[T]{Equal: opts.Equal})
-	if opts.Audit != 0 {
-		events = audit.Periodic(events, b, opts.Audit, audit.Options[T]{Equal: opts.Equal, Logger: log})
+	if opts.AuditInterval != 0 {
+		events = audit.Periodic(events, b, opts.AuditInterval, audit.Options[T]{Equal: opts.Equal, Logger: log})
 	}
 	return events
 }

@@ -14,7 +14,7 @@ import (
 
 // Assembling the stages yourself lets you choose the delays.
 func ExampleReconnect() {
-	var store memory.Store[string]
+	var store memory.Collection[string]
 	store.Put("", "a", "first")
 
 	src := source.ListWatch(store.Backend(nil), source.Options{})

@@ -55,6 +55,9 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 	opts.Busy = opts.Busy.or(Policy{Initial: 3 * time.Second, Max: time.Minute})
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
+		if src == nil {
+			return errors.New("backoff: the source is nil")
+		}
 		session, err := src(ctx, out)
 		if err != nil {
 			return err

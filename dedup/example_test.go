@@ -14,7 +14,7 @@ import (
 )
 
 func ExampleByState() {
-	var colors memory.Store[string]
+	var colors memory.Collection[string]
 	colors.Put("", "sky", "blue")
 
 	feed := backoff.Reconnect(source.ListWatch(colors.Backend(nil), source.Options{}), backoff.Options{})

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"context"
 	"errors"
 	"time"
 )
@@ -57,3 +58,15 @@ func ClassOf(err error) Class {
 	}
 	return Lost
 }
+
+// Invalid returns a backend whose every request fails with err, as Fatal. With it a
+// constructor can report a wrong argument and still have only one result.
+func Invalid[T any](err error) Backend[T] { return invalid[T]{&Error{Class: Fatal, Err: err}} }
+
+type invalid[T any] struct{ err error }
+
+func (b invalid[T]) List(context.Context, ListRequest, func(Item[T]) error) (Page, error) {
+	return Page{}, b.err
+}
+
+func (b invalid[T]) Watch(context.Context, WatchRequest) (Watcher[T], error) { return nil, b.err }

@@ -2,6 +2,8 @@ package source
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/kubestream/kubestream/stream"
 )
@@ -52,3 +54,13 @@ const (
 	// Failure says that the server is lost, until the next Watching.
 	Failure
 )
+
+func (item *Item[T]) validate() error {
+	switch {
+	case item.Op < Put || item.Op > Failure:
+		return fmt.Errorf("the backend's item %q has no valid Op", item.Name)
+	case item.Op <= Delete && item.Name == "":
+		return errors.New("the backend's item has no Name")
+	}
+	return nil
+}

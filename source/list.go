@@ -134,7 +134,7 @@ func (s *Session[T]) pagedList() error {
 }
 
 func (s *Session[T]) sendListed(dog *watchdog, item Item[T]) error {
-	if item.Op != Put {
+	if item.Op != Put && item.Op != 0 { // send refuses the latter
 		dog.feed()
 		return nil
 	}

@@ -9,6 +9,9 @@ import (
 // before dedup, so only the result is kept and compared: use it for derived state.
 // Convert may be called concurrently, and must depend on nothing but its argument.
 func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
+	if b == nil || convert == nil {
+		return Invalid[B](errors.New("source: Project needs a backend and a function"))
+	}
 	return &projection[A, B]{from: b, convert: convert}
 }
 
@@ -72,7 +75,7 @@ func (p *projection[A, B]) Disconnect() {
 }
 
 func (p *projection[A, B]) watcher(from Watcher[A], err error) (Watcher[B], error) {
-	if err != nil {
+	if err != nil || from == nil {
 		return nil, err
 	}
 	return projectedWatcher[A, B]{from, p}, nil

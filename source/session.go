@@ -72,6 +72,9 @@ func (s *Session[T]) failed(verb string, err error) error {
 // send passes an item on. The stall timer pauses while the reader holds it up.
 func (s *Session[T]) send(dog *watchdog, item Item[T]) error {
 	defer dog.feed()
+	if err := item.validate(); err != nil {
+		return &Error{Class: Fatal, Err: err}
+	}
 	if item.Err != nil && item.Op == Put {
 		key := stream.Key{Namespace: item.Namespace, Name: item.Name}
 		s.opts.Logger.Warn("skipping an object that cannot be decoded", zap.Stringer("key", key), zap.Error(item.Err))

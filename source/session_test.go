@@ -32,7 +32,7 @@ func eventsFor[T any](s *stream.Stream[T], span time.Duration) string {
 }
 
 func TestBadOptionsAreRefusedByName(t *testing.T) {
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	for mention, src := range map[string]source.Source[int]{
 		"backend is nil": source.ListWatch[int](nil, source.Options{}),
 		"stall timeout":  source.ListWatch(store.Backend(nil), source.Options{StallTimeout: time.Second}),
@@ -45,7 +45,7 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 }
 
 func TestWatchBeforeListIsAFatalError(t *testing.T) {
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	session, err := source.ListWatch(store.Backend(nil), source.Options{})(t.Context(), nil)
 	if err != nil {
 		t.Fatal(err)
@@ -104,7 +104,7 @@ func TestAContinueTokenThatRepeatsFailsTheList(t *testing.T) {
 
 func TestAProjectionIsComparedInPlaceOfItsSource(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var store memory.Store[int]
+		var store memory.Collection[int]
 		store.Put("", "a", 1)
 		s := kubestream.Pipeline(source.Project(store.Backend(nil), func(n int) bool { return n%2 == 0 })).Start(t.Context())
 		defer s.Close()

@@ -157,6 +157,9 @@ func (s *Session[T]) openWatch(open func(context.Context, WatchRequest) (Watcher
 	timeout := (stall*3/4 + rand.N(stall/8)).Truncate(time.Second)
 	dog := newWatchdog(s.ctx, stall)
 	watcher, err := open(dog.ctx, WatchRequest{Cursor: cursor, Timeout: timeout})
+	if err == nil && watcher == nil {
+		err = &Error{Class: Fatal, Err: errors.New("the backend returned neither a watcher nor an error")}
+	}
 	if err != nil {
 		err = dog.explain(err)
 		dog.stop()

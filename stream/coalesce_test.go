@@ -16,7 +16,7 @@ import (
 
 // stall starts p, and fills what lies between its backlog and the reader, so that
 // all later writes meet in the backlog. The function that it returns reads that filling.
-func stall(t *testing.T, objects *memory.Store[int], p stream.Pipeline[int]) (r *eventtest.Reader[int], resume func()) {
+func stall(t *testing.T, objects *memory.Collection[int], p stream.Pipeline[int]) (r *eventtest.Reader[int], resume func()) {
 	r = eventtest.Start(t, stream.Coalesce(p, stream.CoalesceOptions{}))
 	r.UntilOK()
 	objects.Put("", "filling", 1)

@@ -41,7 +41,8 @@ type Event[T any] struct {
 	// Err is the reason for Stale and for Skipped.
 	Err error
 
-	// Health is, on a marker, the health of the whole stream.
+	// Health is, on a marker, the health of the whole stream. On other events it is
+	// zero and means nothing: keep the last marker's, or ask [Stream.Stats].
 	Health Health
 }
 

@@ -20,7 +20,7 @@ import (
 )
 
 func Example() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 
 	s := kubestream.Pipeline(replicas.Backend(nil)).Start(context.Background())
@@ -43,7 +43,7 @@ func Example() {
 }
 
 func ExampleStream_All() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 
 	for ev, err := range kubestream.Pipeline(replicas.Backend(nil)).Start(context.Background()).All() {
@@ -67,7 +67,7 @@ func show[T any](s *stream.Stream[T], n int) {
 }
 
 func ExampleFilter() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 	replicas.Put("prod", "batch", 0)
 
@@ -84,7 +84,7 @@ func ExampleFilter() {
 }
 
 func ExampleMap() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 
 	all := kubestream.Pipeline(replicas.Backend(nil))
@@ -101,7 +101,7 @@ func ExampleMap() {
 }
 
 func ExampleMerge() {
-	var east, west memory.Store[int]
+	var east, west memory.Collection[int]
 	east.Put("prod", "web", 3)
 	west.Put("prod", "web", 5)
 
@@ -123,11 +123,11 @@ func ExampleMerge() {
 }
 
 func ExampleMergeEach() {
-	var east memory.Store[int]
+	var east memory.Collection[int]
 	east.Put("prod", "web", 3)
-	clusters := map[string]*memory.Store[int]{"east": &east}
+	clusters := map[string]*memory.Collection[int]{"east": &east}
 
-	var roster memory.Store[struct{}]
+	var roster memory.Collection[struct{}]
 	roster.Put("", "east", struct{}{})
 	all := stream.MergeEach(kubestream.Pipeline(roster.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
 		return kubestream.Pipeline(clusters[key.Name].Backend(nil))
@@ -174,7 +174,7 @@ func ExampleMergeEach_namespaces() {
 }
 
 func ExampleCoalesce() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 0)
 
 	all := kubestream.Pipeline(replicas.Backend(nil))
@@ -198,7 +198,7 @@ func ExampleCoalesce() {
 
 func ExampleBroadcast() {
 	ctx, cancel := context.WithCancel(context.Background())
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 
 	var (
@@ -231,7 +231,7 @@ func ExampleBroadcast() {
 func ExampleHandlers() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 
 	err := stream.Handlers[int]{
@@ -245,7 +245,7 @@ func ExampleHandlers() {
 }
 
 func ExampleObserve() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 	replicas.Put("prod", "batch", 0)
 
@@ -281,7 +281,7 @@ func inNamespace[T any](in stream.Pipeline[T], namespace string) stream.Pipeline
 }
 
 func Example_ownStage() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 	replicas.Put("test", "web", 1)
 

@@ -14,6 +14,9 @@ import (
 // Filter holds no table: it judges each event's old and new state. So keep must
 // always give the same answer for the same state.
 func Filter[T any](in Pipeline[T], keep func(T) bool) Pipeline[T] {
+	if keep == nil {
+		return lacking[T]("Filter's function")
+	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		to := newOutput(ctx, out)
 		// Among a batch's modifications some turn into deletes, which have to come

@@ -22,8 +22,8 @@ var (
 )
 
 // server has an object for each name, with the states 1, 2, 3 and so on.
-func server(names ...string) (*memory.Store[int], stream.Pipeline[int]) {
-	objects := new(memory.Store[int])
+func server(names ...string) (*memory.Collection[int], stream.Pipeline[int]) {
+	objects := new(memory.Collection[int])
 	for i, name := range names {
 		objects.Put("", name, i+1)
 	}
@@ -31,7 +31,7 @@ func server(names ...string) (*memory.Store[int], stream.Pipeline[int]) {
 }
 
 // inGap makes writes that a stream can only learn of from a list.
-func inGap(objects *memory.Store[int], write func()) {
+func inGap(objects *memory.Collection[int], write func()) {
 	objects.Fail(errLost)
 	write()
 	objects.Compact()

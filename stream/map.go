@@ -11,6 +11,9 @@ import (
 // old and new results are equal. Like [Filter] it holds no table, so convert must
 // always give the same result for the same state.
 func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
+	if convert == nil {
+		return lacking[B]("Map's function")
+	}
 	return func(ctx context.Context, out chan<- Event[B]) error {
 		to := newOutput(ctx, out)
 		same := equal.For[B]()

@@ -41,13 +41,16 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 // MergeEach is a [Merge] whose inputs come and go: it has one for each object in
 // the view of roster, such as the namespaces with some label. Open makes the input
 // for an object, and the object's key, as a string, is its origin. To add and remove
-// inputs by hand, make the roster from a store of package source/memory.
+// inputs by hand, make the roster from a memory.Collection.
 //
 // A new input makes the whole unsynced until it has synced. If it fails to start, it
 // goes Stale and is run again after a delay. When an input leaves, its keys are
 // withdrawn in one batch, with the cause Detached. The roster's own markers have
 // the empty origin.
 func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipeline[T] {
+	if open == nil {
+		return lacking[T]("MergeEach's function")
+	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		m := newMerger(ctx, out)
 		m.detachable = true

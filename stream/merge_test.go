@@ -125,7 +125,7 @@ func TestAMergeOfNothingIsSyncedAndEmpty(t *testing.T) {
 
 // fleet is a merge with one input for each object of its roster.
 type fleet struct {
-	roster, east, west *memory.Store[int]
+	roster, east, west *memory.Collection[int]
 	*eventtest.Reader[int]
 }
 

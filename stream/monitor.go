@@ -55,6 +55,9 @@ type Monitor struct {
 
 // Observe passes events on unchanged, and keeps the stats of in and all its stages in m.
 func Observe[T any](in Pipeline[T], m *Monitor) Pipeline[T] {
+	if m == nil {
+		return lacking[T]("Observe's monitor")
+	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		m.begin()
 		err := in.Each(scope.WithMeter(ctx, &m.meter), func(ev Event[T]) error {

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/kubestream/kubestream/internal/pipe"
 )
@@ -42,6 +43,15 @@ func (p Pipeline[T]) Batches(ctx context.Context, visit func([]Event[T]) error) 
 // Send sends ev to out. If ctx ends while it waits, it returns the cause.
 func Send[T any](ctx context.Context, out chan<- Event[T], ev Event[T]) error {
 	return pipe.Send(ctx, out, ev)
+}
+
+func failing[T any](err error) Pipeline[T] {
+	return func(context.Context, chan<- Event[T]) error { return err }
+}
+
+// lacking reports a nil argument, which would else panic on a goroutine where nobody can recover.
+func lacking[T any](argument string) Pipeline[T] {
+	return failing[T](fmt.Errorf("stream: %s is nil", argument))
 }
 
 func sendAll[T any](ctx context.Context, out chan<- Event[T], events []Event[T]) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
@@ -27,12 +28,11 @@ type Stream[T any] struct {
 
 var errClosed = errors.New("stream closed")
 
-// Start runs p until ctx ends or the stream is closed. If there are several
-// options, the last counts.
+// Start runs p until ctx ends or the stream is closed. The options may be left out.
 func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
-	var opts Options
-	if len(options) > 0 {
-		opts = options[len(options)-1]
+	opts, err := option.One(options)
+	if err != nil {
+		p = failing[T](err)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	s := &Stream[T]{events: make(chan Event[T]), cancel: cancel, ended: make(chan struct{})}

@@ -61,7 +61,7 @@ type Resolver struct {
 
 // Service resolves to the ready endpoints of a Service. Port is the name of one of its
 // ports, or the number that the pods listen on, which is the targetPort. It may be empty
-// if the Service has only one. If there are several options, the last counts.
+// if the Service has only one. The options may be left out.
 //
 // It needs the rights to list and watch endpointslices. TLS verifies the host NAME.NAMESPACE.svc.
 func Service(cfg *rest.Config, namespace, name, port string, options ...Options) *Resolver {
@@ -76,7 +76,7 @@ func Service(cfg *rest.Config, namespace, name, port string, options ...Options)
 }
 
 // Pods resolves to the ready pods that q selects. Port is the name of a container's
-// port, or a number. If there are several options, the last counts.
+// port, or a number. The options may be left out.
 //
 // It needs the rights to list and watch pods. Pods have no host name in common, so for
 // TLS give the one in their certificates with grpc.WithAuthority.
@@ -126,9 +126,14 @@ func (r *Resolver) Build(target resolver.Target, client resolver.ClientConn, _ r
 }
 
 func pipeline[T any](b source.Backend[T], options []Options) stream.Pipeline[T] {
+	if len(options) > 1 {
+		return func(context.Context, chan<- stream.Event[T]) error {
+			return errors.New("several values of Options were given: put all settings in one")
+		}
+	}
 	var opts Options
-	if len(options) > 0 {
-		opts = options[len(options)-1]
+	if len(options) == 1 {
+		opts = options[0]
 	}
 	// A client lives long, and should start to work once its role binding arrives.
 	return kubestream.Pipeline(b, kubestream.Options[T]{Logger: opts.Logger, StallTimeout: opts.StallTimeout, KeepTrying: true})

@@ -20,7 +20,7 @@ func Example() {
 	}
 	defer os.RemoveAll(folder)
 	path := filepath.Join(folder, "replicas.checkpoint")
-	var cluster memory.Store[int]
+	var cluster memory.Collection[int]
 	backend := cluster.Backend(nil)
 
 	// One life of the process, which ends after an event of the given type.

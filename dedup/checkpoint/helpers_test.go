@@ -69,14 +69,14 @@ func (s *shelf) afterCrash() *shelf {
 // server is a backend that counts its lists, and says what it is told to of itself.
 type server[T any] struct {
 	source.Backend[T]
-	*memory.Store[T]
+	*memory.Collection[T]
 	description source.Description
 	lists       atomic.Int32
 }
 
 func newServer[T any]() *server[T] {
-	objects := new(memory.Store[T])
-	return &server[T]{Backend: objects.Backend(nil), Store: objects, description: source.Description{Server: "https://one", Query: "pods in prod"}}
+	objects := new(memory.Collection[T])
+	return &server[T]{Backend: objects.Backend(nil), Collection: objects, description: source.Description{Server: "https://one", Query: "pods in prod"}}
 }
 
 // numbers has an object for each name, with the states 1, 2, 3 and so on.

@@ -31,7 +31,7 @@ type history struct {
 	open   func(index int) source.Backend[pod.Summary]
 	exact  func(origin string) bool // whether its server tells of every version
 
-	roster   memory.Store[bool]
+	roster   memory.Collection[bool]
 	attached []bool
 	disk     disk
 	process  *process

@@ -124,7 +124,7 @@ func (p *plan) build(open func(int) source.Backend[pod.Summary], roster stream.P
 		}
 		opts := kubestream.Options[pod.Summary]{StallTimeout: stallTimeout, KeepTrying: p.has(keepTrying), Checkpoint: saver}
 		if p.has(audited) {
-			opts.Audit = stallTimeout
+			opts.AuditInterval = stallTimeout
 		}
 		return apply(kubestream.Pipeline(b, opts), p.each)
 	}

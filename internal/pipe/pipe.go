@@ -3,6 +3,7 @@ package pipe
 
 import (
 	"context"
+	"errors"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -21,6 +22,9 @@ func Connect[E any](
 	up func(context.Context, chan<- E) error,
 	down func(<-chan E) error,
 ) error {
+	if up == nil {
+		return errors.New("a pipeline or a feed is nil")
+	}
 	upCtx, stop := context.WithCancel(ctx)
 	defer stop()
 

@@ -25,6 +25,8 @@ func namedFields(t reflect.Type) ([]namedField, error) {
 		switch {
 		case inline && field.Type.Kind() == reflect.Pointer:
 			return nil, fmt.Errorf("the embedded field %s must not be a pointer", field.Name)
+		case !inline && !field.IsExported() && !slices.Contains([]string{"", "-"}, field.Tag.Get("json")):
+			return nil, fmt.Errorf("the field %s has a json tag, but cannot be filled unless it is exported", field.Name)
 		case inline:
 			inner, err := namedFields(field.Type)
 			if err != nil {

@@ -50,6 +50,7 @@ func TestAMistakeInTheStructIsNamedBeforeAnyInput(t *testing.T) {
 		{reflect.TypeFor[spec[untagged]](), nil, "object.spec.NodeName needs a json tag"},
 		{reflect.TypeFor[spec[chan int]](), nil, "JSON cannot fill"},
 		{reflect.TypeFor[*corev1.Node](), podType, "Pod.spec has no field"},
+		{reflect.StructOf([]reflect.StructField{{Name: "spec", PkgPath: "p", Type: podType, Tag: `json:"spec"`}}), nil, "unless it is exported"},
 		{reflect.TypeFor[int](), nil, "use a struct"},
 	} {
 		if _, err := wire.NewPlan(test.want, test.api, false); err == nil || !strings.Contains(err.Error(), test.message) {

@@ -52,7 +52,7 @@ func must[V any](value V, err error) V {
 }
 
 func TestAViewIsComparedInBothDirections(t *testing.T) {
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	store.Put("", "b", 2)
 	store.Put("", "a", 1)
 	cursor := store.Put("", "c", 3)
@@ -80,13 +80,13 @@ func TestAViewIsComparedInBothDirections(t *testing.T) {
 }
 
 func TestAnEmptyViewOfAnEmptyServerMatches(t *testing.T) {
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	store.Put("", "a", 1)
 	expect(t, store.Backend(nil), audit.View[int]{Cursor: store.Delete("", "a")}, audit.Options[int]{}, clean)
 }
 
 func TestAnotherUIDIsADifferenceAndAnOriginIsNone(t *testing.T) {
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	view := audit.View[int]{Cursor: store.Put("", "a", 1), Objects: map[stream.Key]audit.Object[int]{
 		{Origin: "east", Name: "a"}: {UID: "a predecessor's", State: 1},
 	}}
@@ -94,7 +94,7 @@ func TestAnotherUIDIsADifferenceAndAnOriginIsNone(t *testing.T) {
 }
 
 func TestAFrozenViewMatchesItsOwnCursorAndIsBehind(t *testing.T) {
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	store.Put("", "a", 1)
 	view := viewOf(store.Put("", "b", 2), states{"a": 1, "b": 2})
 	store.Delete("", "a")
@@ -118,7 +118,7 @@ func (f forgetful) List(ctx context.Context, req source.ListRequest, visit func(
 }
 
 func TestAListOfAnotherMomentProvesNothing(t *testing.T) {
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	view := viewOf(store.Put("", "a", 1), states{"a": 1})
 	store.Put("", "a", 2)
 	expect(t, forgetful{store.Backend(nil)}, view, audit.Options[int]{}, "inconclusive ghosts[] missing[] different[] behind 1")
@@ -126,7 +126,7 @@ func TestAListOfAnotherMomentProvesNothing(t *testing.T) {
 
 func TestALargeViewIsComparedOnceForEachObjectAndList(t *testing.T) {
 	const objects = 5000
-	var store memory.Store[int]
+	var store memory.Collection[int]
 	held, cursor, comparisons := states{}, "", 0
 	for i := range objects {
 		held[fmt.Sprint(i)], cursor = i, store.Put("", fmt.Sprint(i), i)
@@ -148,7 +148,7 @@ func (stalled) List(ctx context.Context, _ source.ListRequest, _ func(source.Ite
 
 func TestAnAuditThatCannotBeMadeIsAnErrorAndNoVerdict(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var store memory.Store[int]
+		var store memory.Collection[int]
 		view := viewOf(store.Put("", "a", 1), nil)
 		store.Fail(errors.New("unplugged"))
 		fails := func(b source.Backend[int], view audit.View[int], mention string) {

@@ -15,7 +15,7 @@ import (
 )
 
 func ExampleCompare() {
-	var server memory.Store[string]
+	var server memory.Collection[string]
 	server.Put("prod", "web-0", "ready")
 	cursor := server.Put("prod", "web-1", "ready")
 

@@ -86,7 +86,7 @@ func responseError(resp *http.Response) error {
 		status = apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", 0, false).ErrStatus
 		status.Message = fmt.Sprintf("the server answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
 		if resp.StatusCode == http.StatusNotFound {
-			status.Message += ": it has no such resource"
+			status.Message += ": it has no such resource; check the group, the version, the plural name, and that it has namespaces"
 		} else if text := strings.TrimSpace(string(body)); text != "" && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/plain") {
 			status.Message += fmt.Sprintf(": %.*q", mostShown, withoutCredentials(text, resp.Request))
 		}

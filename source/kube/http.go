@@ -18,6 +18,7 @@ import (
 
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
 )
 
 // HTTP returns the backend that talks to the API server itself. It uses cfg's address,
@@ -71,10 +72,19 @@ func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err
 	if b.selection, err = q.parse(); err != nil {
 		return err
 	}
+	if t := reflect.TypeFor[T](); isSummary(t) {
+		return fmt.Errorf("%s is derived state, not fields of the API: use kubestream.Pods, PodRuntimes or EndpointSlices", t)
+	}
 	if b.plan, err = wire.NewPlan(reflect.TypeFor[T](), reflect.TypeOf(res.Type), q.OmitManagedFields); err != nil {
 		return err
 	}
 	return res.checkType(b.plan.API())
+}
+
+// isSummary is true of this module's own states, which would decode without an error and stay empty.
+func isSummary(t reflect.Type) bool {
+	home := reflect.TypeFor[stream.Key]().PkgPath()
+	return t.PkgPath() == home+"/pod" || t.PkgPath() == home+"/address"
 }
 
 func (b *httpBackend[T]) Describe() source.Description {

@@ -21,6 +21,7 @@ import (
 
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/stream/pod"
 )
 
 const emptyList = `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"1"},"items":[]}`
@@ -40,9 +41,11 @@ func TestAMistakeIsFatalAndNamedBeforeAnyRequest(t *testing.T) {
 		return err
 	}
 	_, typoErr := list(t.Context(), kube.HTTP[typo](cfg, pods, kube.Query{}))
+	_, summaryErr := list(t.Context(), kube.HTTP[pod.Summary](cfg, kube.Resource{Version: "v1", Name: "pods"}, kube.Query{}))
 	oldAutoscalers := kube.Resource{Group: "autoscaling", Version: "v1", Name: "horizontalpodautoscalers", Type: &autoscalingv2.HorizontalPodAutoscaler{}}
 	for message, err := range map[string]error{
 		`Pod has no field "spek"`:         typoErr,
+		"use kubestream.Pods":             summaryErr,
 		"names no server":                 attempt(nil, pods, kube.Query{}),
 		"needs a Version and a Name":      attempt(cfg, kube.Resource{Name: "pods"}, kube.Query{}),
 		`"pods/log" in the resource`:      attempt(cfg, kube.Resource{Version: "v1", Name: "pods/log"}, kube.Query{}),

@@ -15,13 +15,13 @@ import (
 
 // Backend returns a backend over the objects that match, or all if match is nil.
 // Match acts as a selector does: an object that stops matching is deleted.
-func (s *Store[T]) Backend(match func(T) bool) source.Backend[T] {
-	return &backend[T]{store: s, match: match}
+func (c *Collection[T]) Backend(match func(T) bool) source.Backend[T] {
+	return &backend[T]{collection: c, match: match}
 }
 
 type backend[T any] struct {
-	store *Store[T]
-	match func(T) bool
+	collection *Collection[T]
+	match      func(T) bool
 }
 
 func (b *backend[T]) selects(o *object[T]) bool {
@@ -29,7 +29,7 @@ func (b *backend[T]) selects(o *object[T]) bool {
 }
 
 func (b *backend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
-	objects, version, err := b.store.at(req.Cursor)
+	objects, version, err := b.collection.at(req.Cursor)
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return source.Page{}, err
 	}
@@ -45,14 +45,14 @@ func (b *backend[T]) List(ctx context.Context, req source.ListRequest, visit fun
 }
 
 // at returns the objects as they were at cursor, or as they are if it is empty.
-func (s *Store[T]) at(cursor string) (map[key]*object[T], int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	version, later, err := s.locate(cursor)
+func (c *Collection[T]) at(cursor string) (map[key]*object[T], int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	version, later, err := c.locate(cursor)
 	if err != nil {
 		return nil, 0, err
 	}
-	objects := maps.Clone(s.objects)
+	objects := maps.Clone(c.objects)
 	for _, w := range slices.Backward(later) {
 		set(objects, w.key, w.before)
 	}
@@ -60,28 +60,28 @@ func (s *Store[T]) at(cursor string) (map[key]*object[T], int, error) {
 }
 
 // locate checks that a request for cursor can be served, and returns the writes after it.
-func (s *Store[T]) locate(cursor string) (version int, later []write[T], err error) {
-	if s.failure != nil {
-		return 0, nil, s.failure
+func (c *Collection[T]) locate(cursor string) (version int, later []write[T], err error) {
+	if c.failure != nil {
+		return 0, nil, c.failure
 	}
-	version = s.version()
+	version = c.version()
 	if cursor != "" {
 		if version, err = parse(cursor); err != nil {
 			return 0, nil, err
 		}
 	}
-	later, err = s.since(version)
+	later, err = c.since(version)
 	return version, later, err
 }
 
 func (b *backend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	b.store.mu.Lock()
-	defer b.store.mu.Unlock()
-	version, _, err := b.store.locate(req.Cursor)
+	b.collection.mu.Lock()
+	defer b.collection.mu.Unlock()
+	version, _, err := b.collection.locate(req.Cursor)
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return nil, err
 	}
-	w := &watcher[T]{backend: b, ctx: ctx, version: version, cuts: b.store.cuts}
+	w := &watcher[T]{backend: b, ctx: ctx, version: version, cuts: b.collection.cuts}
 	if req.Timeout > 0 {
 		w.timeout = time.After(req.Timeout)
 	}
@@ -89,9 +89,9 @@ func (b *backend[T]) Watch(ctx context.Context, req source.WatchRequest) (source
 }
 
 func (b *backend[T]) Head(context.Context) (string, error) {
-	b.store.mu.Lock()
-	defer b.store.mu.Unlock()
-	return strconv.Itoa(b.store.version()), b.store.failure
+	b.collection.mu.Lock()
+	defer b.collection.mu.Unlock()
+	return strconv.Itoa(b.collection.version()), b.collection.failure
 }
 
 func (*backend[T]) Compare(a, b string) (int, error) {
@@ -103,7 +103,7 @@ func (*backend[T]) Compare(a, b string) (int, error) {
 func parse(cursor string) (int, error) {
 	version, err := strconv.Atoi(cursor)
 	if err != nil {
-		return 0, &source.Error{Class: source.Refused, Err: fmt.Errorf("%q is not a cursor of this store", cursor)}
+		return 0, &source.Error{Class: source.Refused, Err: fmt.Errorf("%q is not a cursor of this collection", cursor)}
 	}
 	return version, nil
 }
@@ -141,13 +141,13 @@ func (w *watcher[T]) Next() (source.Item[T], error) {
 
 // poll takes the next write, or returns a channel that is closed when there may be one.
 func (w *watcher[T]) poll() (next write[T], changed <-chan struct{}, err error) {
-	s := w.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.cuts != w.cuts {
-		return next, nil, s.cutBy
+	c := w.collection
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cuts != w.cuts {
+		return next, nil, c.cutBy
 	}
-	later, err := s.since(w.version)
+	later, err := c.since(w.version)
 	if err != nil {
 		return next, nil, err
 	}
@@ -155,10 +155,10 @@ func (w *watcher[T]) poll() (next write[T], changed <-chan struct{}, err error) 
 		w.version++
 		return later[0], nil, nil
 	}
-	if s.changed == nil {
-		s.changed = make(chan struct{})
+	if c.changed == nil {
+		c.changed = make(chan struct{})
 	}
-	return next, s.changed, nil
+	return next, c.changed, nil
 }
 
 func (w *watcher[T]) itemFor(next write[T]) source.Item[T] {

@@ -13,7 +13,7 @@ import (
 
 // A pipeline lives through an outage, during which an object goes and the cursor expires.
 func Example() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "db", 1)
 	replicas.Put("prod", "web", 3)
 

@@ -33,7 +33,7 @@ func list(t *testing.T, b source.Backend[int], cursor string) (objects string, e
 }
 
 func TestAListAtACursorShowsThatMomentInTheOrderOfTheKeys(t *testing.T) {
-	var s memory.Store[int]
+	var s memory.Collection[int]
 	s.Put("n", "a", 1)
 	s.Put("m", "b", 2)
 	cursor := s.Put("m", "a", 3)
@@ -46,14 +46,14 @@ func TestAListAtACursorShowsThatMomentInTheOrderOfTheKeys(t *testing.T) {
 }
 
 func TestDeletingNothingIsNoWrite(t *testing.T) {
-	var s memory.Store[int]
+	var s memory.Collection[int]
 	if before, after := s.Put("", "a", 1), s.Delete("", "b"); before != after {
 		t.Errorf("the cursor moved from %s to %s", before, after)
 	}
 }
 
 func TestAWriteOutsideTheSelectionIsProgress(t *testing.T) {
-	var s memory.Store[int]
+	var s memory.Collection[int]
 	w := watch(t, s.Backend(func(n int) bool { return n > 0 }), "")
 	cursor := s.Put("", "a", -1)
 	if item, err := w.Next(); err != nil || item.Op != source.Progress || item.Cursor != cursor {
@@ -63,7 +63,7 @@ func TestAWriteOutsideTheSelectionIsProgress(t *testing.T) {
 
 func TestAQuietWatchEndsAtItsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s memory.Store[int]
+		var s memory.Collection[int]
 		began := time.Now()
 		if _, err := watch(t, s.Backend(nil), "").Next(); !errors.Is(err, io.EOF) || time.Since(began) != time.Minute {
 			t.Errorf("got %v after %v", err, time.Since(began))
@@ -73,7 +73,7 @@ func TestAQuietWatchEndsAtItsTimeout(t *testing.T) {
 
 func TestFailCutsWatchesAndRefusesRequestsUntilItIsLifted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s memory.Store[int]
+		var s memory.Collection[int]
 		b, down, cursor := s.Backend(nil), errors.New("down"), s.Put("", "a", 1)
 		waiting, idle := watch(t, b, cursor), watch(t, b, cursor)
 		time.AfterFunc(time.Second, func() { s.Fail(down) })
@@ -97,7 +97,7 @@ func TestFailCutsWatchesAndRefusesRequestsUntilItIsLifted(t *testing.T) {
 }
 
 func TestAWatchMayLagTenThousandWritesButNotForEver(t *testing.T) {
-	var s memory.Store[int]
+	var s memory.Collection[int]
 	left := watch(t, s.Backend(nil), "")
 	var recent string
 	for n := range 20_001 {
@@ -114,7 +114,7 @@ func TestAWatchMayLagTenThousandWritesButNotForEver(t *testing.T) {
 }
 
 func TestForeignCursorsAreRefusedOrExpired(t *testing.T) {
-	var s memory.Store[int]
+	var s memory.Collection[int]
 	for cursor, want := range map[string]source.Class{"abc": source.Refused, "99": source.Expired, "-9223372036854775808": source.Expired} {
 		if _, err := list(t, s.Backend(nil), cursor); source.ClassOf(err) != want {
 			t.Errorf("the cursor %q gives %v, want the class %d", cursor, err, want)

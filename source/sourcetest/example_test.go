@@ -12,7 +12,7 @@ import (
 
 // This stage drops the events of objects that fail a test, and so forgets to withdraw one that stops passing.
 func ExampleCheck() {
-	var replicas memory.Store[int]
+	var replicas memory.Collection[int]
 	replicas.Put("prod", "web", 3)
 
 	positive := func(ctx context.Context, out chan<- stream.Event[int]) error {

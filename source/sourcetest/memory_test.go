@@ -20,7 +20,7 @@ func TestTheMemoryBackendPassesTheSuite(t *testing.T) {
 }
 
 func inMemory(*testing.T) sourcetest.Harness[sourcetest.Object] {
-	var store memory.Store[sourcetest.Object]
+	var store memory.Collection[sourcetest.Object]
 	return sourcetest.Harness[sourcetest.Object]{
 		Put: func(_ context.Context, o sourcetest.Object) error {
 			store.Put("", o.Name, o)
@@ -80,6 +80,7 @@ type registry struct {
 	mu      sync.Mutex
 	values  map[string]string
 	watches []chan source.Item[string]
+	unsent  []source.Item[string] // since the last list, for the watch that follows it
 }
 
 func (r *registry) write(item source.Item[string]) error {
@@ -88,6 +89,7 @@ func (r *registry) write(item source.Item[string]) error {
 	if r.values[item.Name] = item.Object; item.Op == source.Delete {
 		delete(r.values, item.Name)
 	}
+	r.unsent = append(r.unsent, item)
 	for _, items := range r.watches {
 		items <- item
 	}
@@ -97,6 +99,7 @@ func (r *registry) write(item source.Item[string]) error {
 func (r *registry) List(_ context.Context, _ source.ListRequest, visit func(source.Item[string]) error) (source.Page, error) {
 	r.mu.Lock()
 	values := maps.Clone(r.values)
+	r.unsent = nil
 	r.mu.Unlock()
 	for name, value := range values {
 		if err := visit(source.Item[string]{Op: source.Put, Name: name, Object: value}); err != nil {
@@ -110,6 +113,9 @@ func (r *registry) Watch(ctx context.Context, req source.WatchRequest) (source.W
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	items, timeout := make(chan source.Item[string], 100), time.After(req.Timeout)
+	for _, item := range r.unsent {
+		items <- item
+	}
 	r.watches = append(r.watches, items)
 	return nextFunc[string](func() (item source.Item[string], err error) {
 		select {

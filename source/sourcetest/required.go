@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/kubestream/kubestream/source"
@@ -101,6 +102,25 @@ func (tr *trial[T]) watchTellsAll() {
 	tr.put("b", "x", "3")
 	tr.delete("a")
 	w.expect("a=1", "a=2", "-before", "b=3", "-a")
+}
+
+// noGap holds with or without history: the stream cannot open a watch before the list has ended.
+func (tr *trial[T]) noGap() {
+	tr.put("gone", "x", "1")
+	b := tr.open()
+	cursor := tr.list(b, "gone=1")
+	tr.put("new", "x", "1")
+	tr.delete("gone")
+	w := tr.watch(b, cursor)
+	tr.put("end", "x", "1")
+
+	var told []string
+	for !slices.Contains(told, "end=1") {
+		told = append(told, tr.spell([]source.Item[T]{w.change()})...)
+	}
+	if !slices.Contains(told, "new=1") || !slices.Contains(told, "-gone") {
+		tr.t.Fatalf("new was put and gone was deleted between List and Watch, and the watch has only %q", told)
+	}
 }
 
 func (tr *trial[T]) uidsLast() {

@@ -24,7 +24,9 @@ type Object struct {
 // A Harness gives the suite one collection, which is empty at first. Its functions
 // may be called concurrently.
 type Harness[T any] struct {
-	// Put creates or updates an object, and returns once a list would show that.
+	// Put creates or updates an object, and returns once a list would show that. The
+	// suite expects every write to be told, so for a backend that polls, Put and Delete
+	// must also wait until it has looked.
 	Put func(ctx context.Context, object Object) error
 
 	// Delete removes an object that exists, and returns once a list would show that.
@@ -69,6 +71,7 @@ func Run[T any](t *testing.T, setup func(t *testing.T) Harness[T]) {
 		{"a list stops when its visitor fails", (*trial[T]).listStops},
 		{"a list at a cursor is exact or expired", (*trial[T]).exactList},
 		{"a watch tells of every write in order", (*trial[T]).watchTellsAll},
+		{"nothing is lost between a list and its watch", (*trial[T]).noGap},
 		{"a UID lasts as long as its object", (*trial[T]).uidsLast},
 		{"a quiet watch ends or shows progress", (*trial[T]).quietWatch},
 		{"calls end with their context", (*trial[T]).cancellation},

@@ -17,6 +17,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
@@ -53,6 +54,9 @@ func union[T any](in stream.Pipeline[T], port string, offers func(T) []netip.Add
 	return func(ctx context.Context, out chan<- stream.Event[netip.AddrPort]) error {
 		if number, err := strconv.Atoi(port); errors.Is(err, strconv.ErrRange) || number < 0 || number > 65535 {
 			return fmt.Errorf("the port %s is not from 0 to 65535", port)
+		}
+		if strings.Trim(port, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" {
+			return fmt.Errorf("the port %q is neither a number nor a name that Kubernetes allows", port)
 		}
 		s := &set[T]{offers: offers, holders: map[netip.AddrPort]int{}}
 		return in.Batches(ctx, func(batch []stream.Event[T]) error {

@@ -32,13 +32,13 @@ func at(ips ...string) pod.Summary {
 	return s
 }
 
-func ready(pods *memory.Store[pod.Summary]) stream.Pipeline[pod.Summary] {
+func ready(pods *memory.Collection[pod.Summary]) stream.Pipeline[pod.Summary] {
 	return pod.Ready(eventtest.Of(pods.Backend(nil)))
 }
 
 func TestASharedAddressStaysWhileAnyReadyPodHasIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pods memory.Store[pod.Summary]
+		var pods memory.Collection[pod.Summary]
 		pods.Put("", "a", at("10.0.0.1"))
 		pods.Put("", "b", at("10.0.0.1"))
 		r := eventtest.Start(t, address.OfPods(ready(&pods), "http"))
@@ -56,7 +56,7 @@ func TestASharedAddressStaysWhileAnyReadyPodHasIt(t *testing.T) {
 
 func TestAPodThatChangesItsAddressesIsOneBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pods memory.Store[pod.Summary]
+		var pods memory.Collection[pod.Summary]
 		r := eventtest.Start(t, address.OfPods(ready(&pods), "443"))
 		r.Expect("synced (listed)")
 		pods.Put("", "a", at("fd00::1", "10.0.0.2"))
@@ -68,7 +68,7 @@ func TestAPodThatChangesItsAddressesIsOneBatch(t *testing.T) {
 
 func TestAnAddressThatPassesToAnotherPodInAGapCausesNoEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pods memory.Store[pod.Summary]
+		var pods memory.Collection[pod.Summary]
 		pods.Put("", "a", at("10.0.0.1"))
 		r := eventtest.Start(t, address.OfPods(ready(&pods), ""))
 		r.Expect("added 10.0.0.1:0 +", "synced (listed)")
@@ -83,7 +83,7 @@ func TestAnAddressThatPassesToAnotherPodInAGapCausesNoEvent(t *testing.T) {
 
 func TestTheSetSpansTheInputsOfAMerge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var east, west memory.Store[pod.Summary]
+		var east, west memory.Collection[pod.Summary]
 		east.Put("", "a", at("10.0.0.1"))
 		west.Put("", "a", at("10.0.0.1"))
 		r := eventtest.Start(t, address.OfPods(stream.Merge(map[string]stream.Pipeline[pod.Summary]{"east": ready(&east), "west": ready(&west)}), "http"))
@@ -99,7 +99,7 @@ func TestTheSetSpansTheInputsOfAMerge(t *testing.T) {
 
 func TestTheSetIsTheUnionAfterRandomWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pods memory.Store[pod.Summary]
+		var pods memory.Collection[pod.Summary]
 		r := eventtest.Start(t, address.OfPods(ready(&pods), "http"), stream.Options{Progress: true})
 		r.UntilOK()
 		random, truth := rand.New(rand.NewPCG(3, 4)), map[string]pod.Summary{}
@@ -127,7 +127,7 @@ func TestTheSetIsTheUnionAfterRandomWrites(t *testing.T) {
 
 func TestAPortOutOfRangeIsRefused(t *testing.T) {
 	for _, port := range []string{"-1", "65536", "99999999999999999999"} {
-		err := eventtest.Start(t, address.OfPods(ready(new(memory.Store[pod.Summary])), port)).End()
+		err := eventtest.Start(t, address.OfPods(ready(new(memory.Collection[pod.Summary])), port)).End()
 		if err == nil || !strings.Contains(err.Error(), port) {
 			t.Errorf("the port %s gives the error %v", port, err)
 		}
@@ -150,7 +150,7 @@ func TestOfSlicesChoosesThePort(t *testing.T) {
 		"a Service with none": {nil, "", "[10.0.0.1:0]"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var endpoints memory.Store[address.Slice]
+			var endpoints memory.Collection[address.Slice]
 			endpoints.Put("", "web", address.Slice{Ready: at("10.0.0.1").IPs, Ports: tc.ports})
 			r := eventtest.Start(t, address.OfSlices(eventtest.Of(endpoints.Backend(nil)), tc.port))
 			r.UntilOK()

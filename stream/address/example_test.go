@@ -16,7 +16,7 @@ import (
 
 func ExampleOfPods() {
 	onHost := pod.Summary{Ready: true, IPs: []netip.Addr{netip.MustParseAddr("10.0.0.1")}, Ports: []pod.Port{{Name: "http", Number: 8080}}}
-	var pods memory.Store[pod.Summary]
+	var pods memory.Collection[pod.Summary]
 	pods.Put("prod", "web-old", onHost)
 	pods.Put("prod", "web-new", onHost)
 

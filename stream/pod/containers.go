@@ -23,6 +23,10 @@ type Container struct {
 	// PreviousID names the instance before, whose log the kubelet still has.
 	PreviousID string `json:"previousID,omitempty"`
 
+	// PreviousReason and PreviousExitCode say how that instance ended, as in "OOMKilled" and 137.
+	PreviousReason   string `json:"previousReason,omitempty"`
+	PreviousExitCode int32  `json:"previousExitCode,omitempty"`
+
 	State ContainerState `json:"state"`
 
 	// Reason says why the container is waiting or has terminated, as in "CrashLoopBackOff".
@@ -39,9 +43,9 @@ type ContainerState string
 
 // The states of a container.
 const (
-	Waiting    ContainerState = "waiting"
-	Running    ContainerState = "running"
-	Terminated ContainerState = "terminated"
+	ContainerWaiting    ContainerState = "waiting"
+	ContainerRunning    ContainerState = "running"
+	ContainerTerminated ContainerState = "terminated"
 )
 
 // SummarizeRuntime returns the runtime summary of p. It keeps no reference to p's slices or maps.
@@ -58,17 +62,17 @@ func SummarizeRuntime(p *corev1.Pod) Runtime {
 }
 
 func container(status *corev1.ContainerStatus) Container {
-	c := Container{Name: status.Name, ID: status.ContainerID, Restarts: status.RestartCount, State: Waiting}
+	c := Container{Name: status.Name, ID: status.ContainerID, Restarts: status.RestartCount, State: ContainerWaiting}
 	switch state := status.State; {
 	case state.Terminated != nil:
-		c.State, c.Reason, c.ExitCode = Terminated, state.Terminated.Reason, state.Terminated.ExitCode
+		c.State, c.Reason, c.ExitCode = ContainerTerminated, state.Terminated.Reason, state.Terminated.ExitCode
 	case state.Running != nil:
-		c.State = Running
+		c.State = ContainerRunning
 	case state.Waiting != nil:
 		c.Reason = state.Waiting.Reason
 	}
 	if last := status.LastTerminationState.Terminated; last != nil {
-		c.PreviousID = last.ContainerID
+		c.PreviousID, c.PreviousReason, c.PreviousExitCode = last.ContainerID, last.Reason, last.ExitCode
 	}
 	return c
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func ExampleReady() {
-	var pods memory.Store[pod.Summary]
+	var pods memory.Collection[pod.Summary]
 	pods.Put("prod", "web-0", pod.Summary{Ready: true, IPs: []netip.Addr{netip.MustParseAddr("10.0.0.1")}})
 	pods.Put("prod", "web-1", pod.Summary{})
 
@@ -33,7 +33,7 @@ func ExampleReady() {
 }
 
 func ExampleIsAddressable() {
-	var pods memory.Store[*corev1.Pod]
+	var pods memory.Collection[*corev1.Pod]
 	pods.Put("prod", "db-0", &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "10.0.0.1"}})
 	pods.Put("prod", "db-1", &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodPending}})
 
@@ -68,7 +68,7 @@ func ExampleSummarizeRuntime() {
 }
 
 func ExampleSameDesiredState() {
-	var pods memory.Store[*corev1.Pod]
+	var pods memory.Collection[*corev1.Pod]
 	pods.Put("prod", "web", &corev1.Pod{})
 
 	desired := kubestream.Pipeline(pods.Backend(nil), kubestream.Options[*corev1.Pod]{Equal: pod.SameDesiredState})

@@ -114,9 +114,9 @@ func withEveryKindOfContainer(p *corev1.Pod) {
 
 func TestARuntimeHasEveryKindOfContainer(t *testing.T) {
 	want := pod.Runtime{Node: "n1", Phase: corev1.PodRunning, Containers: []pod.Container{
-		{Name: "setup", ID: "c1", State: pod.Terminated, Reason: "Exited"},
-		{Name: "app", PreviousID: "c2", State: pod.Waiting, Reason: "CrashLoopBackOff", Restarts: 3},
-		{Name: "debug", ID: "c3", State: pod.Running},
+		{Name: "setup", ID: "c1", State: pod.ContainerTerminated, Reason: "Exited"},
+		{Name: "app", PreviousID: "c2", PreviousReason: "Exited", PreviousExitCode: 1, State: pod.ContainerWaiting, Reason: "CrashLoopBackOff", Restarts: 3},
+		{Name: "debug", ID: "c3", State: pod.ContainerRunning},
 	}}
 	if got := pod.SummarizeRuntime(readyPod(withEveryKindOfContainer)); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
@@ -176,7 +176,7 @@ func TestALogTailerSeesARestartAndAPodThatWasNeverRunning(t *testing.T) {
 		restarted := running("app", "c2")
 		restarted.RestartCount, restarted.LastTerminationState = 1, exited("app", "c1", 1).State
 		c.put(readyPod(statuses(restarted)))
-		want := pod.Container{Name: "app", ID: "c2", PreviousID: "c1", State: pod.Running, Restarts: 1}
+		want := pod.Container{Name: "app", ID: "c2", PreviousID: "c1", PreviousReason: "Exited", PreviousExitCode: 1, State: pod.ContainerRunning, Restarts: 1}
 		if got := r.Expect("modified prod/web")[0].Object.Containers[0]; got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}

@@ -18,8 +18,8 @@ type Pod struct{ Owner string }
 
 // A set is handled when it changes, and when one of its pods does.
 func Example() {
-	var setServer memory.Store[Set]
-	var podServer memory.Store[Pod]
+	var setServer memory.Collection[Set]
+	var podServer memory.Collection[Pod]
 	setServer.Put("prod", "web", Set{Replicas: 2})
 	setEvents := kubestream.Pipeline(setServer.Backend(nil))
 	podEvents := kubestream.Pipeline(podServer.Backend(nil))

@@ -14,6 +14,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -53,6 +55,7 @@ type Options struct {
 
 // A Queue calls a handler with keys. Make one with [New]. It is safe for concurrent use.
 type Queue struct {
+	invalid error
 	handle  Handler
 	workers int
 	limiter workqueue.TypedRateLimiter[stream.Key]
@@ -75,12 +78,9 @@ type request struct {
 }
 
 // New returns a queue that does nothing until it is run. The name is for logs, errors
-// and [Stats]. If there are several options, the last counts.
+// and [Stats]. The options may be left out.
 func New(name string, handle Handler, options ...Options) *Queue {
-	var opts Options
-	if len(options) > 0 {
-		opts = options[len(options)-1]
-	}
+	opts, err := option.One(options)
 	if opts.Workers == 0 {
 		opts.Workers = 1
 	}
@@ -91,6 +91,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 		opts.Logger = zap.NewNop()
 	}
 	return &Queue{
+		invalid: err,
 		handle:  handle,
 		workers: opts.Workers,
 		limiter: opts.RateLimiter,
@@ -107,7 +108,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 // or any input ends, drops the keys that are waiting, waits for the running handlers,
 // and returns the reason. A queue runs only once.
 func (q *Queue) Run(ctx context.Context, inputs ...Input) error {
-	if err := q.claim(inputs); err != nil {
+	if err := cmp.Or(q.invalid, q.claim(inputs)); err != nil {
 		return fmt.Errorf("queue %q: %w", q.stats.Name, err)
 	}
 	group, running := errgroup.WithContext(ctx)

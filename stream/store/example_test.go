@@ -15,7 +15,7 @@ import (
 func Example() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	var cluster memory.Store[pod.Summary]
+	var cluster memory.Collection[pod.Summary]
 	cluster.Put("prod", "web-0", pod.Summary{Node: "n1"})
 	cluster.Put("prod", "web-1", pod.Summary{Node: "n2"})
 
@@ -37,7 +37,7 @@ func Example() {
 func ExampleStore_Snapshots() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	var cluster memory.Store[pod.Summary]
+	var cluster memory.Collection[pod.Summary]
 	cluster.Put("prod", "web-0", pod.Summary{Ready: true})
 
 	var pool store.Store[pod.Summary]
@@ -60,7 +60,7 @@ func ExampleStore_UntilSeen() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	var (
-		cluster  memory.Store[int]
+		cluster  memory.Collection[int]
 		replicas store.Store[int]
 	)
 	go func() { _ = replicas.Run(ctx, kubestream.Pipeline(cluster.Backend(nil))) }()

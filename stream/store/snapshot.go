@@ -17,6 +17,8 @@ type Snapshot[T any] struct {
 	health  stream.Health
 	changes int   // applied since the start; equal counts mean equal objects
 	ended   error // set on the last snapshot
+
+	lastHealth stream.Health // likewise: the health just before the end
 }
 
 type entry[T any] struct {

@@ -77,12 +77,13 @@ func (s *Store[T]) follow(ctx context.Context, p stream.Pipeline[T], then func([
 		if next.ended = err; err == nil {
 			next.ended = ErrEnded
 		}
-		next.health.Err = next.ended
+		next.lastHealth, next.health.Err = next.health, next.ended
 	})
 	return err
 }
 
-// Snapshot returns the view as it is now. Before the first sync it is empty, and its health says so.
+// Snapshot returns the view as it is now. Until its health is Synced it is empty, or
+// has only some inputs of a merge.
 func (s *Store[T]) Snapshot() *Snapshot[T] {
 	s.mu.Lock()
 	defer s.mu.Unlock()

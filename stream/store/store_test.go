@@ -38,8 +38,8 @@ func run(tb testing.TB, p stream.Pipeline[int]) *store.Store[int] {
 }
 
 // follow starts a store of objects with these names, and the states 1, 2, 3 and so on.
-func follow(t *testing.T, names ...string) (*memory.Store[int], *store.Store[int]) {
-	objects := new(memory.Store[int])
+func follow(t *testing.T, names ...string) (*memory.Collection[int], *store.Store[int]) {
+	objects := new(memory.Collection[int])
 	for i, name := range names {
 		objects.Put("", name, i+1)
 	}
@@ -102,7 +102,7 @@ func TestASnapshotHasTheViewItsCursorAndItsHealthAndNeverChanges(t *testing.T) {
 
 func TestEachOriginHasItsCursorUntilItLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var roster, objects memory.Store[int]
+		var roster, objects memory.Collection[int]
 		objects.Put("", "a", 1)
 		roster.Put("", "east", 0)
 		roster.Put("", "west", 0)
@@ -135,7 +135,7 @@ func TestTrackPassesAnEventOnOnlyOnceTheStoreShowsItsBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			s       store.Store[int]
-			objects memory.Store[int]
+			objects memory.Collection[int]
 		)
 		objects.Put("", "a", 1)
 		objects.Put("", "b", 2)

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 )
@@ -69,11 +70,23 @@ func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare
 
 // explain adds to the error of a wait why the view could not be judged.
 func (s *Store[T]) explain(err error) error {
-	switch now := s.Snapshot(); {
-	case err == nil || now.ended != nil || now.health.OK():
+	s.mu.Lock()
+	now, tracked := s.snapshot(), s.tracked
+	s.mu.Unlock()
+	health := now.health
+	if now.ended != nil {
+		if !errors.Is(now.ended, context.Canceled) && !errors.Is(now.ended, context.DeadlineExceeded) {
+			return err
+		}
+		health = now.lastHealth // the wait and the run often share a context
+	}
+	switch {
+	case err == nil || health.OK():
 		return err
-	case now.health.Err != nil:
-		return fmt.Errorf("%w (the view is stale: %w)", err, now.health.Err)
+	case health.Err != nil:
+		return fmt.Errorf("%w (the view is stale: %w)", err, health.Err)
+	case !tracked:
+		return fmt.Errorf("%w (the view has not synced: nothing runs the store)", err)
 	default:
 		return fmt.Errorf("%w (the view has not synced)", err)
 	}

@@ -88,7 +88,7 @@ func TestAWaitForWhatIsAlreadyGoneReturnsAtOnce(t *testing.T) {
 
 func TestUntilJudgesNeitherAnUnsyncedNorAStaleView(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var objects memory.Store[int]
+		var objects memory.Collection[int]
 		s := run(t, eventtest.Of(objects.Backend(nil)))
 		for range 2 {
 			objects.Fail(errLost)
@@ -137,7 +137,7 @@ func TestUntilSeenWaitsForAWriteEvenIfItCausesNoEvent(t *testing.T) {
 
 func TestUntilSeenMindsOnlyTheHealthOfItsOrigin(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var east, west memory.Store[int]
+		var east, west memory.Collection[int]
 		s := run(t, stream.Merge(map[string]stream.Pipeline[int]{"east": eventtest.Of(east.Backend(nil)), "west": eventtest.Of(west.Backend(nil))}))
 		settle()
 		west.Fail(errLost)
@@ -183,7 +183,7 @@ func TestAWaitThatTimesOutSaysWhy(t *testing.T) {
 
 func TestSnapshotsYieldsNewsAndSkipsAheadForASlowReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var objects memory.Store[int]
+		var objects memory.Collection[int]
 		objects.Fail(errLost)
 		time.AfterFunc(time.Minute, func() { objects.Fail(nil) })
 		steps := []func(){

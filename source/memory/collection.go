@@ -15,9 +15,9 @@ import (
 // historyLimit is how many writes a watch may lag before its cursor expires.
 const historyLimit = 10_000
 
-// A Store is a collection of objects. The zero Store is empty and ready to use, and
+// A Collection holds objects. The zero Collection is empty and ready to use, and
 // is safe for concurrent use. It keeps the values that it is given, so do not change them.
-type Store[T any] struct {
+type Collection[T any] struct {
 	mu      sync.Mutex
 	objects map[key]*object[T]
 	history []write[T] // the last writes; the newest has the present version
@@ -42,62 +42,62 @@ type write[T any] struct {
 
 // Put creates or updates an object, and returns the cursor of that write. An object
 // that is created gets a new UID. The namespace may be empty.
-func (s *Store[T]) Put(namespace, name string, value T) (cursor string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (c *Collection[T]) Put(namespace, name string, value T) (cursor string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	k := key{namespace, name}
-	after := &object[T]{uid: "uid-" + strconv.Itoa(s.version()+1), value: value}
-	if before := s.objects[k]; before != nil {
+	after := &object[T]{uid: "uid-" + strconv.Itoa(c.version()+1), value: value}
+	if before := c.objects[k]; before != nil {
 		after.uid = before.uid
 	}
-	return s.write(k, after)
+	return c.write(k, after)
 }
 
 // Delete removes an object, if there is one, and returns the cursor after that.
-func (s *Store[T]) Delete(namespace, name string) (cursor string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (c *Collection[T]) Delete(namespace, name string) (cursor string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	k := key{namespace, name}
-	if s.objects[k] == nil {
-		return strconv.Itoa(s.version())
+	if c.objects[k] == nil {
+		return strconv.Itoa(c.version())
 	}
-	return s.write(k, nil)
+	return c.write(k, nil)
 }
 
 // Fail cuts the open watches and makes every request fail with err, until it is
 // called with nil. Writes go on meanwhile. Pass a [*source.Error] to choose the class.
-func (s *Store[T]) Fail(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.failure = err; err != nil {
-		s.cuts++
-		s.cutBy = err
-		s.wake()
+func (c *Collection[T]) Fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure = err; err != nil {
+		c.cuts++
+		c.cutBy = err
+		c.wake()
 	}
 }
 
 // Compact forgets the history, so that every cursor but the present one expires.
-func (s *Store[T]) Compact() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.history = nil
+func (c *Collection[T]) Compact() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.history = nil
 }
 
 // version starts at 1, as in Kubernetes, where 0 has another meaning.
-func (s *Store[T]) version() int { return s.writes + 1 }
+func (c *Collection[T]) version() int { return c.writes + 1 }
 
-func (s *Store[T]) write(k key, after *object[T]) (cursor string) {
-	if len(s.history) == 2*historyLimit {
-		s.history = slices.Clone(s.history[historyLimit:])
+func (c *Collection[T]) write(k key, after *object[T]) (cursor string) {
+	if len(c.history) == 2*historyLimit {
+		c.history = slices.Clone(c.history[historyLimit:])
 	}
-	s.history = append(s.history, write[T]{k, s.objects[k], after})
-	s.writes++
-	if s.objects == nil {
-		s.objects = map[key]*object[T]{}
+	c.history = append(c.history, write[T]{k, c.objects[k], after})
+	c.writes++
+	if c.objects == nil {
+		c.objects = map[key]*object[T]{}
 	}
-	set(s.objects, k, after)
-	s.wake()
-	return strconv.Itoa(s.version())
+	set(c.objects, k, after)
+	c.wake()
+	return strconv.Itoa(c.version())
 }
 
 func set[T any](objects map[key]*object[T], k key, o *object[T]) {
@@ -108,18 +108,18 @@ func set[T any](objects map[key]*object[T], k key, o *object[T]) {
 	}
 }
 
-func (s *Store[T]) wake() {
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
+func (c *Collection[T]) wake() {
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
 	}
 }
 
 // since returns the writes after a version.
-func (s *Store[T]) since(version int) ([]write[T], error) {
-	behind := s.version() - version
-	if behind < 0 || behind > len(s.history) {
-		return nil, &source.Error{Class: source.Expired, Err: errors.New("the cursor is not in the store's history")}
+func (c *Collection[T]) since(version int) ([]write[T], error) {
+	behind := c.version() - version
+	if behind < 0 || behind > len(c.history) {
+		return nil, &source.Error{Class: source.Expired, Err: errors.New("the cursor is not in the collection's history")}
 	}
-	return s.history[len(s.history)-behind:], nil
+	return c.history[len(c.history)-behind:], nil
 }

@@ -1,0 +1,16 @@
+// Package option reads the optional last argument of the calls that most programs make.
+package option
+
+import "fmt"
+
+// One returns the options that were given, or the zero value. Several are an error,
+// since choosing one would drop the others' settings without a word.
+func One[T any](given []T) (opts T, err error) {
+	if len(given) > 1 {
+		return opts, fmt.Errorf("%d values of %T were given: put all settings in one", len(given), opts)
+	}
+	if len(given) == 1 {
+		opts = given[0]
+	}
+	return opts, nil
+}
