@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/bench/internal/workload"
+	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
@@ -96,6 +97,28 @@ var floor = contestant{"floor", func(ctx context.Context, cfg *rest.Config, view
 	if err != nil {
 		return err
 	}
+	return receive(ctx, client, cfg, views[0])
+}}
+
+// tunedFloor does the same through kubestream's transport, so the rest is the cost of our stages.
+var tunedFloor = contestant{"floor-tuned", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	var bare http.RoundTripper
+	spy := rest.CopyConfig(cfg)
+	spy.Wrap(func(base http.RoundTripper) http.RoundTripper {
+		bare = base
+		return base
+	})
+	backend := kube.HTTP[struct{}](spy, kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})
+	defer backend.(source.Disconnecter).Disconnect()
+	_, _ = backend.(source.Orderer).Head(ctx) // any request makes the transport
+	transport, err := rest.HTTPWrappersForConfig(cfg, bare)
+	if err != nil {
+		return err
+	}
+	return receive(ctx, &http.Client{Transport: transport}, cfg, views[0])
+}}
+
+func receive(ctx context.Context, client *http.Client, cfg *rest.Config, v *view) error {
 	url := cfg.Host + "/api/v1/pods?watch=true&allowWatchBookmarks=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
 	for ctx.Err() == nil {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -107,13 +130,13 @@ var floor = contestant{"floor", func(ctx context.Context, cfg *rest.Config, view
 		if err != nil {
 			return err
 		}
-		dropFrames(bufio.NewReaderSize(resp.Body, 256<<10), views[0])
+		dropFrames(bufio.NewReaderSize(resp.Body, 256<<10), v)
 		if err := resp.Body.Close(); err != nil || resp.StatusCode != http.StatusOK {
 			return errors.Join(errors.New(resp.Status), err)
 		}
 	}
 	return context.Cause(ctx)
-}}
+}
 
 func dropFrames(body *bufio.Reader, v *view) {
 	for {

@@ -36,7 +36,7 @@ type scenario struct {
 }
 
 var (
-	all   = []contestant{informer, trimmed, ours, floor}
+	all   = []contestant{informer, trimmed, ours, floor, tunedFloor}
 	whole = []contestant{informer, oursWhole("kubestream", kube.Query{}), oursWhole("kubestream-omit", kube.Query{OmitManagedFields: true})}
 
 	scenarios = []scenario{
@@ -102,7 +102,7 @@ func TestEveryContestantEndsInTheSameView(t *testing.T) {
 	for _, s := range scenarios {
 		for _, c := range s.contestants {
 			t.Run(s.name+"/"+c.name, func(t *testing.T) {
-				if got := s.run(t, serve(t, s.spec(70)), c); got[allocsUnit] == 0 && c.name != floor.name {
+				if got := s.run(t, serve(t, s.spec(70)), c); got[allocsUnit] == 0 {
 					t.Errorf("nothing was measured: %v", got)
 				}
 			})

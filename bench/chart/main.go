@@ -32,7 +32,7 @@ var (
 		"Real/sync":          "First sync, real server",
 	}
 	colours = map[string]string{"kubestream": "#1565c0", "kubestream-omit": "#64a5ea", "trimmed": "#d98324"}
-	labels  = map[string]string{"kubestream-omit": "kubestream, no managedFields", "trimmed": "trimmed informer"}
+	labels  = map[string]string{"kubestream-omit": "kubestream, no managedFields", "trimmed": "trimmed informer", "floor-tuned": "floor, our transport"}
 )
 
 type bar struct {

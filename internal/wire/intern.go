@@ -13,8 +13,13 @@ var internSeed = maphash.MakeSeed()
 // An interner lets objects share the strings that they repeat: namespaces, nodes,
 // labels, phases. It is a cache of bounded size, so unique strings only pass through.
 type interner struct {
-	slots  []string
+	slots  []internSlot
 	misses int
+}
+
+type internSlot struct {
+	hash uint64 // spares a miss the trip to the text, which is seldom in the CPU's cache
+	text string
 }
 
 func (in *interner) intern(text []byte) string {
@@ -22,12 +27,13 @@ func (in *interner) intern(text []byte) string {
 		return string(text)
 	}
 	if in.misses >= len(in.slots) && len(in.slots) < maxInterned {
-		in.slots, in.misses = make([]string, max(minInterned, 2*len(in.slots))), 0
+		in.slots, in.misses = make([]internSlot, max(minInterned, 2*len(in.slots))), 0
 	}
-	slot := &in.slots[maphash.Bytes(internSeed, text)&uint64(len(in.slots)-1)]
-	if *slot != string(text) {
-		*slot = string(text)
+	hash := maphash.Bytes(internSeed, text)
+	slot := &in.slots[hash&uint64(len(in.slots)-1)]
+	if slot.hash != hash || slot.text != string(text) {
+		*slot = internSlot{hash, string(text)}
 		in.misses++
 	}
-	return *slot
+	return slot.text
 }

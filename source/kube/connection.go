@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -39,11 +38,10 @@ type link struct {
 	http.RoundTripper
 	close    func()
 	requests int
-	lists    atomic.Int32 // the requests that are in the middle of a list
 }
 
 // acquire returns the link for one request, and the function to call when that is over.
-func (c *connector) acquire() (*link, func(), error) {
+func (c *connector) acquire() (http.RoundTripper, func(), error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == nil {
@@ -93,10 +91,9 @@ func newLink(cfg *rest.Config) (*link, error) {
 	if config.DialHolder != nil {
 		dial = config.DialHolder.Dial
 	}
-	l := &link{}
 	tracker := connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
-		return newSocket(conn, &l.lists), err
+		return newSocket(conn), err
 	})
 	closed, markClosed := context.WithCancel(context.Background())
 	base := &http.Transport{
@@ -117,13 +114,12 @@ func newLink(cfg *rest.Config) (*link, error) {
 	if base.Proxy == nil {
 		base.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	l.close = func() {
+	wrapped, err := transport.HTTPWrappersForConfig(config, base)
+	return &link{RoundTripper: wrapped, close: func() {
 		markClosed()
 		tracker.CloseAll()
 		base.CloseIdleConnections()
-	}
-	l.RoundTripper, err = transport.HTTPWrappersForConfig(config, base)
-	return l, err
+	}}, err
 }
 
 // allowsHTTP2 honours the same switches as client-go.

@@ -14,7 +14,7 @@ import (
 )
 
 type httpWatcher[T any] struct {
-	body    *responseBody
+	body    io.Closer
 	events  *wire.WatchReader
 	items   *itemDecoder[T]
 	listing bool // a streaming list has not reached its closing bookmark
@@ -49,7 +49,6 @@ func (w *httpWatcher[T]) bookmark(object wire.Raw) (source.Item[T], error) {
 	item := source.Item[T]{Op: source.Progress, Cursor: version}
 	if endsList && w.listing {
 		item.Op, w.listing = source.ListEnd, false
-		w.body.endList()
 	}
 	return item, classify(err)
 }

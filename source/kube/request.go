@@ -7,7 +7,6 @@ import (
 	"io"
 	"mime"
 	"net/http"
-	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -17,7 +16,7 @@ import (
 )
 
 // get follows no redirect, since the transport would take the credentials along.
-func (b *httpBackend[T]) get(ctx context.Context, opts metav1.ListOptions) (*responseBody, wire.Format, error) {
+func (b *httpBackend[T]) get(ctx context.Context, opts metav1.ListOptions) (io.ReadCloser, wire.Format, error) {
 	link, release, err := b.acquire()
 	if err != nil {
 		return nil, 0, &source.Error{Class: source.Refused, Err: err}
@@ -30,11 +29,7 @@ func (b *httpBackend[T]) get(ctx context.Context, opts metav1.ListOptions) (*res
 		release()
 		return nil, 0, classify(err)
 	}
-	body := &responseBody{ReadCloser: resp.Body, release: release}
-	if !opts.Watch || opts.SendInitialEvents != nil {
-		body.lists = &link.lists
-		body.lists.Add(1)
-	}
+	body := responseBody{resp.Body, release}
 
 	format, err := formatOf(resp)
 	if resp.StatusCode != http.StatusOK {
@@ -80,19 +75,9 @@ func formatOf(resp *http.Response) (wire.Format, error) {
 type responseBody struct {
 	io.ReadCloser
 	release func()
-	lists   *atomic.Int32 // non-nil while this body counts among them
 }
 
-// endList says that whatever follows is a watch, which must not be kept waiting.
-func (b *responseBody) endList() {
-	if b.lists != nil {
-		b.lists.Add(-1)
-		b.lists = nil
-	}
-}
-
-func (b *responseBody) Close() error {
-	b.endList()
+func (b responseBody) Close() error {
 	defer b.release()
 	return b.ReadCloser.Close()
 }

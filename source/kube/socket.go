@@ -3,50 +3,58 @@ package kube
 import (
 	"bufio"
 	"net"
-	"sync/atomic"
 	"time"
 )
 
 const (
 	// socketBuffer lets one system call fetch many TLS records, where crypto/tls would ask for one or two.
-	socketBuffer = 128 << 10
+	socketBuffer = 256 << 10
 
-	// listPause lets a list's bytes gather. The server writes them a few at a time,
-	// and waking for each write costs several times what decoding does.
-	listPause = 2 * time.Millisecond
+	// A flood is floodBytes within floodWindow: about 1,600 pods a second.
+	floodBytes  = 128 << 10
+	floodWindow = 10 * time.Millisecond
+
+	// floodPause lets the bytes of a flood gather. The server writes a few at a time, and
+	// waking for each write costs more than decoding does. The pause is less than an
+	// informer takes to decode floodBytes.
+	floodPause = time.Millisecond
 )
 
-// A socket is a TCP connection that is read in large pieces. Only lists are ever
-// made to wait for that, and only once they have proved large.
+// A socket is a TCP connection that is read in large pieces. Only a flood, such as a
+// large list, is ever made to wait for that.
 type socket struct {
 	net.Conn
 	buffered *bufio.Reader
 }
 
-func newSocket(conn net.Conn, lists *atomic.Int32) net.Conn {
+func newSocket(conn net.Conn) net.Conn {
 	if tcp, _ := conn.(*net.TCPConn); tcp == nil {
 		return conn
 	}
-	return &socket{conn, bufio.NewReaderSize(&pacer{conn: conn, lists: lists}, socketBuffer)}
+	return &socket{conn, bufio.NewReaderSize(&pacer{conn: conn}, socketBuffer)}
 }
 
 func (s *socket) Read(p []byte) (int, error) { return s.buffered.Read(p) }
 
 type pacer struct {
-	conn    net.Conn
-	lists   *atomic.Int32 // that are being read on this link
-	listed  int           // bytes since there were none
-	drained bool          // the last read left nothing behind
+	conn           net.Conn
+	windowStart    time.Time
+	recent, before int  // bytes in this window, and in the one just before it
+	drained        bool // the last read left nothing behind
 }
 
 func (p *pacer) Read(into []byte) (int, error) {
-	if p.lists.Load() == 0 {
-		p.listed = 0
-	} else if p.drained && p.listed > socketBuffer {
-		time.Sleep(listPause)
+	if p.drained && max(p.recent, p.before) >= floodBytes {
+		time.Sleep(floodPause)
 	}
 	n, err := p.conn.Read(into)
-	p.listed += n
-	p.drained = n < len(into)/2
+	switch now := time.Now(); {
+	case now.Sub(p.windowStart) > 2*floodWindow:
+		p.windowStart, p.before, p.recent = now, 0, 0
+	case now.Sub(p.windowStart) > floodWindow:
+		p.windowStart, p.before, p.recent = now, p.recent, 0
+	}
+	p.recent += n
+	p.drained = n < len(into)
 	return n, err
 }
