@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
@@ -71,7 +72,7 @@ func (s *Session[T]) streamList() error {
 
 func (s *Session[T]) readStreamedList() error {
 	w := s.watch
-	if err := s.send(w.dog, Item[T]{Op: ListBegin}); err != nil {
+	if err := s.beginList(w.dog); err != nil {
 		return err
 	}
 	for {
@@ -96,7 +97,7 @@ func (s *Session[T]) readStreamedList() error {
 func (s *Session[T]) pagedList() error {
 	dog := newWatchdog(s.ctx, s.opts.StallTimeout)
 	defer dog.stop()
-	if err := s.send(dog, Item[T]{Op: ListBegin}); err != nil {
+	if err := s.beginList(dog); err != nil {
 		return err
 	}
 	var (
@@ -134,14 +135,38 @@ func (s *Session[T]) pagedList() error {
 }
 
 func (s *Session[T]) sendListed(dog *watchdog, item Item[T]) error {
-	if item.Op != Put && item.Op != 0 { // send refuses the latter
-		dog.feed()
+	dog.feed()
+	if item.Op == Put || item.Op == 0 { // send refuses the latter
+		s.listed = append(s.listed, item)
+	}
+	if len(s.listed) < pipe.Buffer {
 		return nil
 	}
-	return s.send(dog, item)
+	return s.flushListed(dog)
+}
+
+// flushListed sends a list's items in bursts. Nobody waits for them before the list's
+// end, and waking dedup for each would cost as much as decoding it.
+func (s *Session[T]) flushListed(dog *watchdog) error {
+	for i := range s.listed {
+		if err := s.send(dog, s.listed[i]); err != nil {
+			return err
+		}
+	}
+	s.listed = s.listed[:0]
+	return nil
+}
+
+func (s *Session[T]) beginList(dog *watchdog) error {
+	s.listed = nil
+	return s.send(dog, Item[T]{Op: ListBegin})
 }
 
 func (s *Session[T]) endList(dog *watchdog, cursor string) error {
+	if err := s.flushListed(dog); err != nil {
+		return err
+	}
+	s.listed = nil
 	cause := stream.Listed
 	if s.rewound || s.behind(cursor) {
 		cause = stream.Reset

@@ -26,6 +26,7 @@ type Session[T any] struct {
 	cursor    string
 	resumable bool
 	rewound   bool      // the server was seen behind the cursor, and has not been listed since
+	listed    []Item[T] // of the list under way, and not sent yet
 	watch     *watch[T] // open between List or Resume and the end of Watch
 
 	streamFailures int // in a row

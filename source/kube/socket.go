@@ -17,7 +17,7 @@ const (
 	// floodPause lets the bytes of a flood gather. The server writes a few at a time, and
 	// waking for each write costs more than decoding does. The pause is less than an
 	// informer takes to decode floodBytes.
-	floodPause = time.Millisecond
+	floodPause = 2 * time.Millisecond
 )
 
 // A socket is a TCP connection that is read in large pieces. Only a flood, such as a
