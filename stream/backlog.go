@@ -83,7 +83,10 @@ func (b *backlog[T]) add(ev *Event[T]) {
 		marker.stale = ev.Err
 	case Progress:
 		if ev.Cause == Detached {
-			*marker = netMarker{detached: true, at: b.clock, cursor: marker.cursor}
+			marker.detached, marker.stale = true, nil
+			if marker.synced != Reset { // which must still explain a cursor that has gone back
+				marker.synced = 0
+			}
 		}
 	}
 }

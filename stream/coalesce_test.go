@@ -218,3 +218,16 @@ func TestDebounceHoldsBackNeitherSyncedNorStale(t *testing.T) {
 		r.Expect("modified a +", "stale")
 	})
 }
+
+func TestCoalesceKeepsAResetOfAnOriginThatThenLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, ok := stream.Key{Origin: "a"}, stream.Health{Synced: true}
+		oneBatch := func(ctx context.Context, out chan<- stream.Event[int]) error {
+			return errors.Join(
+				stream.Send(ctx, out, stream.Event[int]{Type: stream.Synced, Cause: stream.Reset, Key: a, Health: ok, Continues: true}),
+				stream.Send(ctx, out, stream.Event[int]{Type: stream.Progress, Cause: stream.Detached, Key: a, Health: ok}),
+			)
+		}
+		eventtest.Start(t, stream.Coalesce(oneBatch, stream.CoalesceOptions{})).Expect("synced a: (reset) +", "progress a: (detached)")
+	})
+}
