@@ -33,9 +33,10 @@ type netChange[T any] struct {
 // netMarker is what an origin's markers add up to.
 type netMarker struct {
 	cursor   string
-	synced   Cause // the weightiest cause of any Synced
-	stale    error // set if the origin went stale after that
-	detached bool  // the origin has left; if it is back, it has not synced yet
+	synced   Cause  // the weightiest cause of any Synced
+	stale    error  // set if the origin went stale after that
+	detached bool   // the origin has left; if it is back, it has not synced yet
+	leftAt   string // the cursor at which it first left
 	at       int
 }
 
@@ -83,7 +84,9 @@ func (b *backlog[T]) add(ev *Event[T]) {
 		marker.stale = ev.Err
 	case Progress:
 		if ev.Cause == Detached {
-			marker.detached, marker.stale = true, nil
+			// If the input has been back meanwhile, the reader never saw that run, nor its cursors.
+			marker.leftAt = cmp.Or(marker.leftAt, marker.cursor)
+			marker.detached, marker.stale, marker.cursor = true, nil, marker.leftAt
 			if marker.synced != Reset { // which must still explain a cursor that has gone back
 				marker.synced = 0
 			}

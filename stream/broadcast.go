@@ -105,7 +105,7 @@ func (b *Broadcast[T]) publish(batch []Event[T]) {
 		}
 	}
 	for s := range b.subscribers {
-		s.offer(batch)
+		s.offer(batch, b.view.health)
 	}
 }
 
@@ -118,7 +118,7 @@ func (b *Broadcast[T]) join(ctx context.Context) *subscriber[T] {
 	}
 	b.subscribers[s] = struct{}{}
 	if b.view != nil && !b.view.empty() {
-		s.offer(b.view.batch())
+		s.offer(b.view.batch(), b.view.health)
 	}
 	return s
 }
@@ -143,7 +143,7 @@ func (b *Broadcast[T]) collect(s *subscriber[T]) (batches [][]Event[T], ended bo
 	return batches, ended
 }
 
-func (s *subscriber[T]) offer(batch []Event[T]) {
+func (s *subscriber[T]) offer(batch []Event[T], health Health) {
 	if s.queued < subscriberQueue {
 		s.queue = append(s.queue, batch)
 		s.queued += len(batch)
@@ -151,6 +151,7 @@ func (s *subscriber[T]) offer(batch []Event[T]) {
 	} else {
 		if s.overflow == nil {
 			s.overflow = newBacklog[T]()
+			s.overflow.health = health // for its closing marker, should no other come
 		}
 		for i := range batch {
 			s.overflow.add(&batch[i])

@@ -176,3 +176,31 @@ func TestHandlersMayBeNilAndEndWithTheContext(t *testing.T) {
 		}
 	})
 }
+
+func TestASubscriberThatOverflowsWithChangesAloneStaysHealthy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const writes = 5000
+		objects, p := server("a")
+		var hub stream.Broadcast[int]
+		go func() { _ = hub.Run(t.Context(), p) }()
+		s := hub.Subscribe().Start(t.Context())
+		defer s.Close()
+		for ev := range s.Events() {
+			if ev.Type == stream.Synced {
+				break
+			}
+		}
+		for n := range writes {
+			objects.Put("", "a", 10+n)
+		}
+		synctest.Wait()
+		for ev := range s.Events() {
+			if ev.Type.IsMarker() {
+				if !ev.Health.OK() {
+					t.Errorf("the net changes end with the health %+v", ev.Health)
+				}
+				return
+			}
+		}
+	})
+}

@@ -23,14 +23,17 @@ var (
 // replays is how often -seed runs its history: a seed fixes the script, but not the scheduler or the jitter.
 const replays = 300
 
+// mostFailures lets a long run find more than one rare fault.
+const mostFailures = 5
+
 func TestEveryHistoryKeepsTheContract(t *testing.T) { explore(t, *histories, simulate) }
 
-// explore runs count histories on all cores, and stops at the first that fails.
+// explore runs count histories on all cores, and stops after a few have failed.
 func explore(t *testing.T, count int, play func(*rand.Rand) error) {
 	if *oneSeed != 0 {
 		count = min(count, replays)
 	}
-	var started, passed atomic.Int64
+	var started, passed, failed atomic.Int64
 	began, name := time.Now(), t.Name()
 	t.Cleanup(func() { t.Logf("%d histories passed in %v", passed.Load(), time.Since(began).Round(time.Millisecond)) })
 	for range runtime.GOMAXPROCS(0) {
@@ -42,8 +45,11 @@ func explore(t *testing.T, count int, play func(*rand.Rand) error) {
 					seed = *oneSeed
 				}
 				if err := inBubble(t, seed, play); err != nil {
-					started.Store(int64(count))
-					t.Fatalf("seed %d: %v\nagain: go test ./internal/model -run %s -seed %d", seed, err, name, seed)
+					t.Errorf("seed %d: %v\nagain: go test ./internal/model -run %s -seed %d", seed, err, name, seed)
+					if failed.Add(1) >= mostFailures {
+						started.Store(int64(count))
+					}
+					continue
 				}
 				if done := passed.Add(1); done%100_000 == 0 {
 					t.Logf("%d so far", done)
