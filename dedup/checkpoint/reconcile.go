@@ -57,6 +57,9 @@ func (r *run[T]) reconcile(batch []stream.Event[T]) []stream.Event[T] {
 	var markers []stream.Event[T]
 	for _, ev := range batch {
 		if _, done := arrived[ev.Key.Origin]; ev.Type.IsMarker() {
+			if left[ev.Key.Origin] && !done && ev.Cursor != "" {
+				ev.Cursor = r.views[ev.Key.Origin].cursor // the reader never saw this run of the input
+			}
 			markers = append(markers, ev)
 		} else if !done || ev.Type == stream.Skipped {
 			changes = append(changes, ev)
