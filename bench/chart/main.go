@@ -13,6 +13,7 @@ import (
 	"log"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -48,10 +49,10 @@ func main() {
 	fmt.Print(draw(bars))
 }
 
-// parse keeps the first result of each job and client.
+// parse gives each job and client the median of its results.
 func parse(output io.Reader) ([]bar, error) {
 	var bars []bar
-	seen := map[[2]string]bool{}
+	shares := map[bar][]float64{}
 	lines := bufio.NewScanner(output)
 	for lines.Scan() {
 		match := result.FindStringSubmatch(lines.Text())
@@ -63,10 +64,14 @@ func parse(output io.Reader) ([]bar, error) {
 			return nil, err
 		}
 		job := match[1] + "/" + match[2]
-		if key := [2]string{job, match[3]}; !seen[key] {
-			seen[key] = true
-			bars = append(bars, bar{cmp.Or(titles[job], job), match[3], share})
+		key := bar{job: cmp.Or(titles[job], job), client: match[3]}
+		if shares[key] = append(shares[key], share); len(shares[key]) == 1 {
+			bars = append(bars, key)
 		}
+	}
+	for i, key := range bars {
+		slices.Sort(shares[key])
+		bars[i].share = shares[key][len(shares[key])/2]
 	}
 	if lines.Err() == nil && len(bars) == 0 {
 		return nil, errors.New("the input has no cpu/informer figures")
@@ -75,7 +80,7 @@ func parse(output io.Reader) ([]bar, error) {
 }
 
 func draw(bars []bar) string {
-	const left, full, row, gap, top = 190.0, 480.0, 18.0, 12.0, 44.0
+	const left, full, row, gap, top = 190.0, 380.0, 18.0, 12.0, 44.0
 	var body strings.Builder
 	y := top
 	for i, b := range bars {
@@ -83,7 +88,7 @@ func draw(bars []bar) string {
 			y += gap
 			fmt.Fprintf(&body, `<text x="%g" y="%g" text-anchor="end">%s</text>`+"\n", left-8, y+12, html.EscapeString(b.job))
 		}
-		width := min(b.share, 1.1) * full
+		width := min(b.share, 1.4) * full
 		fmt.Fprintf(&body, `<rect x="%g" y="%g" width="%.1f" height="%g" fill="%s"/>`, left, y, width, row-3, cmp.Or(colours[b.client], "#9e9e9e"))
 		fmt.Fprintf(&body, `<text x="%.1f" y="%g">%.0f%% %s</text>`+"\n", left+width+6, y+12, 100*b.share, cmp.Or(labels[b.client], b.client))
 		y += row

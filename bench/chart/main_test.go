@@ -10,10 +10,12 @@ const output = `cpu: any
 BenchmarkReplay/pods=15000/job=churn/client=informer-2    1  188021 cpu-ns/event
 BenchmarkReplay/pods=15000/job=churn/client=kubestream-2  1  19833 cpu-ns/event  0.1055 cpu/informer
 BenchmarkReplay/pods=150000/job=churn/client=kubestream-2 1  19833 cpu-ns/event  0.2 cpu/informer
+BenchmarkReplay/pods=15000/job=churn/client=kubestream-2  1  0.09 cpu/informer
+BenchmarkReplay/pods=15000/job=churn/client=kubestream-2  1  0.14 cpu/informer
 BenchmarkReal/job=sync/client=floor  1  0.25 cpu/informer
 `
 
-func TestTheChartShowsEachShareOfTheDefaultSize(t *testing.T) {
+func TestTheChartShowsTheMedianSharesOfTheDefaultSize(t *testing.T) {
 	bars, err := parse(strings.NewReader(output))
 	if want := []bar{{"Churn", "kubestream", 0.1055}, {"First sync, real server", "floor", 0.25}}; err != nil || !slices.Equal(bars, want) {
 		t.Fatalf("got %v, %v", bars, err)
