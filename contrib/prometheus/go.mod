@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/kubestream/kubestream v0.0.0-20261225134423-cc95803f26aa
+	github.com/kubestream/kubestream v0.0.0-20261225142610-c1b9a3c1777f
 )
 
 require (
