@@ -146,6 +146,23 @@ func TestADownServerRefusesConnectionsAndComesBack(t *testing.T) {
 	}
 }
 
+// The handler races with the cut, so one round would prove little.
+func TestADisconnectNeverLooksLikeTheEndOfAWatch(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
+		for range 25 {
+			r.reconnect()
+			body := must(r.client.RESTClient().Get().Resource("pods").Param("watch", "true").Stream(t.Context()))
+			synctest.Wait()
+			r.Disconnect()
+			_, err := io.Copy(io.Discard, body)
+			_ = body.Close()
+			if err == nil {
+				t.Fatal("the watch ended in good order")
+			}
+		}
+	})
+}
+
 func TestRefusalsHitOnlyTheRequestsTheyName(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		r.put("a", "b")

@@ -105,8 +105,9 @@ func (c *pipeConn) Write(p []byte) (int, error) {
 }
 
 func (c *pipeConn) Close() error {
-	c.in.update(func() { c.in.reader.closed = true })
+	// Writing stops first, or a handler that its failed read has woken could still end its response cleanly.
 	c.out.update(func() { c.out.writer.closed = true })
+	c.in.update(func() { c.in.reader.closed = true })
 	return c.SetDeadline(time.Time{}) // stops the timers
 }
 
