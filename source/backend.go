@@ -100,9 +100,9 @@ type Description struct {
 	// checkpoint refuses to resume if either has changed.
 	Server, Query string
 
-	// Fingerprint tells apart servers that have had the same address. If it has
-	// changed, a checkpoint keeps its view but does not trust its cursor.
-	Fingerprint string
+	// Fingerprints tell apart servers that have the same address. A server may have several
+	// while it changes from one to the next. A checkpoint refuses one that has none of those saved.
+	Fingerprints []string
 }
 
 // A Disconnecter keeps connections between requests.

@@ -73,19 +73,19 @@ func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) sour
 		if !ok {
 			return nil, errors.New("a pipeline with a checkpoint must be run by the checkpoint's Run")
 		}
-		var description source.Description
+		describe := func() source.Description { return source.Description{} }
 		if describer, ok := b.(source.Describer); ok {
-			description = describer.Describe()
+			describe = describer.Describe
 		}
-		saved, err := r.claim(scope.Origin(ctx), description)
+		saved, err := r.claim(scope.Origin(ctx), describe)
 		if err != nil {
 			return nil, err
 		}
 		opts := opts
 		if saved != nil {
 			opts.From = saved.Cursor
-			if saved.Fingerprint != description.Fingerprint {
-				opts.From = ""
+			if (len(saved.Fingerprints) == 0) != (len(describe().Fingerprints) == 0) {
+				opts.From = "" // nothing shows that the cursor is this server's
 			}
 			if err := saved.replay(ctx, out); err != nil {
 				return nil, err

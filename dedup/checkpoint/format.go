@@ -30,12 +30,12 @@ type document[T any] struct {
 }
 
 type savedOrigin[T any] struct {
-	Origin      string           `json:"origin,omitempty"`
-	Server      string           `json:"server,omitempty"`
-	Query       string           `json:"query,omitempty"`
-	Fingerprint string           `json:"fingerprint,omitempty"`
-	Cursor      string           `json:"cursor"`
-	Objects     []savedObject[T] `json:"objects"`
+	Origin       string           `json:"origin,omitempty"`
+	Server       string           `json:"server,omitempty"`
+	Query        string           `json:"query,omitempty"`
+	Fingerprints []string         `json:"fingerprints,omitempty"`
+	Cursor       string           `json:"cursor"`
+	Objects      []savedObject[T] `json:"objects"`
 }
 
 type savedObject[T any] struct {

@@ -32,7 +32,7 @@ func recordServers() recipe[record] {
 	east, west := newServer[record](), newServer[record]()
 	east.Put("prod", "a", record{netip.MustParseAddr("10.0.0.1"), math.MaxInt64})
 	west.Put("", "b", record{netip.MustParseAddr("fd00::1"), 2})
-	west.description = source.Description{Server: "https://two", Query: "nodes", Fingerprint: "0123"}
+	west.description = source.Description{Server: "https://two", Query: "nodes", Fingerprints: []string{"0123"}}
 	return merged(map[string]source.Backend[record]{"east": east, "west": west})
 }
 

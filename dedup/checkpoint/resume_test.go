@@ -222,17 +222,6 @@ func TestAnInputThatLeavesBeforeItHasResumedIsWithdrawn(t *testing.T) {
 	})
 }
 
-func TestAnotherServerAtTheSameAddressIsListed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := changesOnly(from(numbers("a", "b")))
-		p.prime(t)
-		other := numbers("a", "c") // at the same version
-		other.description.Fingerprint = "another CA"
-		p.recipe = from(other)
-		p.expect(t, "deleted b (missed) +", "added c +", "synced (listed)")
-	})
-}
-
 func TestAServerThatWentBackInTimeIsListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := newCluster(t, kubetest.Options{InMemory: true})

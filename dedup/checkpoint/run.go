@@ -24,10 +24,10 @@ type run[T any] struct {
 	handle func(stream.Event[T]) error
 	same   func(old, current T) bool
 
-	mu      sync.Mutex                    // the sources claim from their own goroutines
-	saved   map[string]*savedOrigin[T]    // as loaded, until claimed
-	claimed map[string]source.Description // by origin
-	refused bool                          // a source did not fit, so the storage is left alone
+	mu      sync.Mutex                           // the sources claim from their own goroutines
+	saved   map[string]*savedOrigin[T]           // as loaded, until claimed
+	claimed map[string]func() source.Description // by origin; asked at each save, since a CA may rotate
+	refused bool                                 // a source did not fit, so the storage is left alone
 
 	views   map[string]*view[T] // what the reader has finished with, by origin
 	synced  bool                // the whole has synced, so no view is a restored one
@@ -47,7 +47,7 @@ type view[T any] struct {
 func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) error) (*run[T], error) {
 	r := &run[T]{
 		Checkpoint: c, handle: handle, same: equal.Or(c.opts.Equal),
-		saved: map[string]*savedOrigin[T]{}, claimed: map[string]source.Description{}, views: map[string]*view[T]{},
+		saved: map[string]*savedOrigin[T]{}, claimed: map[string]func() source.Description{}, views: map[string]*view[T]{},
 	}
 	if err := checkStorable[T](); err != nil {
 		return nil, err
@@ -71,16 +71,16 @@ func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) e
 }
 
 // claim checks a source against what was saved, and returns what was saved for its origin, if anything.
-func (r *run[T]) claim(origin string, now source.Description) (*savedOrigin[T], error) {
+func (r *run[T]) claim(origin string, describe func() source.Description) (*savedOrigin[T], error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if misfit := r.misfit(origin, now); misfit != "" {
+	if misfit := r.misfit(origin, describe()); misfit != "" {
 		r.refused = true
 		return nil, fmt.Errorf("load %s: %w: it is for %s", nameOf(r.storage), ErrMismatch, misfit)
 	}
 	saved := r.saved[origin]
 	delete(r.saved, origin) // an input that leaves and returns starts afresh
-	r.claimed[origin] = now
+	r.claimed[origin] = describe
 	return saved, nil
 }
 
@@ -96,11 +96,18 @@ func (r *run[T]) misfit(origin string, now source.Description) string {
 		return ""
 	case saved.Server != now.Server:
 		return fmt.Sprintf("the cluster at %q, not %q", saved.Server, now.Server)
+	case disjoint(saved.Fingerprints, now.Fingerprints):
+		return fmt.Sprintf("another cluster at %q, or for this one before its CA was replaced", saved.Server)
 	case saved.Query != now.Query:
 		return fmt.Sprintf("%q, not %q", saved.Query, now.Query)
 	default:
 		return ""
 	}
+}
+
+// disjoint is false if either has nothing to compare.
+func disjoint(a, b []string) bool {
+	return len(a) > 0 && len(b) > 0 && !slices.ContainsFunc(a, func(item string) bool { return slices.Contains(b, item) })
 }
 
 func (r *run[T]) consume(ctx context.Context, batches <-chan []stream.Event[T]) error {
@@ -196,14 +203,14 @@ func (r *run[T]) save(ctx context.Context) error {
 			doc.Origins = append(doc.Origins, v.restored)
 			continue
 		}
-		description, resumable := claimed[name]
+		describe, resumable := claimed[name]
 		if len(v.objects) == 0 && (!resumable || v.cursor == "") {
 			continue // such as the roster of a merge
 		}
-		origin := &savedOrigin[T]{
-			Origin: name, Cursor: v.cursor,
-			Server: description.Server, Query: description.Query, Fingerprint: description.Fingerprint,
-			Objects: make([]savedObject[T], 0, len(v.objects)),
+		origin := &savedOrigin[T]{Origin: name, Cursor: v.cursor, Objects: make([]savedObject[T], 0, len(v.objects))}
+		if resumable {
+			now := describe()
+			origin.Server, origin.Query, origin.Fingerprints = now.Server, now.Query, now.Fingerprints
 		}
 		for _, key := range slices.SortedFunc(maps.Keys(v.objects), stream.Key.Compare) {
 			origin.Objects = append(origin.Objects, v.objects[key])

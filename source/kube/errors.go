@@ -22,6 +22,15 @@ import (
 
 func fatal(err error) error { return &source.Error{Class: source.Fatal, Err: err} }
 
+// A misconfigured backend keeps its description, so that its error names the objects,
+// and a checkpoint does not blame itself for the mistake.
+type misconfigured[T any] struct {
+	source.Backend[T]
+	description source.Description
+}
+
+func (b misconfigured[T]) Describe() source.Description { return b.description }
+
 // classify says what the reconnector should do about err.
 func classify(err error) error {
 	if _, classed := errors.AsType[*source.Error](err); classed || err == nil {

@@ -3,13 +3,10 @@ package kube
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"net/url"
-	"os"
 	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,7 +34,7 @@ import (
 func HTTP[T any](cfg *rest.Config, res Resource, q Query) source.Backend[T] {
 	b := &httpBackend[T]{description: q.describe(res.String(), res.Version)}
 	if err := b.configure(cfg, res, q); err != nil {
-		b.invalid = fatal(err)
+		return misconfigured[T]{source.Invalid[T](err), b.description}
 	}
 	return b
 }
@@ -45,7 +42,6 @@ func HTTP[T any](cfg *rest.Config, res Resource, q Query) source.Backend[T] {
 type httpBackend[T any] struct {
 	connector
 	description source.Description
-	invalid     error
 	url         url.URL
 	selection   *selection
 	plan        *wire.Plan
@@ -89,32 +85,18 @@ func isSummary(t reflect.Type) bool {
 
 func (b *httpBackend[T]) Describe() source.Description {
 	description := b.description
-	if b.config != nil {
-		// Many clusters have the same address, from the inside or on a laptop, but not the same CA.
-		authority := b.config.CAData
-		if len(authority) == 0 && b.config.CAFile != "" {
-			authority, _ = os.ReadFile(b.config.CAFile) // connecting will report it
-		}
-		sum := sha256.Sum256(authority)
-		description.Fingerprint = hex.EncodeToString(sum[:8])
-	}
+	description.Fingerprints = fingerprints(b.config)
 	return description
 }
 
 func (*httpBackend[T]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
 
 func (b *httpBackend[T]) Head(ctx context.Context) (string, error) {
-	if b.invalid != nil {
-		return "", b.invalid
-	}
 	page, err := b.list(ctx, b.selection.headOptions(), func(wire.Raw) error { return nil })
 	return page.Cursor, err
 }
 
 func (b *httpBackend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
-	if b.invalid != nil {
-		return source.Page{}, b.invalid
-	}
 	var stopped error
 	items := newItemDecoder[T](b.plan, b.selection.shard)
 	page, err := b.list(ctx, b.selection.listOptions(req), func(object wire.Raw) error {
@@ -145,16 +127,10 @@ func (b *httpBackend[T]) list(ctx context.Context, opts metav1.ListOptions, visi
 }
 
 func (b *httpBackend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	if b.invalid != nil {
-		return nil, b.invalid
-	}
 	return b.watch(ctx, b.selection.watchOptions(req))
 }
 
 func (b *httpBackend[T]) StreamList(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	if b.invalid != nil {
-		return nil, b.invalid
-	}
 	opts := b.selection.watchOptions(req)
 	opts.SendInitialEvents, opts.ResourceVersionMatch = new(true), metav1.ResourceVersionMatchNotOlderThan
 	watcher, err := b.watch(ctx, opts)

@@ -46,11 +46,11 @@ type Client[L runtime.Object] interface {
 func Typed[T Object, L runtime.Object](client Client[L], q Query) source.Backend[T] {
 	b := &typedBackend[T, L]{client: client, query: q}
 	var err error
-	if b.selection, err = q.parse(); err != nil {
-		b.invalid = fatal(err)
+	if b.selection, err = q.parse(); client == nil {
+		err = errors.New("the client is nil")
 	}
-	if client == nil {
-		b.invalid = fatal(errors.New("the client is nil"))
+	if err != nil {
+		return misconfigured[T]{source.Invalid[T](err), b.Describe()}
 	}
 	return b
 }
@@ -59,7 +59,6 @@ type typedBackend[T Object, L runtime.Object] struct {
 	client    Client[L]
 	query     Query
 	selection *selection
-	invalid   error
 }
 
 func (b *typedBackend[T, L]) Describe() source.Description {
@@ -74,17 +73,11 @@ func (b *typedBackend[T, L]) Describe() source.Description {
 func (*typedBackend[T, L]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
 
 func (b *typedBackend[T, L]) Head(ctx context.Context) (string, error) {
-	if b.invalid != nil {
-		return "", b.invalid
-	}
 	_, page, err := b.list(ctx, b.selection.headOptions())
 	return page.Cursor, err
 }
 
 func (b *typedBackend[T, L]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
-	if b.invalid != nil {
-		return source.Page{}, b.invalid
-	}
 	list, page, err := b.list(ctx, b.selection.listOptions(req))
 	if err != nil {
 		return page, err
@@ -154,9 +147,6 @@ func (b *typedBackend[T, L]) tidy(object T) T {
 }
 
 func (b *typedBackend[T, L]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	if b.invalid != nil {
-		return nil, b.invalid
-	}
 	events, err := b.client.Watch(ctx, b.selection.watchOptions(req))
 	if err != nil {
 		return nil, classify(err)

@@ -2,6 +2,7 @@ package sourcetest
 
 import (
 	"errors"
+	"reflect"
 
 	"github.com/kubestream/kubestream/source"
 )
@@ -74,12 +75,12 @@ func (tr *trial[T]) order() {
 func (tr *trial[T]) description() {
 	describe := func(groups ...string) source.Description {
 		describer, ok := tr.open(groups...).(source.Describer)
-		tr.skipIf(!ok || describer.Describe() == source.Description{}, "a Describer")
+		tr.skipIf(!ok || reflect.ValueOf(describer.Describe()).IsZero(), "a Describer")
 		return describer.Describe()
 	}
 	all := describe()
 	tr.put("a", "x", "1")
-	if again := describe(); again != all {
+	if again := describe(); !reflect.DeepEqual(again, all) {
 		tr.t.Fatalf("one collection is described as %+v and as %+v, so no checkpoint would fit", all, again)
 	}
 	if !tr.h.NoSelectors && describe("x").Query == describe("y").Query {

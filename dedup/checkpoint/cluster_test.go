@@ -1,0 +1,78 @@
+package checkpoint_test
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/source/kubetest"
+)
+
+func TestAnotherClusterAtTheSameAddressIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		one, other := newCluster(t, kubetest.Options{InMemory: true}), newCluster(t, kubetest.Options{InMemory: true})
+		if one.Config().Host != other.Config().Host {
+			t.Fatal("the addresses differ, so this would prove nothing")
+		}
+		must(one.Put(configMap("prod", "a", "1")))
+		must(other.Put(configMap("prod", "b", "1")))
+		p := changesOnly(from(settings(one.Config(), "prod")))
+		p.prime(t)
+		before := p.storage.(*shelf).data
+
+		p.recipe = from(settings(other.Config(), "prod"))
+		lines, err := p.run(t)
+		if !errors.Is(err, checkpoint.ErrMismatch) || !strings.Contains(err.Error(), "another cluster") || lines != nil {
+			t.Errorf("got %q, and the error %v", lines, err)
+		}
+		if !bytes.Equal(p.storage.(*shelf).data, before) {
+			t.Error("the checkpoint was changed")
+		}
+	})
+}
+
+func TestACheckpointFollowsTheRotationOfACA(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := newCluster(t, kubetest.Options{InMemory: true})
+		cfg := cluster.Config()
+		present, next := cfg.CAData, newCluster(t, kubetest.Options{InMemory: true}).Config().CAData
+		cfg.CAData, cfg.CAFile = nil, filepath.Join(t.TempDir(), "ca.crt")
+		trust := func(authorities ...[]byte) {
+			if err := os.WriteFile(cfg.CAFile, slices.Concat(authorities...), 0o600); err != nil {
+				t.Error(err)
+			}
+		}
+		p := changesOnly(from(settings(cfg, "prod")))
+		trust(present)
+		time.AfterFunc(time.Minute, func() {
+			trust(present, next)
+			must(cluster.Put(configMap("prod", "a", "1")))
+		})
+		p.expect(t, "synced (listed)", "added prod/a")
+		p.expect(t, "synced (resumed)")
+
+		// The server has not changed its certificate, so the checkpoint is accepted and the handshake is not.
+		trust(next)
+		if _, err := p.run(t); errors.Is(err, checkpoint.ErrMismatch) || err == nil || !strings.Contains(err.Error(), "x509") {
+			t.Errorf("got the error %v", err)
+		}
+	})
+}
+
+func TestAServerThatCannotBeRecognisedIsListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := changesOnly(from(numbers("a", "b")))
+		p.prime(t)
+		other := numbers("a", "c") // at the same version
+		other.description.Fingerprints = []string{"the first CA that it has had"}
+		p.recipe = from(other)
+		p.expect(t, "deleted b (missed) +", "added c +", "synced (listed)")
+	})
+}
