@@ -58,9 +58,9 @@ const (
 func (item *Item[T]) validate() error {
 	switch {
 	case item.Op < Put || item.Op > Failure:
-		return fmt.Errorf("the backend's item %q has no valid Op", item.Name)
+		return &Error{Class: Fatal, Err: fmt.Errorf("the backend's item %q has no valid Op", item.Name)}
 	case item.Op <= Delete && item.Name == "":
-		return errors.New("the backend's item has no Name")
+		return &Error{Class: Fatal, Err: errors.New("the backend's item has no Name")}
 	}
 	return nil
 }

@@ -136,7 +136,10 @@ func (s *Session[T]) pagedList() error {
 
 func (s *Session[T]) sendListed(dog *watchdog, item Item[T]) error {
 	dog.feed()
-	if item.Op == Put || item.Op == 0 { // send refuses the latter
+	if err := item.validate(); err != nil {
+		return err
+	}
+	if item.Op == Put {
 		s.listed = append(s.listed, item)
 	}
 	if len(s.listed) < pipe.Buffer {

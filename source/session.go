@@ -74,7 +74,7 @@ func (s *Session[T]) failed(verb string, err error) error {
 func (s *Session[T]) send(dog *watchdog, item Item[T]) error {
 	defer dog.feed()
 	if err := item.validate(); err != nil {
-		return &Error{Class: Fatal, Err: err}
+		return err
 	}
 	if item.Err != nil && item.Op == Put {
 		key := stream.Key{Namespace: item.Namespace, Name: item.Name}

@@ -126,7 +126,7 @@ func (r *Resolver) Build(target resolver.Target, client resolver.ClientConn, _ r
 }
 
 func pipeline[T any](b source.Backend[T], options []Options) stream.Pipeline[T] {
-	if len(options) > 1 {
+	if len(options) > 1 { // the library's helper for this is internal, and may differ in the version that a user has
 		return func(context.Context, chan<- stream.Event[T]) error {
 			return errors.New("several values of Options were given: put all settings in one")
 		}
