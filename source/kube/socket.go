@@ -28,16 +28,17 @@ type socket struct {
 }
 
 func newSocket(conn net.Conn) net.Conn {
-	if tcp, _ := conn.(*net.TCPConn); tcp == nil {
+	tcp, _ := conn.(*net.TCPConn)
+	if tcp == nil {
 		return conn
 	}
-	return &socket{conn, bufio.NewReaderSize(&pacer{conn: conn}, socketBuffer)}
+	return &socket{conn, bufio.NewReaderSize(&pacer{conn: tcp}, socketBuffer)}
 }
 
 func (s *socket) Read(p []byte) (int, error) { return s.buffered.Read(p) }
 
 type pacer struct {
-	conn           net.Conn
+	conn           *net.TCPConn
 	windowStart    time.Time
 	recent, before int  // bytes in this window, and in the one just before it
 	drained        bool // the last read left nothing behind
@@ -45,7 +46,10 @@ type pacer struct {
 
 func (p *pacer) Read(into []byte) (int, error) {
 	if p.drained && max(p.recent, p.before) >= floodBytes {
+		// The runtime's poller would be woken for every packet, though nobody is waiting for one.
+		wakeAt(p.conn, socketBuffer)
 		time.Sleep(floodPause)
+		wakeAt(p.conn, 1)
 	}
 	n, err := p.conn.Read(into)
 	switch now := time.Now(); {
