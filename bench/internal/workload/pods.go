@@ -9,7 +9,9 @@ import (
 	"hash/fnv"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,7 +46,7 @@ const (
 
 // Pod returns pod i of a cluster of n. Owners, and with them namespaces, labels,
 // images, settings and ports, vary by workload. Names, addresses, nodes and
-// container IDs vary by pod.
+// container IDs vary by pod. Managed fields follow both.
 func Pod(i, n int, ready bool, version int) *corev1.Pod {
 	owner := i / podsPerOwner
 	own := rand.New(rand.NewPCG(1, uint64(i)))
@@ -74,8 +76,20 @@ func Pod(i, n int, ready bool, version int) *corev1.Pod {
 	for c := range pod.Status.ContainerStatuses {
 		pod.Status.ContainerStatuses[c].ContainerID = "containerd://" + hex(own, 64)
 	}
+	respell(pod, string(template().OwnerReferences[0].UID), string(pod.OwnerReferences[0].UID), template().Status.PodIP, ip)
 	SetReady(pod, ready)
 	return pod
+}
+
+// respell changes the pod's managed fields, which name its owner and its address.
+func respell(pod *corev1.Pod, oldAndNew ...string) {
+	for _, entry := range pod.ManagedFields {
+		set := entry.FieldsV1.GetRawString()
+		for pair := range slices.Chunk(oldAndNew, 2) {
+			set = strings.ReplaceAll(set, pair[0], pair[1])
+		}
+		entry.FieldsV1.SetRawString(set)
+	}
 }
 
 // SetReady sets the pod's Ready condition.
