@@ -113,6 +113,8 @@ func (c *compiler) value(want, api reflect.Type, path string) (decodeFunc, error
 	case want.Kind() == reflect.Pointer && api.Kind() != reflect.Pointer:
 		// Protobuf sends such a field even when it is empty, so nil would depend on the format.
 		return nil, fmt.Errorf("%s is never absent, so declare it as %s, with no pointer", path, want.Elem())
+	case want == api && api == reflect.TypeFor[*metav1.FieldsV1]():
+		return decodeManaged, nil
 	case want.Kind() == reflect.Pointer:
 		elem, err := c.value(want.Elem(), api.Elem(), path)
 		return pointerTo(elem), err
@@ -153,6 +155,8 @@ func (c *compiler) plainValue(want, api reflect.Type, path string) (decodeFunc, 
 			return new(message).set(1, fieldPlan{decode: list}).decode, err
 		}
 		return list, err
+	case want == api && api == reflect.TypeFor[map[string]string]():
+		return decodeStringMap, nil
 	case kind == reflect.Map && api.Key().Kind() == reflect.String && want.Key().Kind() == reflect.String:
 		elem, err := c.value(want.Elem(), api.Elem(), path+"[]")
 		return mapOf(want, elem), err

@@ -17,6 +17,7 @@ type decodeFunc func(d *protoDecoder, s *scanner, dst reflect.Value) error
 // protoDecoder is the state of decoding, which is reused from object to object.
 type protoDecoder struct {
 	strings  interner
+	managed  managedCache
 	scanners []*scanner // by depth; a local one would escape through the decodeFunc
 	depth    int
 	budget   int
@@ -185,44 +186,6 @@ func listOf(elem decodeFunc, packed protowire.Type) decodeFunc {
 		}
 		return d.leave(run)
 	}
-}
-
-func mapOf(t reflect.Type, elem decodeFunc) decodeFunc {
-	entryType := reflect.StructOf([]reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Value", Type: t.Elem()}})
-	entryPlan := new(message).set(1, fieldPlan{index: []int{0}, decode: decodeString}).set(2, fieldPlan{index: []int{1}, decode: elem})
-	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
-		if dst.IsNil() {
-			const mostExpected = 64
-			dst.Set(reflect.MakeMapWithSize(t, min(s.run(), mostExpected)))
-		}
-		if err := d.spend(1, entryType.Size()); err != nil {
-			return err
-		}
-		entry := d.borrow(entryType)
-		defer d.giveBack(entry)
-		if err := entryPlan.decode(d, s, entry); err != nil {
-			return err
-		}
-		dst.SetMapIndex(entry.Field(0), entry.Field(1))
-		return nil
-	}
-}
-
-func (d *protoDecoder) borrow(t reflect.Type) reflect.Value {
-	spare := d.spare[t]
-	if len(spare) == 0 {
-		return reflect.New(t).Elem()
-	}
-	d.spare[t] = spare[:len(spare)-1]
-	return spare[len(spare)-1]
-}
-
-func (d *protoDecoder) giveBack(v reflect.Value) {
-	if d.spare == nil {
-		d.spare = map[reflect.Type][]reflect.Value{}
-	}
-	v.SetZero()
-	d.spare[v.Type()] = append(d.spare[v.Type()], v)
 }
 
 // leaf makes the decodeFunc for a value that has no fields of interest.
