@@ -91,18 +91,6 @@ func (cp *ControlPlane) boot() error {
 	return cp.ensureRunning()
 }
 
-func freeAddresses(addresses ...*string) error {
-	for _, address := range addresses {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return err
-		}
-		defer l.Close() // held until all are chosen, so that they differ
-		*address = l.Addr().String()
-	}
-	return nil
-}
-
 func (cp *ControlPlane) path(name string) string { return filepath.Join(cp.dir, name) }
 
 // ensureRunning starts whatever is stopped and waits until it is ready.
