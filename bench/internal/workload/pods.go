@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -45,8 +46,8 @@ const (
 )
 
 // Pod returns pod i of a cluster of n. Owners, and with them namespaces, labels,
-// images, settings and ports, vary by workload. Names, addresses, nodes and
-// container IDs vary by pod. Managed fields follow both.
+// images, settings, probes, resources and ports, vary by workload. Names, addresses,
+// nodes and container IDs vary by pod. Managed fields follow both.
 func Pod(i, n int, ready bool, version int) *corev1.Pod {
 	owner := i / podsPerOwner
 	own := rand.New(rand.NewPCG(1, uint64(i)))
@@ -68,6 +69,11 @@ func Pod(i, n int, ready bool, version int) *corev1.Pod {
 	main.Image = "registry.example.com/payments/" + app + ":4.12.0"
 	main.Env[2].Value = "postgres." + pod.Namespace + ".svc.cluster.local"
 	main.Ports[0].ContainerPort += int32(owner % 50)
+	main.Env[3].ValueFrom.SecretKeyRef.Name, pod.Spec.Volumes[0].ConfigMap.Name = app+"-db", app+"-config"
+	main.LivenessProbe.HTTPGet.Path, main.ReadinessProbe.HTTPGet.Path = fmt.Sprint("/live/", owner), fmt.Sprint("/ready/", owner)
+	main.Resources.Requests[corev1.ResourceCPU] = *resource.NewMilliQuantity(int64(100+owner), resource.DecimalSI)
+	pod.Spec.TopologySpreadConstraints[0].LabelSelector.MatchLabels["app"] = app
+	*pod.Spec.SecurityContext.RunAsUser += int64(owner)
 
 	ip, hostIP := address(18, i), address(19, node)
 	pod.Status.PodIP, pod.Status.PodIPs[0].IP = ip, ip
