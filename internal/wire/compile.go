@@ -96,6 +96,9 @@ func (c *compiler) bind(m *message, want namedField, api reflect.Type, field ref
 		path += "." + want.name
 	}
 	decode, err := c.value(want.typ, field.Type, path)
+	if want.typ == field.Type && worthSharing(field.Type) {
+		decode = shared(decode)
+	}
 	c.set(m, protoNumber(field), fieldPlan{name: want.name, index: want.index, decode: decode})
 	return err
 }
@@ -113,8 +116,6 @@ func (c *compiler) value(want, api reflect.Type, path string) (decodeFunc, error
 	case want.Kind() == reflect.Pointer && api.Kind() != reflect.Pointer:
 		// Protobuf sends such a field even when it is empty, so nil would depend on the format.
 		return nil, fmt.Errorf("%s is never absent, so declare it as %s, with no pointer", path, want.Elem())
-	case want == api && api == reflect.TypeFor[*metav1.FieldsV1]():
-		return decodeManaged, nil
 	case want.Kind() == reflect.Pointer:
 		elem, err := c.value(want.Elem(), api.Elem(), path)
 		return pointerTo(elem), err

@@ -17,7 +17,7 @@ type decodeFunc func(d *protoDecoder, s *scanner, dst reflect.Value) error
 // protoDecoder is the state of decoding, which is reused from object to object.
 type protoDecoder struct {
 	strings  interner
-	managed  managedCache
+	parts    partCache
 	scanners []*scanner // by depth; a local one would escape through the decodeFunc
 	depth    int
 	budget   int

@@ -1,0 +1,113 @@
+package wire_test
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubestream/kubestream/internal/wire"
+)
+
+func TestEqualManagedFieldsAreSharedAndOthersAreNot(t *testing.T) {
+	const pods, podsPerOwner = 40_000, 20 // enough to fill the cache, so that slots collide
+	plan, err := wire.NewPlan(podType, nil, false)
+	check(t, err)
+	decoder := plan.NewDecoder()
+	decoded, wanted := make([]*corev1.Pod, pods), make([][2]string, pods)
+	for i := range decoded {
+		wanted[i] = [2]string{fmt.Sprintf(`{"k:the owner":%d}`, i/podsPerOwner), fmt.Sprintf(`{"k:the address":%d}`, i)}
+		meta := metav1.ObjectMeta{Name: "a"}
+		for _, text := range wanted[i] {
+			meta.ManagedFields = append(meta.ManagedFields, metav1.ManagedFieldsEntry{FieldsV1: metav1.NewFieldsV1(text)})
+		}
+		body, err := (&corev1.Pod{ObjectMeta: meta}).Marshal()
+		check(t, err)
+		check(t, decoder.Decode(wire.Raw{Format: wire.Protobuf, Body: body}, reflect.ValueOf(&decoded[i]).Elem()))
+		clear(body) // as the next read would
+	}
+
+	copies := map[*metav1.FieldsV1]bool{}
+	for i, p := range decoded {
+		owners, own := p.ManagedFields[0].FieldsV1, p.ManagedFields[1].FieldsV1
+		if got := [2]string{owners.GetRawString(), own.GetRawString()}; got != wanted[i] {
+			t.Fatalf("got %s, want %s", got, wanted[i])
+		}
+		copies[owners] = true
+	}
+	if most := 3 * pods / podsPerOwner; len(copies) > most {
+		t.Errorf("the owners' entries are there %d times, want at most %d", len(copies), most)
+	}
+}
+
+// decodedAgain gives what one decoder makes of body once it has had the chance to share its parts.
+func decodedAgain(t *testing.T, decoder *wire.Decoder, body []byte) *corev1.Pod {
+	t.Helper()
+	var p *corev1.Pod
+	for range 5 {
+		check(t, decoder.Decode(wire.Raw{Format: wire.Protobuf, Body: body}, reflect.ValueOf(&p).Elem()))
+	}
+	return p
+}
+
+func TestLabelsAndQuantitiesAreEachObjectsOwn(t *testing.T) {
+	plan, err := wire.NewPlan(podType, nil, false)
+	check(t, err)
+	decoder := plan.NewDecoder()
+	original := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app.kubernetes.io/name": "web"}}}
+	original.Spec.SecurityContext = &corev1.PodSecurityContext{SELinuxOptions: &corev1.SELinuxOptions{User: "long enough to be shared"}}
+	original.Spec.Volumes = []corev1.Volume{{}}
+	original.Spec.Volumes[0].EmptyDir = &corev1.EmptyDirVolumeSource{Medium: "HugePages-2Mi", SizeLimit: new(resource.MustParse("512Mi"))}
+	body, err := original.Marshal()
+	check(t, err)
+
+	a, b := decodedAgain(t, decoder, body), decodedAgain(t, decoder, body)
+	if a.Spec.SecurityContext != b.Spec.SecurityContext {
+		t.Error("nothing is shared, so this would prove nothing")
+	}
+	if a.Spec.Volumes[0].EmptyDir.SizeLimit == b.Spec.Volumes[0].EmptyDir.SizeLimit {
+		t.Error("a Quantity is shared, and encoding it writes to it")
+	}
+	if clear(a.Labels); len(b.Labels) == 0 {
+		t.Error("the labels are shared")
+	}
+}
+
+func TestAFieldThatComesTwiceLeavesASharedPartAlone(t *testing.T) {
+	plan, err := wire.NewPlan(podType, nil, false)
+	check(t, err)
+	decoder := plan.NewDecoder()
+	withUser := func(user string) []byte {
+		context := &corev1.PodSecurityContext{SELinuxOptions: &corev1.SELinuxOptions{User: user}}
+		body, err := (&corev1.Pod{Spec: corev1.PodSpec{SecurityContext: context}}).Marshal()
+		check(t, err)
+		return body
+	}
+	const first, second = "long enough to be shared", "another"
+	delivered := decodedAgain(t, decoder, withUser(first))
+	twice := decodedAgain(t, decoder, slices.Concat(withUser(first), withUser(second)))
+	if a, b := delivered.Spec.SecurityContext.SELinuxOptions.User, twice.Spec.SecurityContext.SELinuxOptions.User; a != first || b != second {
+		t.Errorf("the users are %q and %q", a, b)
+	}
+}
+
+func TestEveryFixtureIsTheSameWhenItsPartsAreShared(t *testing.T) {
+	for _, f := range fixtures(t) {
+		plan, err := wire.NewPlan(f.api, nil, false)
+		check(t, err)
+		decoder := plan.NewDecoder()
+		first := reflect.New(f.api)
+		check(t, decoder.Decode(f.protobuf, first.Elem()))
+		for range 4 {
+			again := reflect.New(f.api)
+			check(t, decoder.Decode(f.protobuf, again.Elem()))
+			if !reflect.DeepEqual(first.Interface(), again.Interface()) {
+				t.Fatalf("%s differs", f.api)
+			}
+		}
+	}
+}
