@@ -3,7 +3,7 @@ module github.com/kubestream/kubestream/contrib/grpcresolver
 go 1.26.0
 
 require (
-	github.com/kubestream/kubestream v0.0.0-20261225142610-c1b9a3c1777f
+	github.com/kubestream/kubestream v0.0.0-20261225164016-8cdc81926750
 	go.uber.org/goleak v1.3.0
 	go.uber.org/zap v1.28.0
 	google.golang.org/grpc v1.83.2

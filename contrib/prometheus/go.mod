@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/kubestream/kubestream v0.0.0-20261225142610-c1b9a3c1777f
+	github.com/kubestream/kubestream v0.0.0-20261225164016-8cdc81926750
 )
 
 require (
