@@ -70,8 +70,8 @@ func parse(output io.Reader) ([]bar, error) {
 		}
 	}
 	for i, key := range bars {
-		slices.Sort(shares[key])
-		bars[i].share = shares[key][len(shares[key])/2]
+		sorted := slices.Sorted(slices.Values(shares[key]))
+		bars[i].share = sorted[(len(sorted)-1)/2]/2 + sorted[len(sorted)/2]/2
 	}
 	if lines.Err() == nil && len(bars) == 0 {
 		return nil, errors.New("the input has no cpu/informer figures")

@@ -12,7 +12,8 @@ BenchmarkReplay/pods=15000/job=churn/client=kubestream-2  1  19833 cpu-ns/event 
 BenchmarkReplay/pods=150000/job=churn/client=kubestream-2 1  19833 cpu-ns/event  0.2 cpu/informer
 BenchmarkReplay/pods=15000/job=churn/client=kubestream-2  1  0.09 cpu/informer
 BenchmarkReplay/pods=15000/job=churn/client=kubestream-2  1  0.14 cpu/informer
-BenchmarkReal/job=sync/client=floor  1  0.25 cpu/informer
+BenchmarkReal/job=sync/client=floor  1  0.125 cpu/informer
+BenchmarkReal/job=sync/client=floor  1  0.375 cpu/informer
 `
 
 func TestTheChartShowsTheMedianSharesOfTheDefaultSize(t *testing.T) {
