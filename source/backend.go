@@ -100,8 +100,9 @@ type Description struct {
 	// checkpoint refuses to resume if either has changed.
 	Server, Query string
 
-	// Fingerprints tell apart servers that have the same address. A server may have several
-	// while it changes from one to the next. A checkpoint refuses one that has none of those saved.
+	// Fingerprints tell apart servers that have the same address. A server may have several,
+	// in a fixed order, while it changes from one to the next. A checkpoint refuses a server
+	// that has none of those saved. After any other change it keeps its view, but not its cursor.
 	Fingerprints []string
 }
 

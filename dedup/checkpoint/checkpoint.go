@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kubestream/kubestream/internal/pipe"
@@ -84,8 +85,8 @@ func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) sour
 		opts := opts
 		if saved != nil {
 			opts.From = saved.Cursor
-			if (len(saved.Fingerprints) == 0) != (len(describe().Fingerprints) == 0) {
-				opts.From = "" // nothing shows that the cursor is this server's
+			if !slices.Equal(saved.Fingerprints, describe().Fingerprints) {
+				opts.From = "" // probably a rotation, but two clusters may also have a CA in common
 			}
 			if err := saved.replay(ctx, out); err != nil {
 				return nil, err

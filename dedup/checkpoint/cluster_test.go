@@ -66,13 +66,17 @@ func TestACheckpointFollowsTheRotationOfACA(t *testing.T) {
 	})
 }
 
-func TestAServerThatCannotBeRecognisedIsListed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := changesOnly(from(numbers("a", "b")))
-		p.prime(t)
-		other := numbers("a", "c") // at the same version
-		other.description.Fingerprints = []string{"the first CA that it has had"}
-		p.recipe = from(other)
-		p.expect(t, "deleted b (missed) +", "added c +", "synced (listed)")
-	})
+func TestAServerThatMayBeAnotherIsListed(t *testing.T) {
+	for name, saved := range map[string][]string{"no CA before": nil, "one CA in common": {"root", "one's own"}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				one, other := numbers("a", "b"), numbers("a", "c") // at the same version
+				one.description.Fingerprints, other.description.Fingerprints = saved, []string{"root", "the other's own"}
+				p := changesOnly(from(one))
+				p.prime(t)
+				p.recipe = from(other)
+				p.expect(t, "deleted b (missed) +", "added c +", "synced (listed)")
+			})
+		})
+	}
 }
