@@ -23,6 +23,9 @@ for step; do
     ;;
   lint)
     linter=$(scripts/tools.sh golangci-lint)
+    # Cached findings keep their paths. Those of a checkout that has gone would lose their nolint comments.
+    GOLANGCI_LINT_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/kubestream/lint-cache-$(cksum <<<"$root" | cut -d' ' -f1)
+    export GOLANGCI_LINT_CACHE
     in_each_module "$linter" run --config "$root/.golangci.yml"
     ;;
   test)
