@@ -10,7 +10,7 @@ lint:
 
 # Adds new exported names to the listing under api/. It refuses a break, unless BREAK=1.
 api:
-	@go test ./internal/repocheck -count=1 -run TestTheAPIIsAsListed -update $(if $(filter 1,$(BREAK)),-allow-breaks)
+	@go test ./test/repocheck -count=1 -run TestTheAPIIsAsListed -update $(if $(filter 1,$(BREAK)),-allow-breaks)
 
 # Makes the contrib modules require the library as it is at HEAD.
 pin:

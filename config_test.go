@@ -34,7 +34,9 @@ func isolate(t *testing.T) string {
 func writeFile(t *testing.T, dir, name, text string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	check(t, os.WriteFile(path, []byte(text), 0o600))
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	return path
 }
 
@@ -44,7 +46,9 @@ func TestLoadConfigChoosesAsKubectlDoes(t *testing.T) {
 	loads := func(opts kubestream.ConfigOptions, want string) {
 		t.Helper()
 		cfg, namespace, err := kubestream.LoadConfig(opts)
-		check(t, err)
+		if err != nil {
+			t.Fatal(err)
+		}
 		equal(t, "server and namespace", cfg.Host+" "+namespace, want)
 	}
 	t.Setenv("KUBECONFIG", file)
@@ -67,14 +71,4 @@ func TestLoadConfigNamesWhatIsWrong(t *testing.T) {
 		_, _, err := kubestream.LoadConfig(opts)
 		errorMentions(t, err, mention)
 	}
-}
-
-func TestALoadedConfigReachesTheRealServer(t *testing.T) {
-	c := realCluster(t)
-	c.run("a")
-	isolate(t)
-	t.Setenv("KUBECONFIG", c.Kubeconfig())
-	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{})
-	check(t, err)
-	c.follow(cfg).expect("added a, synced (listed)")
 }

@@ -18,9 +18,21 @@ import (
 )
 
 func webPod(name, ip string) *corev1.Pod {
-	p := readyPod(name, ip)
-	p.Namespace, p.Labels = "prod", map[string]string{"app": "web"}
-	return p
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: name, Labels: map[string]string{"app": "web"}},
+		Spec:       corev1.PodSpec{NodeName: "n1", Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+		Status: corev1.PodStatus{
+			Phase: corev1.PodRunning, PodIP: ip, PodIPs: []corev1.PodIP{{IP: ip}},
+			Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+		},
+	}
+}
+
+func must[V any](value V, err error) V {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }
 
 // printingPool stands for a load balancer's pool. It ends the example at the first removal.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
-	"github.com/kubestream/kubestream/internal/controlplane"
+	"github.com/kubestream/kubestream/internal/rig/controlplane"
 )
 
 var useReal = flag.Bool("real", false, "also run against a real API server, from KUBEBUILDER_ASSETS")

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/kubestream/kubestream/internal/controlplane"
+	"github.com/kubestream/kubestream/internal/rig/controlplane"
 )
 
 func TestWatchAndWaitFollowPodsOnARealServer(t *testing.T) {

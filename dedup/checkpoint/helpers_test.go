@@ -17,7 +17,7 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
-	"github.com/kubestream/kubestream/internal/eventtest"
+	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"

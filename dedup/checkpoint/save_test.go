@@ -24,7 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream/dedup/checkpoint"
-	"github.com/kubestream/kubestream/internal/eventtest"
+	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 )

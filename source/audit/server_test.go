@@ -12,7 +12,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/kubestream/kubestream/internal/controlplane"
+	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"

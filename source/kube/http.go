@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
-	"github.com/kubestream/kubestream/stream"
 )
 
 // HTTP returns the backend that talks to the API server itself. It uses cfg's address,
@@ -68,19 +66,8 @@ func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err
 	if b.selection, err = q.parse(); err != nil {
 		return err
 	}
-	if t := reflect.TypeFor[T](); isSummary(t) {
-		return fmt.Errorf("%s is derived state, not fields of the API: use kubestream.Pods, PodRuntimes or EndpointSlices", t)
-	}
-	if b.plan, err = wire.NewPlan(reflect.TypeFor[T](), reflect.TypeOf(res.Type), q.OmitManagedFields); err != nil {
-		return err
-	}
-	return res.checkType(b.plan.API())
-}
-
-// isSummary is true of this module's own states, which would decode without an error and stay empty.
-func isSummary(t reflect.Type) bool {
-	home := reflect.TypeFor[stream.Key]().PkgPath()
-	return t.PkgPath() == home+"/pod" || t.PkgPath() == home+"/address"
+	b.plan, err = planFor[T](res, q)
+	return err
 }
 
 func (b *httpBackend[T]) Describe() source.Description {

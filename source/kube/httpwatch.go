@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
@@ -63,50 +62,4 @@ func (w *httpWatcher[T]) failure(object wire.Raw) error {
 		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
 	}
 	return classify(err)
-}
-
-// An itemDecoder turns the objects of one response into items.
-type itemDecoder[T any] struct {
-	decoder *wire.Decoder
-	shard   *hashRange
-	kind    string // that the objects must have; empty if it cannot be told
-
-	object  T // decoded into and then copied, since a local one would escape
-	value   reflect.Value
-	scratch wire.Scratch // the object again, if it is one
-}
-
-func newItemDecoder[T any](plan *wire.Plan, shard *hashRange) *itemDecoder[T] {
-	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: shard}
-	d.value = reflect.ValueOf(&d.object).Elem()
-	d.scratch, _ = any(&d.object).(wire.Scratch)
-	if plan.ReadsProtobuf() && !plan.MetadataOnly() {
-		d.kind = plan.API().Name()
-	}
-	return d
-}
-
-func (d *itemDecoder[T]) decode(op source.Op, object wire.Raw) (source.Item[T], error) {
-	if d.kind != "" && len(object.Kind) > 0 && string(object.Kind) != d.kind {
-		// The field numbers of one kind would read as nonsense in another.
-		return source.Item[T]{}, fatal(fmt.Errorf("the objects are of kind %.60q, not %q", object.Kind, d.kind))
-	}
-	id, err := d.decoder.Identify(object)
-	if err != nil {
-		return source.Item[T]{}, classify(err)
-	}
-	if !d.shard.holds(id.UID) {
-		return source.Item[T]{Op: source.Progress, Cursor: id.Version}, nil
-	}
-	item := source.Item[T]{Op: op, Namespace: id.Namespace, Name: id.Name, UID: id.UID, Cursor: id.Version}
-	if d.scratch != nil {
-		d.scratch.Recycle(wire.Token{})
-	} else {
-		var zero T
-		d.object = zero
-	}
-	if item.Err = d.decoder.Decode(object, d.value); item.Err == nil {
-		item.Object = d.object
-	}
-	return item, nil
 }

@@ -70,7 +70,9 @@ func withName(selector fields.Selector, name string) fields.Selector {
 }
 
 func (s *selection) options() metav1.ListOptions {
-	return metav1.ListOptions{LabelSelector: s.Labels, FieldSelector: s.fields.String(), ShardSelector: s.shard.selector()}
+	opts := metav1.ListOptions{LabelSelector: s.Labels, FieldSelector: s.fields.String()}
+	s.shard.askServer(&opts)
+	return opts
 }
 
 func (s *selection) listOptions(req source.ListRequest) metav1.ListOptions {
@@ -87,16 +89,6 @@ func (s *selection) watchOptions(req source.WatchRequest) metav1.ListOptions {
 	opts.Watch, opts.AllowWatchBookmarks, opts.ResourceVersion = true, true, req.Cursor
 	if req.Timeout > 0 {
 		opts.TimeoutSeconds = new(max(1, int64(req.Timeout/time.Second)))
-	}
-	return opts
-}
-
-// headOptions ask for a current version and, if possible, no object. The query's own
-// selectors stay, since rights may be tied to them.
-func (s *selection) headOptions() metav1.ListOptions {
-	opts := s.listOptions(source.ListRequest{Limit: 1})
-	if _, named := s.fields.RequiresExactMatch(metav1.ObjectNameField); !named {
-		opts.FieldSelector = withName(s.fields, "kubestream-no-such-object").String()
 	}
 	return opts
 }
@@ -121,7 +113,7 @@ func (q Query) describe(resource, version string) source.Description {
 }
 
 // encode does by hand what the parameter codec would need a scheme for.
-func encode(opts metav1.ListOptions) string {
+func (s *selection) encode(opts metav1.ListOptions) string {
 	values := url.Values{}
 	set := func(name string, value any) {
 		if text := fmt.Sprint(value); !slices.Contains([]any{"", false, int64(0)}, value) {
@@ -130,7 +122,7 @@ func encode(opts metav1.ListOptions) string {
 	}
 	set("labelSelector", opts.LabelSelector)
 	set("fieldSelector", opts.FieldSelector)
-	set("shardSelector", opts.ShardSelector)
+	set("shardSelector", s.shard.selector())
 	set("resourceVersion", opts.ResourceVersion)
 	set("resourceVersionMatch", string(opts.ResourceVersionMatch))
 	set("limit", opts.Limit)

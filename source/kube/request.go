@@ -22,8 +22,8 @@ func (b *httpBackend[T]) get(ctx context.Context, opts metav1.ListOptions) (io.R
 		return nil, 0, &source.Error{Class: source.Refused, Err: err}
 	}
 	target := b.url
-	target.RawQuery = encode(opts)
-	req := &http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"Accept": {b.accept(opts.Watch)}}}
+	target.RawQuery = b.selection.encode(opts)
+	req := &http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"Accept": {accept(b.plan, opts.Watch)}}}
 	resp, err := link.RoundTrip(req.WithContext(ctx)) //nolint:bodyclose // the caller closes it through responseBody
 	if err != nil {
 		release()
@@ -42,22 +42,6 @@ func (b *httpBackend[T]) get(ctx context.Context, opts metav1.ListOptions) (io.R
 		return nil, 0, err
 	}
 	return body, format, nil
-}
-
-func (b *httpBackend[T]) accept(watch bool) string {
-	const plain, binary = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf
-	switch {
-	case b.plan.MetadataOnly():
-		as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
-		if !watch {
-			as += "List"
-		}
-		return binary + as + "," + plain + as + "," + plain
-	case b.plan.ReadsProtobuf():
-		return binary + "," + plain
-	default:
-		return plain
-	}
 }
 
 func formatOf(resp *http.Response) (wire.Format, error) {

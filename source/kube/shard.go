@@ -2,9 +2,11 @@ package kube
 
 import (
 	"fmt"
+	"hash/fnv"
 	"math/bits"
+	"reflect"
 
-	"k8s.io/apimachinery/pkg/sharding"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // A Shard is one of Count shares of the objects, by Kubernetes' own hash of their
@@ -12,7 +14,7 @@ import (
 // zero Shard has all.
 //
 // The server is asked to filter. One that cannot ignores the request, so the backend
-// always filters too.
+// always filters too. [Typed] can only ask with client-go v0.36 or later.
 type Shard struct{ Index, Count int }
 
 // String returns "Index/Count", or "" for the zero Shard.
@@ -23,8 +25,8 @@ func (s Shard) String() string {
 	return fmt.Sprintf("%d/%d", s.Index, s.Count)
 }
 
-// hashRange is a shard's part of the hash space. A nil one is all of it.
-type hashRange sharding.ShardRangeRequirement
+// A hashRange is a shard's part of the hash space, with both ends included. A nil one is all of it.
+type hashRange struct{ first, last uint64 }
 
 func (s Shard) hashRange() (*hashRange, error) {
 	switch {
@@ -33,27 +35,39 @@ func (s Shard) hashRange() (*hashRange, error) {
 	case s.Index < 0 || s.Index >= s.Count:
 		return nil, fmt.Errorf("there is no shard %s: Index must be from 0 to Count-1", s)
 	}
-	bound := func(index int) string {
-		if index == s.Count {
-			return "0x10000000000000000"
-		}
-		start, _ := bits.Div64(uint64(index), 0, uint64(s.Count)) // index * 2^64 / Count
-		return fmt.Sprintf("0x%016x", start)
+	start := func(index int) uint64 {
+		// This is index * 2^64 / Count. It is 0 for the index after the last, and 0 - 1 is the highest hash.
+		quotient, _ := bits.Div64(uint64(index%s.Count), 0, uint64(s.Count))
+		return quotient
 	}
-	return &hashRange{Key: "object.metadata.uid", Start: bound(s.Index), End: bound(s.Index + 1)}, nil
+	return &hashRange{first: start(s.Index), last: start(s.Index+1) - 1}, nil
 }
 
+// selector spells the range as the server's shardSelector parameter, whose end is excluded.
 func (r *hashRange) selector() string {
 	if r == nil {
 		return ""
 	}
-	return sharding.NewSelector(sharding.ShardRangeRequirement(*r)).String()
+	end := "0x10000000000000000"
+	if r.last+1 != 0 {
+		end = fmt.Sprintf("0x%016x", r.last+1)
+	}
+	return fmt.Sprintf("shardRange(object.metadata.uid, '0x%016x', '%s')", r.first, end)
 }
 
+// holds hashes as k8s.io/apimachinery/pkg/sharding does. Releases before v0.36 lack that package.
 func (r *hashRange) holds(uid string) bool {
 	if r == nil {
 		return true
 	}
-	hash := "0x" + sharding.HashField(uid)
-	return !sharding.HexLess(hash, r.Start) && sharding.HexLess(hash, r.End)
+	hash := fnv.New64a()
+	hash.Write([]byte(uid))
+	return r.first <= hash.Sum64() && hash.Sum64() <= r.last
+}
+
+// askServer puts the range into opts, if this release of apimachinery has the field for it.
+func (r *hashRange) askServer(opts *metav1.ListOptions) {
+	if field := reflect.ValueOf(opts).Elem().FieldByName("ShardSelector"); field.IsValid() {
+		field.SetString(r.selector())
+	}
 }

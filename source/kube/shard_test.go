@@ -4,9 +4,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/sharding"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/kubestream/kubestream/source"
@@ -50,31 +47,12 @@ func TestShardsAreDisjointAndCompleteOnAServerThatIgnoresThem(t *testing.T) {
 	}
 }
 
-func TestAShardIsWhatTheServerIsAskedFor(t *testing.T) {
+func TestTheServerIsAskedToFilterWithAnyReleaseOfClientGo(t *testing.T) {
 	server := serverWith(t, 0)
-	backend := kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Shard: kube.Shard{Index: 3, Count: 4}})
-	defer backend.(source.Disconnecter).Disconnect()
-	watcher, err := backend.Watch(t.Context(), source.WatchRequest{Cursor: server.Version()})
+	_, err := list(t.Context(), kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Shard: kube.Shard{Index: 3, Count: 4}}))
 	check(t, err)
-	defer watcher.Close()
-
-	lastQuarter := sharding.NewSelector(sharding.ShardRangeRequirement{Key: "object.metadata.uid", Start: "0xc000000000000000", End: "0x10000000000000000"})
-	if got := server.Requests()[0].Query.Get("shardSelector"); got != lastQuarter.String() {
-		t.Errorf("asked for %s", got)
-	}
-	for range 50 {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "p", UID: uuid.NewUUID()}}
-		created, err := server.Put(pod)
-		check(t, err)
-		deleted, err := server.Delete(pod)
-		check(t, err)
-		ours, err := lastQuarter.Matches(pod)
-		check(t, err)
-		for _, cursor := range []string{created, deleted} {
-			item, err := watcher.Next()
-			if err != nil || item.Cursor != cursor || (item.Op != source.Progress) != ours {
-				t.Fatalf("%s, ours %v: got %v, %v", pod.UID, ours, item, err)
-			}
-		}
+	const want = "shardRange(object.metadata.uid, '0xc000000000000000', '0x10000000000000000')"
+	if got := server.Requests()[0].Query.Get("shardSelector"); got != want {
+		t.Errorf("the server was asked for %s, want %s", got, want)
 	}
 }

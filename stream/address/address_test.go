@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/eventtest"
+	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"

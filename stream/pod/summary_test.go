@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubestream/kubestream/internal/eventtest"
+	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream/pod"
 )

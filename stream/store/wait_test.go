@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/kubestream/kubestream/internal/eventtest"
+	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"

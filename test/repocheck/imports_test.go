@@ -16,6 +16,7 @@ var (
 var layout = map[string][]string{
 	"stream":            nil,
 	"stream/address":    {"stream", "stream/pod"},
+	"stream/derive":     onStream,
 	"stream/pod":        onStream,
 	"stream/probe":      onStream,
 	"stream/queue":      onStream,
@@ -33,11 +34,13 @@ var layout = map[string][]string{
 }
 
 func builtOnTheLibrary(folder string) bool {
-	return within(folder, "cmd") || within(folder, "bench") || within(folder, "contrib")
+	return within(folder, "cmd") || within(folder, "bench") || within(folder, "contrib") || within(folder, "test")
 }
 
 func mayImport(from, to string) bool {
 	switch {
+	case within(to, "internal/rig"):
+		return within(from, "internal/rig") || within(from, "bench") // and any test file
 	case within(to, "internal"):
 		return !within(from, "cmd")
 	case builtOnTheLibrary(from):
@@ -93,6 +96,9 @@ func TestStreamKnowsNoKubernetes(t *testing.T) {
 // Any of them doubles the size of a user's binary.
 func TestTheLibraryNeedsNoClientsetSchemeOrInformer(t *testing.T) {
 	for _, p := range publicPackages(t) {
+		if p.folder() == "contrib/informer" || p.folder() == "contrib/ctrlcache" {
+			continue // their users have all of these already
+		}
 		for _, heavy := range []string{"kubernetes", "kubernetes/scheme", "informers", "dynamic/dynamicinformer", "metadata/metadatainformer", "tools/cache"} {
 			if slices.Contains(p.Deps, "k8s.io/client-go/"+heavy) {
 				t.Errorf("%s depends on k8s.io/client-go/%s", p.folder(), heavy)

@@ -4,7 +4,7 @@
 // speeds through a random assembly of stages. The model is only the server's true state
 // at each cursor. Every event is checked against it, and against the contract.
 //
-//	go test ./internal/model                                   the usual number of histories
-//	go test ./internal/model -v -timeout 0 -histories 1000000  many
-//	go test ./internal/model -seed 4711                        one, again and again
+//	go test ./test/model                                   the usual number of histories
+//	go test ./test/model -v -timeout 0 -histories 1000000  many
+//	go test ./test/model -seed 4711                        one, again and again
 package model

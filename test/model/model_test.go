@@ -45,7 +45,7 @@ func explore(t *testing.T, count int, play func(*rand.Rand) error) {
 					seed = *oneSeed
 				}
 				if err := inBubble(t, seed, play); err != nil {
-					t.Errorf("seed %d: %v\nagain: go test ./internal/model -run %s -seed %d", seed, err, name, seed)
+					t.Errorf("seed %d: %v\nagain: go test ./test/model -run %s -seed %d", seed, err, name, seed)
 					if failed.Add(1) >= mostFailures {
 						started.Store(int64(count))
 					}

@@ -1,4 +1,4 @@
-package kubestream_test
+package e2e_test
 
 import (
 	"context"
@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/netproxy"
+	"github.com/kubestream/kubestream/internal/rig/netproxy"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"

@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/kubestream/kubestream/internal/netproxy"
+	"github.com/kubestream/kubestream/internal/rig/netproxy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

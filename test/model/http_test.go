@@ -3,6 +3,7 @@ package model_test
 import (
 	"flag"
 	"fmt"
+	"hash/fnv"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -11,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/sharding"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubestream/kubestream"
@@ -94,11 +94,18 @@ func (c *cluster) commit(slot int, change func() error) {
 	c.fail(err)
 	for index, origin := range c.plan.origins {
 		var o object
-		if slot >= 0 && (len(c.plan.origins) == 1 || (sharding.HashField(c.pods[slot].uid) < "8") == (index == 0)) {
+		if slot >= 0 && (len(c.plan.origins) == 1 || inFirstHalf(c.pods[slot].uid) == (index == 0)) {
 			o = c.pods[slot]
 		}
 		c.truths[origin].record(cursor, version, slot, o)
 	}
+}
+
+// inFirstHalf reports whether the object with this UID belongs to shard 0 of 2.
+func inFirstHalf(uid string) bool {
+	hash := fnv.New64a()
+	hash.Write([]byte(uid))
+	return hash.Sum64() < 1<<63
 }
 
 func (c *cluster) write() {

@@ -43,7 +43,8 @@ func (p pkg) folder() string {
 }
 
 func (p pkg) public() bool {
-	return p.Name != "main" && len(p.GoFiles) > 0 && !within(p.folder(), "bench") && !slices.Contains(strings.Split(p.folder(), "/"), "internal")
+	return p.Name != "main" && len(p.GoFiles) > 0 && !within(p.folder(), "bench") && !within(p.folder(), "test") &&
+		!slices.Contains(strings.Split(p.folder(), "/"), "internal")
 }
 
 func within(name, parent string) bool { return name == parent || strings.HasPrefix(name, parent+"/") }

@@ -1,4 +1,4 @@
-package kubestream_test
+package e2e_test
 
 import (
 	"fmt"
@@ -20,7 +20,7 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
-	"github.com/kubestream/kubestream/internal/controlplane"
+	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
@@ -303,4 +303,12 @@ func TestRealShardsAreDisjointAndTogetherHoldEveryPod(t *testing.T) {
 	}
 	equal(t, "pods", len(owners), pods)
 	equal(t, "one shard has all", largest == pods, false)
+}
+
+func TestALoadedConfigReachesTheRealServer(t *testing.T) {
+	c := realCluster(t)
+	c.run("a")
+	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{Kubeconfig: c.Kubeconfig()})
+	check(t, err)
+	c.follow(cfg).expect("added a, synced (listed)")
 }

@@ -1,0 +1,18 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// CompareCursors orders two resource versions of one resource, as cmp.Compare does.
+// It returns an error unless both are positive decimal numbers, of any length.
+func CompareCursors(a, b string) (int, error) {
+	for _, version := range [...]string{a, b} {
+		if version == "" || version[0] == '0' || strings.ContainsFunc(version, func(r rune) bool { return r < '0' || r > '9' }) {
+			return 0, fmt.Errorf("the resource version %.40q is not a positive decimal number", version)
+		}
+	}
+	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)), nil
+}
