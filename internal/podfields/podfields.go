@@ -39,8 +39,8 @@ type container struct {
 	RestartPolicy *corev1.ContainerRestartPolicy `json:"restartPolicy"`
 }
 
-// Recycle implements [wire.Scratch]. So a Summary is only valid until the next is
-// read: a backend of them is fit for nothing but source.Project.
+// Recycle implements [wire.Scratch]. A Summary is therefore valid only until the next
+// one is read, so pass a backend of them straight to source.Project.
 func (f *Summary) Recycle(wire.Token) {
 	spec, status := f.Spec, f.Status
 	*f = Summary{}
@@ -63,15 +63,13 @@ func emptied[E any](list []E) []E {
 
 var scratch = sync.Pool{New: func() any { return new(corev1.Pod) }}
 
-// Summarize is the projection.
+// Summarize converts the fields to a pod.Summary.
 func (f Summary) Summarize() pod.Summary {
 	p := scratch.Get().(*corev1.Pod)
 	defer scratch.Put(p)
 
 	p.DeletionTimestamp = f.Metadata.DeletionTimestamp
 	p.Spec.NodeName = f.Spec.NodeName
-	p.Spec.Containers = refill(p.Spec.Containers, f.Spec.Containers)
-	p.Spec.InitContainers = refill(p.Spec.InitContainers, f.Spec.InitContainers)
 	p.Status.Phase, p.Status.PodIP, p.Status.PodIPs = f.Status.Phase, f.Status.PodIP, f.Status.PodIPs
 	p.Status.Conditions = p.Status.Conditions[:0]
 	for _, c := range f.Status.Conditions {
@@ -79,18 +77,9 @@ func (f Summary) Summarize() pod.Summary {
 			p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: c.Type, Status: c.Status})
 		}
 	}
-	return pod.Summarize(p)
-}
-
-func refill(whole []corev1.Container, from []container) []corev1.Container {
-	if cap(whole) < len(from) {
-		whole = make([]corev1.Container, len(from))
-	}
-	whole = whole[:len(from)]
-	for i, c := range from {
-		whole[i].Ports, whole[i].RestartPolicy = c.Ports, c.RestartPolicy
-	}
-	return whole
+	s := pod.Summarize(p)
+	s.Ports = f.sharedPorts()
+	return s
 }
 
 // Runtime has the fields for a pod.Runtime.
@@ -106,7 +95,7 @@ type Runtime struct {
 	} `json:"status"`
 }
 
-// Summarize is the projection.
+// Summarize converts the fields to a pod.Runtime.
 func (f Runtime) Summarize() pod.Runtime {
 	return pod.SummarizeRuntime(&corev1.Pod{
 		Spec: corev1.PodSpec{NodeName: f.Spec.NodeName},

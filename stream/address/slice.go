@@ -6,6 +6,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/kubestream/kubestream/internal/ipaddr"
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
@@ -27,8 +28,8 @@ func SummarizeSlice(from *discoveryv1.EndpointSlice) Slice {
 		if ready := endpoint.Conditions.Ready; ready != nil && !*ready || len(endpoint.Addresses) == 0 {
 			continue
 		}
-		if ip, err := netip.ParseAddr(endpoint.Addresses[0]); err == nil {
-			s.Ready = append(s.Ready, ip.Unmap())
+		if ip, ok := ipaddr.Parse(endpoint.Addresses[0]); ok {
+			s.Ready = append(s.Ready, ip)
 		}
 	}
 	slices.SortFunc(s.Ready, netip.Addr.Compare)

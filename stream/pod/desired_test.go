@@ -17,6 +17,11 @@ func TestSameDesiredStateCounts(t *testing.T) {
 		"an ephemeral container": func(p *corev1.Pod) {
 			p.Spec.EphemeralContainers = []corev1.EphemeralContainer{{TargetContainerName: "app"}}
 		},
+		"the pod's own resources": func(p *corev1.Pod) {
+			p.Spec.Resources = &corev1.ResourceRequirements{Limits: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}}
+		},
+		"a scheduling gate":       func(p *corev1.Pod) { p.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "quota"}} },
+		"the node selector":       func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{"zone": "a"} },
 		"a toleration":            func(p *corev1.Pod) { p.Spec.Tolerations = []corev1.Toleration{{Key: "spot"}} },
 		"the active deadline":     func(p *corev1.Pod) { p.Spec.ActiveDeadlineSeconds = new(int64(60)) },
 		"a label":                 func(p *corev1.Pod) { p.Labels = map[string]string{"app": ""} },
@@ -47,6 +52,7 @@ func TestSameDesiredStateIgnores(t *testing.T) {
 		"a condition":                unready,
 		"the addresses":              ips("10.0.0.2"),
 		"the containers' status":     withEveryKindOfContainer,
+		"the node":                   func(p *corev1.Pod) { p.Spec.NodeName = "" },
 		"the version":                func(p *corev1.Pod) { p.ResourceVersion = "2" },
 		"managed fields":             func(p *corev1.Pod) { p.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubelet"}} },
 		"finalizers":                 func(p *corev1.Pod) { p.Finalizers = []string{"example.com/hold"} },

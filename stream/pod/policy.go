@@ -1,6 +1,8 @@
 package pod
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubestream/kubestream/stream"
@@ -9,9 +11,9 @@ import (
 // A Pod is either form of a pod that the policies can judge.
 type Pod interface{ Summary | *corev1.Pod }
 
-// Ready is the readiness filter: [stream.Filter] with [IsReady]. A pod is Added when
-// it becomes ready, and Deleted, with the addresses that it was announced with, when
-// it stops. For another policy, pass it to stream.Filter.
+// Ready keeps only the ready pods. It is [stream.Filter] with [IsReady]. A pod is Added
+// when it becomes ready, and Deleted when it stops being ready. The Deleted event has
+// the addresses that were last delivered. To use another policy, pass it to stream.Filter.
 func Ready[P Pod](in stream.Pipeline[P]) stream.Pipeline[P] {
 	return stream.Filter(in, IsReady[P])
 }
@@ -37,6 +39,23 @@ func IsAddressable[P Pod](p P) bool {
 func IsUnfinished[P Pod](p P) bool {
 	phase := judged(&p).Phase
 	return phase != corev1.PodSucceeded && phase != corev1.PodFailed
+}
+
+// IsOutdated reports whether the pod's Ready condition was observed for an older
+// generation of the pod. This happens after a change in place, such as a new image or
+// a resize, until the kubelet has acted on it. It is false if the kubelet reports no
+// generation, as older ones do not.
+//
+// A program that waits for a change to take effect should not count such a pod. A load
+// balancer should keep it, since it still serves. So [IsReady] and [Summary] ignore this.
+func IsOutdated(p *corev1.Pod) bool {
+	for i := range p.Status.Conditions {
+		if condition := &p.Status.Conditions[i]; condition.Type == corev1.PodReady {
+			observed := cmp.Or(condition.ObservedGeneration, p.Status.ObservedGeneration)
+			return observed != 0 && observed < p.Generation
+		}
+	}
+	return false
 }
 
 func judged[P Pod](p *P) Summary {

@@ -112,3 +112,25 @@ func TestPeersFindEachOtherBeforeTheyAreReady(t *testing.T) {
 		ready.Expect("added prod/web")
 	})
 }
+
+func TestReadinessFromAnOlderGenerationIsOutdatedButStillTakesTraffic(t *testing.T) {
+	for name, tc := range map[string]struct {
+		condition, status int64
+		want              bool
+	}{
+		"the kubelet reports no generation": {0, 0, false},
+		"the condition is current":          {2, 1, false},
+		"the condition is older":            {1, 2, true},
+		"only the status tells, and is old": {0, 1, true},
+		"only the status tells, and is new": {0, 2, false},
+	} {
+		p := readyPod()
+		p.Generation, p.Status.Conditions[0].ObservedGeneration, p.Status.ObservedGeneration = 2, tc.condition, tc.status
+		if pod.IsOutdated(p) != tc.want {
+			t.Errorf("%s: IsOutdated is %v", name, !tc.want)
+		}
+		if !pod.IsReady(p) || !pod.Summarize(p).Equal(pod.Summarize(readyPod())) {
+			t.Errorf("%s: the generation changes the summary", name)
+		}
+	}
+}

@@ -1,22 +1,64 @@
 package pod
 
 import (
-	"hash/maphash"
-	"slices"
-	"sync/atomic"
+	"cmp"
+	"net/netip"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
-// recentPorts lets the replicas of a workload share one list of ports, which would
-// otherwise be a third of a summary's memory. It is only a cache: a miss costs a copy.
-var (
-	recentPorts [512]atomic.Pointer[[]Port]
-	portSeed    = maphash.MakeSeed()
-)
+// A Port is a named port of a container.
+type Port struct {
+	Name   string `json:"name"`
+	Number uint16 `json:"number"`
 
-func namedPorts(spec *corev1.PodSpec) []Port {
-	ports := make([]Port, 0, 8)
+	// Protocol is TCP if it is empty.
+	Protocol corev1.Protocol `json:"protocol,omitempty"`
+}
+
+// AddrPorts returns each of the pod's addresses with a port, which is given by name or
+// as a number. It returns nothing if the pod has no port of that name.
+//
+// Two containers may use one name for ports of different protocols. TCP is then
+// preferred. To ask for one protocol only, add it to the name, as in "dns/UDP".
+func (s Summary) AddrPorts(port string) []netip.AddrPort {
+	number, ok := findPort(s.Ports, port)
+	if !ok {
+		return nil
+	}
+	targets := make([]netip.AddrPort, len(s.IPs))
+	for i, ip := range s.IPs {
+		targets[i] = netip.AddrPortFrom(ip, number)
+	}
+	return targets
+}
+
+func findPort(ports []Port, port string) (number uint16, found bool) {
+	name, protocol, exact := strings.Cut(port, "/")
+	if !exact {
+		protocol = string(corev1.ProtocolTCP)
+	}
+	// Names are tried before numbers, because the name of a Service's port may be all digits.
+	named := false
+	for _, p := range ports {
+		switch {
+		case p.Name != name:
+		case strings.EqualFold(string(cmp.Or(p.Protocol, corev1.ProtocolTCP)), protocol):
+			return p.Number, true
+		case !named:
+			number, named = p.Number, true
+		}
+	}
+	if named {
+		return number, !exact
+	}
+	parsed, err := strconv.ParseUint(name, 10, 16)
+	return uint16(parsed), err == nil
+}
+
+func namedPorts(spec *corev1.PodSpec) (ports []Port) {
 	for i := range spec.Containers {
 		ports = appendNamed(ports, spec.Containers[i].Ports)
 	}
@@ -25,21 +67,7 @@ func namedPorts(spec *corev1.PodSpec) []Port {
 			ports = appendNamed(ports, c.Ports)
 		}
 	}
-	if len(ports) == 0 {
-		return nil
-	}
-
-	var hash uint64
-	for _, port := range ports {
-		hash = hash*31 + maphash.String(portSeed, port.Name) + uint64(port.Number)
-	}
-	slot := &recentPorts[hash%uint64(len(recentPorts))]
-	if shared := slot.Load(); shared != nil && slices.Equal(*shared, ports) {
-		return *shared
-	}
-	own := slices.Clip(append([]Port(nil), ports...))
-	slot.Store(&own)
-	return own
+	return ports
 }
 
 func appendNamed(ports []Port, declared []corev1.ContainerPort) []Port {

@@ -1,16 +1,17 @@
-// Package pod holds what most programs want to know of a pod, and the usual ways
-// to choose among pods. Its filters work on a [Summary] and on a whole *corev1.Pod.
+// Package pod has small summaries of a pod, and the usual policies for choosing
+// among pods. The policies work on a [Summary] and on a whole *corev1.Pod.
 package pod
 
 import (
 	"net/netip"
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubestream/kubestream/internal/ipaddr"
 )
 
-// A Summary is what it takes to send traffic to a pod.
+// A Summary has what a program needs in order to send traffic to a pod.
 type Summary struct {
 	// IPs has at most one address of each family, the primary one first.
 	IPs []netip.Addr `json:"ips"`
@@ -31,14 +32,7 @@ type Summary struct {
 	Terminating bool `json:"terminating"`
 }
 
-// A Port is a named port of a container.
-type Port struct {
-	Name     string          `json:"name"`
-	Number   uint16          `json:"number"`
-	Protocol corev1.Protocol `json:"protocol,omitempty"`
-}
-
-// Summarize returns the summary of p. It keeps no reference to p's slices or maps.
+// Summarize returns the summary of p. The result shares no slice with p or with another summary.
 func Summarize(p *corev1.Pod) Summary {
 	s := standing(p)
 	s.IPs, s.Ports, s.Node = addresses(&p.Status), namedPorts(&p.Spec), p.Spec.NodeName
@@ -64,35 +58,15 @@ func addresses(status *corev1.PodStatus) []netip.Addr {
 	}
 	ips := []netip.Addr{} // never nil, so that JSON has a list
 	for _, entry := range listed {
-		if entry.IP == "" {
-			continue
-		}
-		// The server validates addresses, so what fails here could not be dialled either.
-		if ip, err := netip.ParseAddr(entry.IP); err == nil {
-			ips = append(ips, ip.Unmap())
+		// The server validates addresses, so one that fails here could not be dialled either.
+		if ip, ok := ipaddr.Parse(entry.IP); ok {
+			ips = append(ips, ip)
 		}
 	}
 	return ips
 }
 
-// AddrPorts returns each of the pod's addresses with a port, given by name or as a
-// number. It returns none if the pod has no port of that name.
-func (s Summary) AddrPorts(port string) []netip.AddrPort {
-	number, err := strconv.ParseUint(port, 10, 16)
-	// A name comes first, since that of a Service's port may be all digits.
-	if i := slices.IndexFunc(s.Ports, func(p Port) bool { return p.Name == port }); i >= 0 {
-		number = uint64(s.Ports[i].Number)
-	} else if err != nil {
-		return nil
-	}
-	targets := make([]netip.AddrPort, len(s.IPs))
-	for i, ip := range s.IPs {
-		targets[i] = netip.AddrPortFrom(ip, uint16(number))
-	}
-	return targets
-}
-
-// Equal reports whether two summaries say the same.
+// Equal reports whether two summaries have the same values.
 func (s Summary) Equal(other Summary) bool {
 	return s.Ready == other.Ready && s.Serving == other.Serving && s.Terminating == other.Terminating &&
 		s.Phase == other.Phase && s.Node == other.Node &&

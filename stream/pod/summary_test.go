@@ -26,6 +26,7 @@ func TestSummarizeFindsTheAddresses(t *testing.T) {
 		"IPv6 first":      {ips("fd00::1", "10.0.0.1"), "[[fd00::1]:8080 10.0.0.1:8080]"},
 		"podIP alone":     {func(p *corev1.Pod) { p.Status.PodIPs = nil }, "[10.0.0.1:8080]"},
 		"IPv4 in IPv6":    {ips("::ffff:10.0.0.2"), "[10.0.0.2:8080]"},
+		"leading zeros":   {ips("010.000.000.007", "::ffff:010.0.0.08"), "[10.0.0.7:8080 10.0.0.8:8080]"},
 		"none":            {ips(), "[]"},
 		"one that is bad": {ips("nonsense", "fd00::1"), "[[fd00::1]:8080]"},
 	} {
@@ -57,13 +58,50 @@ func TestASummaryHasTheNamedPortsOfContainersAndSidecars(t *testing.T) {
 	}
 }
 
-func TestPodsWithDifferentPortsNeverShareThem(t *testing.T) {
-	for number := range int32(2000) { // more than the cache holds
-		s := pod.Summarize(readyPod(func(p *corev1.Pod) { p.Spec.Containers[0].Ports[0].ContainerPort = number }))
-		if int32(s.Ports[0].Number) != number {
-			t.Fatalf("the port %d became %v", number, s.Ports)
+func TestTCPIsPreferredAndAProtocolCanBeAskedFor(t *testing.T) {
+	s := pod.Summarize(readyPod(func(p *corev1.Pod) {
+		p.Spec.Containers = []corev1.Container{
+			{Ports: []corev1.ContainerPort{{Name: "api", ContainerPort: 5353, Protocol: corev1.ProtocolUDP}, {Name: "dns", ContainerPort: 53, Protocol: corev1.ProtocolUDP}}},
+			{Ports: []corev1.ContainerPort{{Name: "api", ContainerPort: 8080, Protocol: corev1.ProtocolTCP}, {Name: "web", ContainerPort: 80}}},
+		}
+	}))
+	for port, want := range map[string]string{
+		"api": "[10.0.0.1:8080]", "api/TCP": "[10.0.0.1:8080]", "api/UDP": "[10.0.0.1:5353]", "api/udp": "[10.0.0.1:5353]", "api/SCTP": "[]",
+		"dns": "[10.0.0.1:53]", "dns/TCP": "[]", "web/TCP": "[10.0.0.1:80]", "123/UDP": "[10.0.0.1:123]",
+	} {
+		if got := fmt.Sprint(s.AddrPorts(port)); got != want {
+			t.Errorf("the port %q gives %s, want %s", port, got, want)
 		}
 	}
+}
+
+func TestEachResultOfSummarizeHasItsOwnPorts(t *testing.T) {
+	a, b := pod.Summarize(readyPod()), pod.Summarize(readyPod())
+	if a.Ports[0].Number = 1; b.Ports[0].Number != 8080 {
+		t.Errorf("changing one summary changed the port of another to %d", b.Ports[0].Number)
+	}
+}
+
+func TestPodsOfAStreamShareTheirPortsOnlyIfTheyAreEqual(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pods = 600 // more than the cache of ports holds
+		c := newCluster(t, kubetest.Options{})
+		for number := range int32(pods) {
+			c.put(readyPod(func(p *corev1.Pod) { p.Name, p.Spec.Containers[0].Ports[0].ContainerPort = fmt.Sprint(number), number }))
+		}
+		r := eventtest.Start(t, c.summaries())
+		r.UntilOK()
+		for number := range pods {
+			if ports := r.View[fmt.Sprint("prod/", number)].Ports; int(ports[0].Number) != number {
+				t.Fatalf("the port %d became %v", number, ports)
+			}
+		}
+		c.put(readyPod())
+		c.put(readyPod(func(p *corev1.Pod) { p.Name = "twin" }))
+		if got := r.Expect("added prod/web", "added prod/twin"); &got[0].Object.Ports[0] != &got[1].Object.Ports[0] {
+			t.Error("two replicas do not share their ports")
+		}
+	})
 }
 
 func TestEqualCountsEveryFieldOfASummary(t *testing.T) {
