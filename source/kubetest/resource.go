@@ -7,8 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -39,7 +42,7 @@ type Resource struct {
 }
 
 func defaultResources() []Resource {
-	return []Resource{
+	return append([]Resource{
 		{Type: &corev1.Pod{}, ShortNames: []string{"po"}, SelectableFields: []string{
 			"spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName",
 			"spec.hostNetwork", "status.phase", "status.podIP", "status.nominatedNodeName",
@@ -50,7 +53,18 @@ func defaultResources() []Resource {
 		{Type: &corev1.Namespace{}, ShortNames: []string{"ns"}, ClusterScoped: true, SelectableFields: []string{"status.phase"}},
 		{Type: &corev1.Node{}, ShortNames: []string{"no"}, ClusterScoped: true, SelectableFields: []string{"spec.unschedulable"}},
 		{Type: &discoveryv1.EndpointSlice{}, Group: discoveryv1.GroupName},
-	}
+	}, replaceable...)
+}
+
+// replaceable has the default resources that a test may also install itself.
+var replaceable = []Resource{
+	{Type: &appsv1.Deployment{}, Group: appsv1.GroupName, ShortNames: []string{"deploy"}},
+	{Type: &appsv1.StatefulSet{}, Group: appsv1.GroupName, ShortNames: []string{"sts"}},
+	{Type: &appsv1.DaemonSet{}, Group: appsv1.GroupName, ShortNames: []string{"ds"}},
+	{Type: &appsv1.ReplicaSet{}, Group: appsv1.GroupName, ShortNames: []string{"rs"}},
+	{Type: &batchv1.Job{}, Group: batchv1.GroupName},
+	{Type: &batchv1.CronJob{}, Group: batchv1.GroupName, ShortNames: []string{"cj"}},
+	{Type: &networkingv1.Ingress{}, Group: networkingv1.GroupName, ShortNames: []string{"ing"}},
 }
 
 // builtIn is what the types of k8s.io/api have in common.
@@ -85,7 +99,7 @@ func newKind(r Resource) (*kind, error) {
 		_, k.builtIn = r.Type.(builtIn)
 	}
 	if k.Kind == "" {
-		return nil, errors.New("it needs a Kind or a Type")
+		return nil, errors.New("the Resource needs a Kind or a Type")
 	}
 	if k.Version == "" {
 		k.Version = "v1"
@@ -96,7 +110,7 @@ func newKind(r Resource) (*kind, error) {
 		k.Name = plural.Resource
 	}
 	if strings.Contains(k.Group+k.Version+k.Name, "/") {
-		return nil, errors.New("its group, version and name may not contain a slash")
+		return nil, errors.New("the group, version and name of a Resource may not contain a slash")
 	}
 	for _, name := range k.SelectableFields {
 		path, err := k.resolve(name)
@@ -118,7 +132,9 @@ func (k *kind) newBuiltIn() builtIn {
 	return obj
 }
 
-// Install starts serving a resource, as when a CRD is created.
+// Install starts serving a resource, as when a CRD is created. The default workload
+// kinds and Ingresses may be installed too, as long as they have no objects: the
+// new definition then replaces the default one.
 func (s *Server) Install(r Resource) error {
 	k, err := newKind(r)
 	if err != nil {
@@ -126,11 +142,20 @@ func (s *Server) Install(r Resource) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	var replaced []*table
 	for _, t := range s.tables {
 		sameType := k.Type != nil && reflect.TypeOf(k.Type) == reflect.TypeOf(t.Type)
-		if sameType || t.gvk == k.gvk || t.groupVersionResource() == k.groupVersionResource() {
+		if !sameType && t.gvk != k.gvk && t.groupVersionResource() != k.groupVersionResource() {
+			continue
+		}
+		isDefault := slices.ContainsFunc(replaceable, func(r Resource) bool { return r.Type == t.Type })
+		if !isDefault || len(t.snapshot(s.version)) > 0 {
 			return fmt.Errorf("kubetest: install %s: already installed", k.Name)
 		}
+		replaced = append(replaced, t)
+	}
+	for _, t := range replaced {
+		s.stopServing(t)
 	}
 	s.tables = append(s.tables, &table{kind: k, objects: map[string]*object{}})
 	return nil
@@ -152,10 +177,15 @@ func (s *Server) Uninstall(r Resource) error {
 	for _, o := range t.snapshot(s.version) {
 		s.commit(t, o.key, nil)
 	}
+	s.stopServing(t)
+	return nil
+}
+
+// stopServing ends the watches of t. The caller holds s.mu.
+func (s *Server) stopServing(t *table) {
 	s.tables = slices.DeleteFunc(s.tables, func(other *table) bool { return other == t })
 	t.removed = true
 	s.wakeAll()
-	return nil
 }
 
 // tableAt returns nil if the resource is not installed. The caller holds s.mu.

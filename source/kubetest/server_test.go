@@ -179,7 +179,7 @@ func TestBadInputGetsAClearError(t *testing.T) {
 		"not a pointer":     errOf(s.Delete(nil)),
 		"has no name":       errOf(s.Put(pod(""))),
 		"contains a slash":  errOf(s.Put(pod("a/b"))),
-		"*v1.Deployment":    errOf(s.Put(&appsv1.Deployment{})),
+		"no resource is":    errOf(s.Put(&appsv1.ControllerRevision{})),
 		`"a" not found`:     errOf(s.Delete(pod("a"))),
 		"has no field":      errOf(s.PutCorrupt(pod("a"), "status.nope")),
 		"outside metadata":  errOf(s.PutCorrupt(pod("a"), "metadata.name")),
