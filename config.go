@@ -1,6 +1,7 @@
 package kubestream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -8,10 +9,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// ConfigOptions are kubectl's flags of the same names.
+// ConfigOptions choose a cluster, like kubectl's flags --kubeconfig and --context.
 type ConfigOptions struct {
-	// Kubeconfig is the file to read. The default is $KUBECONFIG, then ~/.kube/config,
-	// and with neither, the settings of the pod that the program runs in.
+	// Kubeconfig is the file to read. The default is $KUBECONFIG, or else ~/.kube/config.
+	// If neither exists, the settings of the pod that the program runs in are used.
 	Kubeconfig string
 
 	// Context is the context to use. The default is the current one.
@@ -20,13 +21,19 @@ type ConfigOptions struct {
 
 // LoadConfig finds the cluster as kubectl does. It also returns the namespace of the
 // context, or of the pod that the program runs in, or else "default".
+//
+// Unlike kubectl, it returns an error if the context names a cluster or a user that the
+// kubeconfig does not define.
 func LoadConfig(opts ConfigOptions) (cfg *rest.Config, namespace string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = opts.Kubeconfig
 	rules.MigrationRules, rules.WarnIfAllMissing = nil, false // a library neither moves files nor prints
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: opts.Context})
 
-	if cfg, err = loader.ClientConfig(); err == nil {
+	if err = checkContext(loader, opts.Context); err == nil {
+		cfg, err = loader.ClientConfig()
+	}
+	if err == nil {
 		namespace, _, err = loader.Namespace()
 	}
 	switch {
@@ -36,4 +43,24 @@ func LoadConfig(opts ConfigOptions) (cfg *rest.Config, namespace string, err err
 		return nil, "", fmt.Errorf("load kubeconfig: %w", err)
 	}
 	return cfg, namespace, nil
+}
+
+// checkContext finds the mistakes that client-go passes over. Without the user it would
+// connect anonymously, and without the cluster it would connect to the pod's own.
+func checkContext(loader clientcmd.ClientConfig, name string) error {
+	config, err := loader.RawConfig()
+	if err != nil {
+		return err
+	}
+	name = cmp.Or(name, config.CurrentContext)
+	switch chosen := config.Contexts[name]; {
+	case chosen == nil:
+		return nil // client-go reports this itself
+	case chosen.Cluster != "" && config.Clusters[chosen.Cluster] == nil:
+		return fmt.Errorf("the context %q names the cluster %q, which is not defined", name, chosen.Cluster)
+	case chosen.AuthInfo != "" && config.AuthInfos[chosen.AuthInfo] == nil:
+		return fmt.Errorf("the context %q names the user %q, which is not defined", name, chosen.AuthInfo)
+	default:
+		return nil
+	}
 }

@@ -3,18 +3,21 @@ package kubestream_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/kubestream/kubestream"
 )
 
-const twoContexts = `
+const kubeconfig = `
 clusters:
 - {name: one, cluster: {server: "https://127.0.0.1:1"}}
 - {name: two, cluster: {server: "https://127.0.0.1:2"}}
 contexts:
 - {name: one, context: {cluster: one}}
 - {name: two, context: {cluster: two, namespace: prod}}
+- {name: no-cluster, context: {cluster: staging}}
+- {name: no-user, context: {cluster: one, user: deployer}}
 current-context: one
 `
 
@@ -42,14 +45,16 @@ func writeFile(t *testing.T, dir, name, text string) string {
 
 func TestLoadConfigChoosesAsKubectlDoes(t *testing.T) {
 	dir := isolate(t)
-	file := writeFile(t, dir, "config", twoContexts)
+	file := writeFile(t, dir, "config", kubeconfig)
 	loads := func(opts kubestream.ConfigOptions, want string) {
 		t.Helper()
 		cfg, namespace, err := kubestream.LoadConfig(opts)
 		if err != nil {
 			t.Fatal(err)
 		}
-		equal(t, "server and namespace", cfg.Host+" "+namespace, want)
+		if got := cfg.Host + " " + namespace; got != want {
+			t.Errorf("got the server and namespace %q, want %q", got, want)
+		}
 	}
 	t.Setenv("KUBECONFIG", file)
 	loads(kubestream.ConfigOptions{}, "https://127.0.0.1:1 default")
@@ -66,9 +71,12 @@ func TestLoadConfigNamesWhatIsWrong(t *testing.T) {
 		"no cluster is configured": {},
 		"missing-file":             {Kubeconfig: filepath.Join(dir, "missing-file")},
 		"broken-file":              {Kubeconfig: writeFile(t, dir, "broken-file", "{")},
-		"three":                    {Kubeconfig: writeFile(t, dir, "config", twoContexts), Context: "three"},
+		"three":                    {Kubeconfig: writeFile(t, dir, "config", kubeconfig), Context: "three"},
+		`the context "no-cluster" names the cluster "staging"`: {Kubeconfig: filepath.Join(dir, "config"), Context: "no-cluster"},
+		`the context "no-user" names the user "deployer"`:      {Kubeconfig: filepath.Join(dir, "config"), Context: "no-user"},
 	} {
-		_, _, err := kubestream.LoadConfig(opts)
-		errorMentions(t, err, mention)
+		if _, _, err := kubestream.LoadConfig(opts); err == nil || !strings.Contains(err.Error(), mention) {
+			t.Errorf("got %v, want an error that mentions %s", err, mention)
+		}
 	}
 }
