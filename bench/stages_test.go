@@ -31,7 +31,7 @@ func BenchmarkDecode(b *testing.B) {
 	}{{"protobuf", wire.Raw{Format: wire.Protobuf, Body: binary}}, {"json", wire.Raw{Body: text}}} {
 		for _, want := range []reflect.Type{reflect.TypeFor[podfields.Summary](), reflect.TypeFor[corev1.Pod]()} {
 			b.Run("format="+format.name+"/into="+want.Name(), func(b *testing.B) {
-				plan, err := wire.NewPlan(want, reflect.TypeFor[corev1.Pod](), false)
+				plan, err := wire.NewPlan(want, reflect.TypeFor[corev1.Pod](), wire.Options{})
 				if err != nil {
 					b.Fatal(err)
 				}

@@ -9,36 +9,57 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubestream/kubestream/internal/fieldpath"
 )
 
 // A compiler checks a user's type against an API type, and builds the protobuf
 // decoder for it. Field numbers come from the API type's tags, all else from Go types.
 type compiler struct {
-	omitManagedFields bool
-	messages          map[[2]reflect.Type]*message
-	jsonOnly          bool // some wanted field has no protobuf form
+	messages map[messageKey]*message
+	jsonOnly bool // some wanted field has no protobuf form
+}
+
+type messageKey struct {
+	want, api reflect.Type
+	selected  *fieldpath.Set
 }
 
 var (
-	typeMetaType   = reflect.TypeFor[metav1.TypeMeta]()
-	objectMetaType = reflect.TypeFor[metav1.ObjectMeta]()
+	typeMetaType  = reflect.TypeFor[metav1.TypeMeta]()
+	stringMapType = reflect.TypeFor[map[string]string]()
 )
 
-func (c *compiler) message(want, api reflect.Type, path string) (*message, error) {
-	if m, ok := c.messages[[2]reflect.Type{want, api}]; ok {
+// compileProtobuf returns nil if want fits api, but can only be read from JSON.
+func compileProtobuf(want, api reflect.Type, selected *fieldpath.Set) (*message, error) {
+	if api.Kind() != reflect.Struct {
+		return nil, fmt.Errorf("the API type %s is not a struct", api)
+	}
+	c := &compiler{messages: map[messageKey]*message{}}
+	m, err := c.message(want, api, selected, api.Name())
+	meta, hasMeta := api.FieldByName("ObjectMeta")
+	if err != nil || c.jsonOnly || hasMeta && protoNumber(meta) != metadataNumber || !implements[protoUnmarshaler](api) {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (c *compiler) message(want, api reflect.Type, selected *fieldpath.Set, path string) (*message, error) {
+	key := messageKey{want, api, selected}
+	if m, ok := c.messages[key]; ok {
 		return m, nil
 	}
 	m := &message{}
-	c.messages[[2]reflect.Type{want, api}] = m
+	c.messages[key] = m
 	if want == api {
-		return m, c.bindAll(m, api, path)
+		return m, c.bindAll(m, api, selected, path)
 	}
 
 	wanted, err := namedFields(want)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if wanted, err = c.bindWanted(m, wanted, api, path); err != nil {
+	if wanted, err = c.bindWanted(m, wanted, api, selected, path); err != nil {
 		return nil, err
 	}
 	if len(wanted) > 0 {
@@ -47,13 +68,13 @@ func (c *compiler) message(want, api reflect.Type, path string) (*message, error
 	return m, nil
 }
 
-func (c *compiler) bindAll(m *message, api reflect.Type, path string) error {
+func (c *compiler) bindAll(m *message, api reflect.Type, selected *fieldpath.Set, path string) error {
 	for field := range api.Fields() {
 		name, inline := jsonName(field)
 		if field.Type == typeMetaType || protoNumber(field) == 0 && name == "" && !inline {
 			continue
 		}
-		if err := c.bind(m, namedField{name: name, index: field.Index, typ: field.Type}, api, field, path); err != nil {
+		if err := c.bind(m, namedField{name: name, index: field.Index, typ: field.Type}, field, selected, path); err != nil {
 			return err
 		}
 	}
@@ -61,14 +82,14 @@ func (c *compiler) bindAll(m *message, api reflect.Type, path string) error {
 }
 
 // bindWanted binds those of the wanted fields that api has, and returns the others.
-func (c *compiler) bindWanted(m *message, wanted []namedField, api reflect.Type, path string) ([]namedField, error) {
+func (c *compiler) bindWanted(m *message, wanted []namedField, api reflect.Type, selected *fieldpath.Set, path string) ([]namedField, error) {
 	for field := range api.Fields() {
 		name, inline := jsonName(field)
 		if inline {
 			// Inline in JSON is still nested in protobuf: a message that fills the same struct.
 			inner, before := &message{}, len(wanted)
 			var err error
-			if wanted, err = c.bindWanted(inner, wanted, deref(field.Type), path); err != nil {
+			if wanted, err = c.bindWanted(inner, wanted, deref(field.Type), selected, path); err != nil {
 				return nil, err
 			}
 			if len(wanted) < before && field.Type != typeMetaType { // which is in the envelope, not the body
@@ -80,7 +101,7 @@ func (c *compiler) bindWanted(m *message, wanted []namedField, api reflect.Type,
 		if i < 0 {
 			continue
 		}
-		if err := c.bind(m, wanted[i], api, field, path); err != nil {
+		if err := c.bind(m, wanted[i], field, selected, path); err != nil {
 			return nil, err
 		}
 		wanted = slices.Delete(wanted, i, i+1)
@@ -88,16 +109,21 @@ func (c *compiler) bindWanted(m *message, wanted []namedField, api reflect.Type,
 	return wanted, nil
 }
 
-func (c *compiler) bind(m *message, want namedField, api reflect.Type, field reflect.StructField, path string) error {
-	if c.omitManagedFields && api == objectMetaType && want.name == "managedFields" {
-		return nil
-	}
-	if want.name != "" {
+func (c *compiler) bind(m *message, want namedField, field reflect.StructField, selected *fieldpath.Set, path string) error {
+	if want.name != "" { // else it is inline
+		var wanted bool
+		if selected, wanted = selected.Member(want.name); !wanted {
+			return nil
+		}
 		path += "." + want.name
 	}
-	decode, err := c.value(want.typ, field.Type, path)
-	if want.typ == field.Type && worthSharing(field.Type) {
+	decode, err := c.value(want.typ, field.Type, selected, path)
+	kind := partKindOf(want.name, want.typ)
+	if want.typ == field.Type && kind != fieldsPart && worthSharing(field.Type) {
 		decode = shared(decode)
+	}
+	if kind != notAPart && selected == nil && deref(want.typ).Kind() == reflect.Struct { // a list comes in many fields
+		decode = reusingProtobuf(kind, decode)
 	}
 	c.set(m, protoNumber(field), fieldPlan{name: want.name, index: want.index, decode: decode})
 	return err
@@ -111,16 +137,20 @@ func (c *compiler) set(m *message, number int, plan fieldPlan) {
 	m.set(number, plan)
 }
 
-func (c *compiler) value(want, api reflect.Type, path string) (decodeFunc, error) {
+func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path string) (decodeFunc, error) {
 	switch {
+	case passesBy(selected, want):
+		return skipProtobuf, nil
 	case want.Kind() == reflect.Pointer && api.Kind() != reflect.Pointer:
 		// Protobuf sends such a field even when it is empty, so nil would depend on the format.
 		return nil, fmt.Errorf("%s is never absent, so declare it as %s, with no pointer", path, want.Elem())
 	case want.Kind() == reflect.Pointer:
-		elem, err := c.value(want.Elem(), api.Elem(), path)
+		elem, err := c.value(want.Elem(), api.Elem(), selected, path)
 		return pointerTo(elem), err
 	case api.Kind() == reflect.Pointer:
-		return c.value(want, api.Elem(), path)
+		return c.value(want, api.Elem(), selected, path)
+	case want == api && api == quantityType:
+		return decodeQuantity, nil
 	case want == api && decodesItself(api):
 		c.jsonOnly = c.jsonOnly || !implements[protoUnmarshaler](api)
 		return decodeItself, nil
@@ -131,11 +161,14 @@ func (c *compiler) value(want, api reflect.Type, path string) (decodeFunc, error
 	case want != api && (readsOwnJSON(want) || readsOwnJSON(api)):
 		return nil, wrongType(want, api, path)
 	default:
-		return c.plainValue(want, api, path)
+		return c.plainValue(want, api, selected, path)
 	}
 }
 
-func (c *compiler) plainValue(want, api reflect.Type, path string) (decodeFunc, error) {
+func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, path string) (decodeFunc, error) {
+	elem := func(inner *fieldpath.Set) (decodeFunc, error) {
+		return c.value(want.Elem(), api.Elem(), inner, path+"[]")
+	}
 	switch kind := api.Kind(); {
 	case isSigned(api) && isSigned(want) && want.Bits() >= api.Bits():
 		return decodeInt(api.Bits()), nil
@@ -144,23 +177,23 @@ func (c *compiler) plainValue(want, api reflect.Type, path string) (decodeFunc, 
 	case isBytes(api):
 		return decodeBytes, nil
 	case kind == reflect.Struct:
-		m, err := c.message(want, api, path)
+		m, err := c.message(want, api, selected, path)
 		if err != nil {
 			return nil, err
 		}
 		return m.decode, nil
 	case kind == reflect.Slice:
-		elem, err := c.value(want.Elem(), api.Elem(), path+"[]")
-		list := listOf(elem, packedAs(api.Elem()))
+		elements, err := byIndex(selected, elem)
+		list := listOf(elements, packedAs(api.Elem()))
 		if implements[protoUnmarshaler](api) { // a message that wraps the list, like ExtraValue
 			return new(message).set(1, fieldPlan{decode: list}).decode, err
 		}
 		return list, err
-	case want == api && api == reflect.TypeFor[map[string]string]():
+	case want == api && api == stringMapType && selected == nil:
 		return decodeStringMap, nil
 	case kind == reflect.Map && api.Key().Kind() == reflect.String && want.Key().Kind() == reflect.String:
-		elem, err := c.value(want.Elem(), api.Elem(), path+"[]")
-		return mapOf(want, elem), err
+		values, err := byKey(selected, want.Elem(), elem)
+		return mapOf(want, values), err
 	}
 	decode, ok := scalars[api.Kind()]
 	if !ok && want != api {

@@ -18,7 +18,7 @@ const (
 	// MaxDepth bounds nesting. It is the API server's own limit for JSON.
 	MaxDepth = 10_000
 
-	// maxDecoded bounds the lists and maps of one protobuf object, in bytes of memory.
+	// maxDecoded bounds the lists and maps of one object, in bytes of memory.
 	// Two bytes on the wire can stand for a struct of hundreds.
 	maxDecoded = 128 << 20
 )
@@ -52,4 +52,7 @@ type Raw struct {
 
 	// APIVersion and Kind are what the envelope or the list says, if it does.
 	APIVersion, Kind []byte
+
+	// UID is the object's, if the caller has identified it. It lets the object reuse parts of its last version.
+	UID string
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,10 @@ type namedField struct {
 	index  []int
 	typ    reflect.Type
 	tagged bool
+
+	// unusual is true if encoding/json has special rules for the field: it has the
+	// option "string", an odd character in its name, or the same name as another.
+	unusual bool
 }
 
 func namedFields(t reflect.Type) ([]namedField, error) {
@@ -37,15 +42,49 @@ func namedFields(t reflect.Type) ([]namedField, error) {
 				promoted = append(promoted, f)
 			}
 		case name != "":
-			own = append(own, namedField{name, field.Index, field.Type, field.Tag.Get("json") != ""})
+			own = append(own, namedField{name, field.Index, field.Type, field.Tag.Get("json") != "", !usualTag.MatchString(field.Tag.Get("json"))})
 		}
 	}
-	for _, f := range promoted {
-		if !slices.ContainsFunc(own, func(other namedField) bool { return other.name == f.name }) {
-			own = append(own, f)
+	var all []namedField
+	for _, f := range append(own, promoted...) {
+		if i := slices.IndexFunc(all, func(other namedField) bool { return other.name == f.name }); i >= 0 {
+			all[i].unusual = true
+		} else {
+			all = append(all, f)
 		}
 	}
-	return own, nil
+	return all, nil
+}
+
+var usualTag = regexp.MustCompile(`^[\w$./-]*(,(omitempty|omitzero|inline))*$`)
+
+// checkDeclared finds the fields of a user's struct that would stay empty without an error.
+func checkDeclared(t reflect.Type, path string, seen map[reflect.Type]bool) error {
+	if t = deref(t); seen[t] || readsOwnJSON(t) {
+		return nil
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Slice, reflect.Array, reflect.Map:
+		return checkDeclared(t.Elem(), path+"[]", seen)
+	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128:
+		return fmt.Errorf("%s is of type %s, which JSON cannot fill", path, t)
+	case reflect.Struct:
+		fields, err := namedFields(t)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		for _, field := range fields {
+			if !field.tagged { // names are case-sensitive, so the Go name would not match
+				return fmt.Errorf("%s.%s needs a json tag with the field's name in the API", path, field.name)
+			}
+			if err := checkDeclared(field.typ, path+"."+field.name, seen); err != nil {
+				return err
+			}
+		}
+	default:
+	}
+	return nil
 }
 
 // jsonName returns "" for a field that JSON ignores or inlines.

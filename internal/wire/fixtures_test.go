@@ -84,7 +84,7 @@ func check(t testing.TB, err error) {
 
 func decode(t testing.TB, want, api reflect.Type, object wire.Raw) any {
 	t.Helper()
-	plan, err := wire.NewPlan(want, api, false)
+	plan, err := wire.NewPlan(want, api, wire.Options{})
 	check(t, err)
 	// A copy that is overwritten afterwards shows any value that aliases its input.
 	object.Body = bytes.Clone(object.Body)
@@ -196,7 +196,7 @@ func TestEveryKindWithMetadataIsIdentifiedInBothFormats(t *testing.T) {
 		if !ok {
 			continue
 		}
-		plan, err := wire.NewPlan(f.api, nil, true)
+		plan, err := wire.NewPlan(f.api, nil, wire.Options{OmitManagedFields: true})
 		check(t, err)
 		if !plan.ReadsProtobuf() {
 			t.Errorf("%s would be read as JSON", f.name)

@@ -31,7 +31,7 @@ func FuzzProtobufAgreesWithTheGeneratedCode(f *testing.F) {
 	body, err := small.Marshal()
 	check(f, err)
 	f.Add(body)
-	plan, err := wire.NewPlan(podType, nil, false)
+	plan, err := wire.NewPlan(podType, nil, wire.Options{})
 	check(f, err)
 	decoder := plan.NewDecoder()
 	f.Fuzz(func(t *testing.T, body []byte) {
@@ -59,7 +59,7 @@ func FuzzProtobufAgreesWithTheGeneratedCode(f *testing.F) {
 func FuzzPrunedJSONAgreesWithWholeJSON(f *testing.F) {
 	seedWithPods(f, func(f fixture) []byte { return f.json.Body })
 	f.Add([]byte(`{"spec":{"x":"\\","containers":[{"ports":null},7]},"\u0073tatus":{"phase":"Running"}}`))
-	plan, err := wire.NewPlan(reflect.TypeFor[podfields.Summary](), nil, false)
+	plan, err := wire.NewPlan(reflect.TypeFor[podfields.Summary](), nil, wire.Options{})
 	check(f, err)
 	decoder := plan.NewDecoder()
 	f.Fuzz(func(t *testing.T, body []byte) {

@@ -18,6 +18,7 @@ func ReadList(body io.Reader, format Format, visit func(Raw) error) (metav1.List
 		read = l.readProtobuf
 	}
 	err := read()
+	l.in.release()
 	return l.meta, unexpected(err)
 }
 
@@ -131,19 +132,15 @@ func (l *listReader) body(size uint64) ([]byte, error) {
 
 func (l *listReader) readJSON() error {
 	hasItems := false
-	err := l.eachJSON('{', '}', func() error {
-		key, err := l.in.takeValue()
+	err := l.in.each('{', '}', func() error {
+		name, err := l.in.takeKey("items", "kind", "apiVersion", "metadata")
 		if err != nil {
-			return err
-		}
-		name := string(unquote(key))
-		if _, err := l.expect(":"); err != nil {
 			return err
 		}
 		if name == "items" {
 			hasItems = true
 			if next, err := l.in.nextByte(); err != nil || next != 'n' { // anything but null
-				return l.eachJSON('[', ']', l.readJSONItem)
+				return l.in.each('[', ']', l.readJSONItem)
 			}
 		}
 		return l.readJSONField(name)
@@ -181,36 +178,4 @@ func (l *listReader) readJSONItem() (err error) {
 		return err
 	}
 	return l.visit(l.item)
-}
-
-// eachJSON calls read at each element of an object or an array.
-func (l *listReader) eachJSON(opener, closer byte, read func() error) error {
-	if _, err := l.expect(string(opener)); err != nil {
-		return err
-	}
-	if next, err := l.in.nextByte(); err == nil && next == closer {
-		l.in.discard(1)
-		return nil
-	}
-	for {
-		if err := read(); err != nil {
-			return err
-		}
-		if next, err := l.expect("," + string(closer)); err != nil || next == closer {
-			return err
-		}
-	}
-}
-
-// expect consumes one of the given bytes.
-func (l *listReader) expect(allowed string) (byte, error) {
-	next, err := l.in.nextByte()
-	if err != nil {
-		return 0, err
-	}
-	if bytes.IndexByte([]byte(allowed), next) < 0 {
-		return 0, corrupt("a list: %w", errBadJSON)
-	}
-	l.in.discard(1)
-	return next, nil
 }

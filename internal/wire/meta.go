@@ -36,7 +36,7 @@ func (d *Decoder) Identify(object Raw) (Identity, error) {
 	// The name and the UID are kept or dropped together, so they share an allocation.
 	both := string(raw.name) + string(raw.uid)
 	return Identity{
-		Namespace: d.proto.strings.intern(raw.namespace),
+		Namespace: d.strings.intern(raw.namespace),
 		Name:      both[:len(raw.name)],
 		UID:       both[len(raw.name):],
 		Version:   string(raw.version),
@@ -50,7 +50,7 @@ func (id *rawIdentity) readProtobuf(body []byte) error {
 			continue
 		}
 		s := scanner{data: object.bytes()}
-		for (id.name == nil || id.namespace == nil || id.uid == nil || id.version == nil) && s.next() {
+		for !id.complete() && s.next() {
 			switch {
 			case s.is(1):
 				id.name = s.bytes()
@@ -68,18 +68,12 @@ func (id *rawIdentity) readProtobuf(body []byte) error {
 }
 
 func (id *rawIdentity) readJSON(body []byte) error {
-	var metadata []byte
-	err := members(body, func(name, value []byte) bool {
-		if string(name) == "metadata" {
-			metadata = value
-		}
-		return metadata == nil
-	})
-	if err != nil || metadata == nil {
-		return err
+	c := cursor{data: body}
+	if !c.find("metadata") || c.peek() != '{' {
+		return c.err
 	}
-	return members(metadata, func(name, value []byte) bool {
-		switch string(name) {
+	for more := c.enter('}'); more && !id.complete(); more = c.next('}') {
+		switch key, value := c.key(), c.skip(); string(key) {
 		case "name":
 			id.name = unquote(value)
 		case "namespace":
@@ -89,8 +83,20 @@ func (id *rawIdentity) readJSON(body []byte) error {
 		case "resourceVersion":
 			id.version = unquote(value)
 		}
-		return id.name == nil || id.namespace == nil || id.uid == nil || id.version == nil
-	})
+	}
+	return c.err
+}
+
+func (id *rawIdentity) complete() bool {
+	return id.name != nil && id.namespace != nil && id.uid != nil && id.version != nil
+}
+
+// KindOf returns the kind that the response gives an object, or else the object's own, if it has one.
+func KindOf(object Raw) []byte {
+	if c := (cursor{data: object.Body}); object.Format == JSON && len(object.Kind) == 0 && c.find("kind") {
+		return unquote(c.skip())
+	}
+	return object.Kind
 }
 
 // Bookmark reads the version of a bookmark, and whether it ends a streaming list.

@@ -53,7 +53,7 @@ func TestAMistakeInTheStructIsNamedBeforeAnyInput(t *testing.T) {
 		{reflect.StructOf([]reflect.StructField{{Name: "spec", PkgPath: "p", Type: podType, Tag: `json:"spec"`}}), nil, "unless it is exported"},
 		{reflect.TypeFor[int](), nil, "use a struct"},
 	} {
-		if _, err := wire.NewPlan(test.want, test.api, false); err == nil || !strings.Contains(err.Error(), test.message) {
+		if _, err := wire.NewPlan(test.want, test.api, wire.Options{}); err == nil || !strings.Contains(err.Error(), test.message) {
 			t.Errorf("%s: got %v, want %q", test.want, err, test.message)
 		}
 	}
@@ -120,7 +120,7 @@ func TestPackedScalarsDecodeLikeUnpackedOnes(t *testing.T) {
 
 func decodeError(t *testing.T, want reflect.Type, raw wire.Raw) string {
 	t.Helper()
-	plan, err := wire.NewPlan(want, nil, false)
+	plan, err := wire.NewPlan(want, nil, wire.Options{})
 	check(t, err)
 	if err = plan.NewDecoder().Decode(raw, reflect.New(want).Elem()); err == nil {
 		t.Fatal("it decoded")

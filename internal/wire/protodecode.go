@@ -3,7 +3,6 @@ package wire
 import (
 	"encoding"
 	"errors"
-	"fmt"
 	"math"
 	"reflect"
 
@@ -12,24 +11,11 @@ import (
 )
 
 // A decodeFunc stores the field that s has stopped at in dst.
-type decodeFunc func(d *protoDecoder, s *scanner, dst reflect.Value) error
+type decodeFunc func(d *Decoder, s *scanner, dst reflect.Value) error
 
-// protoDecoder is the state of decoding, which is reused from object to object.
-type protoDecoder struct {
-	strings  interner
-	parts    partCache
-	scanners []*scanner // by depth; a local one would escape through the decodeFunc
-	depth    int
-	budget   int
-	spare    map[reflect.Type][]reflect.Value // keys and values for filling maps
-}
+var errWireType = errors.New("the value is of the wrong type")
 
-var (
-	errWireType   = errors.New("the value is of the wrong type")
-	errOverBudget = fmt.Errorf("the object would take more than the limit of %d MiB", maxDecoded>>20)
-)
-
-func (d *protoDecoder) enter(data []byte) (*scanner, error) {
+func (d *Decoder) enter(data []byte) (*scanner, error) {
 	if d.depth == MaxDepth {
 		return nil, errTooDeep
 	}
@@ -42,7 +28,7 @@ func (d *protoDecoder) enter(data []byte) (*scanner, error) {
 	return s, nil
 }
 
-func (d *protoDecoder) enterField(outer *scanner) (*scanner, error) {
+func (d *Decoder) enterField(outer *scanner) (*scanner, error) {
 	if outer.wireType != protowire.BytesType {
 		return nil, errWireType
 	}
@@ -50,16 +36,9 @@ func (d *protoDecoder) enterField(outer *scanner) (*scanner, error) {
 }
 
 // leave is skipped after an error, since the next object starts afresh.
-func (d *protoDecoder) leave(s *scanner) error {
+func (d *Decoder) leave(s *scanner) error {
 	d.depth--
 	return s.err
-}
-
-func (d *protoDecoder) spend(count int, each uintptr) error {
-	if d.budget -= count * int(each); d.budget < 0 {
-		return errOverBudget
-	}
-	return nil
 }
 
 // A message is the plan for one protobuf message, by field number.
@@ -82,7 +61,7 @@ type fieldPlan struct {
 	decode decodeFunc // nil if the field is not wanted
 }
 
-func (m *message) decode(d *protoDecoder, outer *scanner, dst reflect.Value) error {
+func (m *message) decode(d *Decoder, outer *scanner, dst reflect.Value) error {
 	s, err := d.enterField(outer)
 	if err != nil {
 		return err
@@ -90,7 +69,7 @@ func (m *message) decode(d *protoDecoder, outer *scanner, dst reflect.Value) err
 	return m.fill(d, s, dst)
 }
 
-func (m *message) fill(d *protoDecoder, s *scanner, dst reflect.Value) error {
+func (m *message) fill(d *Decoder, s *scanner, dst reflect.Value) error {
 	for s.seek(m.wanted) {
 		if s.number >= len(m.fields) || m.fields[s.number].decode == nil {
 			continue
@@ -109,34 +88,10 @@ func (m *message) fill(d *protoDecoder, s *scanner, dst reflect.Value) error {
 	return d.leave(s)
 }
 
-// A fieldError says where in an object decoding failed.
-type fieldError struct {
-	path string
-	err  error
-}
-
-func (e *fieldError) Error() string { return e.path + ": " + e.err.Error() }
-func (e *fieldError) Unwrap() error { return e.err }
-
-func inField(name string, err error) error {
-	const longest = 200
-	inner, ok := errors.AsType[*fieldError](err)
-	if !ok {
-		return &fieldError{name, err}
-	}
-	if len(inner.path) < longest {
-		inner.path = name + "." + inner.path
-	}
-	return inner
-}
-
 func pointerTo(elem decodeFunc) decodeFunc {
-	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
-		if dst.IsNil() {
-			if err := d.spend(1, dst.Type().Elem().Size()); err != nil {
-				return err
-			}
-			dst.Set(reflect.New(dst.Type().Elem()))
+	return func(d *Decoder, s *scanner, dst reflect.Value) error {
+		if err := d.allocate(dst); err != nil {
+			return err
 		}
 		return elem(d, s, dst.Elem())
 	}
@@ -154,8 +109,8 @@ func packedAs(t reflect.Type) protowire.Type {
 	}
 }
 
-func listOf(elem decodeFunc, packed protowire.Type) decodeFunc {
-	appendOne := func(d *protoDecoder, s *scanner, dst reflect.Value, counted bool) error {
+func listOf(elements choice[int, decodeFunc], packed protowire.Type) decodeFunc {
+	appendOne := func(d *Decoder, s *scanner, dst reflect.Value, counted bool) error {
 		n := dst.Len()
 		if n == dst.Cap() {
 			// Elements follow one another, so counting them gives one allocation of the right size.
@@ -169,9 +124,9 @@ func listOf(elem decodeFunc, packed protowire.Type) decodeFunc {
 			dst.Grow(room)
 		}
 		dst.SetLen(n + 1)
-		return elem(d, s, dst.Index(n))
+		return elements.of(n)(d, s, dst.Index(n))
 	}
-	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
+	return func(d *Decoder, s *scanner, dst reflect.Value) error {
 		if packed == protowire.BytesType || s.wireType != protowire.BytesType {
 			return appendOne(d, s, dst, true)
 		}
@@ -190,7 +145,7 @@ func listOf(elem decodeFunc, packed protowire.Type) decodeFunc {
 
 // leaf makes the decodeFunc for a value that has no fields of interest.
 func leaf(wireType protowire.Type, store decodeFunc) decodeFunc {
-	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
+	return func(d *Decoder, s *scanner, dst reflect.Value) error {
 		if s.wireType != wireType {
 			return errWireType
 		}
@@ -198,7 +153,9 @@ func leaf(wireType protowire.Type, store decodeFunc) decodeFunc {
 	}
 }
 
-func decodeString(d *protoDecoder, s *scanner, dst reflect.Value) error {
+func skipProtobuf(*Decoder, *scanner, reflect.Value) error { return nil }
+
+func decodeString(d *Decoder, s *scanner, dst reflect.Value) error {
 	if s.wireType != protowire.BytesType {
 		return errWireType
 	}
@@ -207,14 +164,14 @@ func decodeString(d *protoDecoder, s *scanner, dst reflect.Value) error {
 }
 
 func decodeInt(bits int) decodeFunc {
-	return leaf(protowire.VarintType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+	return leaf(protowire.VarintType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 		dst.SetInt(int64(s.scalar) << (64 - bits) >> (64 - bits))
 		return nil
 	})
 }
 
 var (
-	decodeUint = leaf(protowire.VarintType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+	decodeUint = leaf(protowire.VarintType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 		dst.SetUint(s.scalar)
 		return nil
 	})
@@ -223,33 +180,38 @@ var (
 		reflect.String: decodeString,
 		reflect.Uint32: decodeUint,
 		reflect.Uint64: decodeUint,
-		reflect.Bool: leaf(protowire.VarintType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		reflect.Bool: leaf(protowire.VarintType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 			dst.SetBool(s.scalar != 0)
 			return nil
 		}),
-		reflect.Float64: leaf(protowire.Fixed64Type, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+		reflect.Float64: leaf(protowire.Fixed64Type, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 			dst.SetFloat(math.Float64frombits(s.scalar))
 			return nil
 		}),
 	}
 
-	decodeBytes = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+	decodeBytes = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 		dst.SetBytes(append([]byte{}, s.bytes()...))
 		return nil
 	})
 
-	decodeItself = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+	decodeItself = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 		return dst.Addr().Interface().(protoUnmarshaler).Unmarshal(s.bytes())
 	})
 
-	decodeTime = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+	decodeQuantity = func(d *Decoder, s *scanner, dst reflect.Value) error {
+		d.unsharable++
+		return decodeItself(d, s, dst)
+	}
+
+	decodeTime = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 		var t metav1.Time
 		err := t.Unmarshal(s.bytes())
 		dst.Set(reflect.ValueOf(t.UTC()))
 		return err
 	})
 
-	decodeText = leaf(protowire.BytesType, func(_ *protoDecoder, s *scanner, dst reflect.Value) error {
+	decodeText = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 		if len(s.bytes()) == 0 {
 			return nil // as JSON, which leaves the field out
 		}

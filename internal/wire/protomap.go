@@ -10,7 +10,7 @@ import (
 const mostEntriesExpected = 64
 
 // decodeStringMap is mapOf for labels and annotations, without the cost of reflection.
-func decodeStringMap(d *protoDecoder, outer *scanner, dst reflect.Value) error {
+func decodeStringMap(d *Decoder, outer *scanner, dst reflect.Value) error {
 	const entrySize = 32
 	entries := dst.Addr().Interface().(*map[string]string)
 	if *entries == nil {
@@ -34,39 +34,31 @@ func decodeStringMap(d *protoDecoder, outer *scanner, dst reflect.Value) error {
 	return d.leave(s)
 }
 
-func mapOf(t reflect.Type, elem decodeFunc) decodeFunc {
-	entryType := reflect.StructOf([]reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Value", Type: t.Elem()}})
-	entryPlan := new(message).set(1, fieldPlan{index: []int{0}, decode: decodeString}).set(2, fieldPlan{index: []int{1}, decode: elem})
-	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
-		if dst.IsNil() {
-			dst.Set(reflect.MakeMapWithSize(t, min(s.run(), mostEntriesExpected)))
-		}
-		if err := d.spend(1, entryType.Size()); err != nil {
+func mapOf(t reflect.Type, values choice[string, decodeFunc]) decodeFunc {
+	entryType := entryOf(t)
+	return func(d *Decoder, outer *scanner, dst reflect.Value) error {
+		s, err := d.enterField(outer)
+		if err != nil {
 			return err
 		}
-		entry := d.borrow(entryType)
+		key, _, _ := pair(s.data) // s finds any error
+		decode := values.of(string(key))
+		if decode == nil {
+			return d.leave(s)
+		}
+		entry, before := d.borrow(entryType), d.unsharable
 		defer d.giveBack(entry)
-		if err := entryPlan.decode(d, s, entry); err != nil {
-			return err
+		entry.Field(0).SetString(d.strings.intern(key))
+		for err = d.spend(1, entryType.Size()); err == nil && s.next(); {
+			if s.number == 2 {
+				err = decode(d, s, entry.Field(1))
+			}
 		}
-		dst.SetMapIndex(entry.Field(0), entry.Field(1))
-		return nil
+		size := 0
+		if dst.IsNil() && values.others != nil {
+			size = min(outer.run(), mostEntriesExpected)
+		}
+		d.putEntry(dst, entry, before, size)
+		return cmp.Or(err, d.leave(s))
 	}
-}
-
-func (d *protoDecoder) borrow(t reflect.Type) reflect.Value {
-	spare := d.spare[t]
-	if len(spare) == 0 {
-		return reflect.New(t).Elem()
-	}
-	d.spare[t] = spare[:len(spare)-1]
-	return spare[len(spare)-1]
-}
-
-func (d *protoDecoder) giveBack(v reflect.Value) {
-	if d.spare == nil {
-		d.spare = map[reflect.Type][]reflect.Value{}
-	}
-	v.SetZero()
-	d.spare[v.Type()] = append(d.spare[v.Type()], v)
 }

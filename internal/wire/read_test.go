@@ -62,7 +62,7 @@ type names struct {
 }
 
 func newNames(t testing.TB) *names {
-	plan, err := wire.NewPlan(podType, nil, true)
+	plan, err := wire.NewPlan(podType, nil, wire.Options{OmitManagedFields: true})
 	check(t, err)
 	return &names{decoder: plan.NewDecoder()}
 }

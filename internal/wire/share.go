@@ -12,13 +12,16 @@ const (
 	// shortestShared is the size on the wire below which decoding is cheaper than looking up.
 	shortestShared = 16
 
+	// missesBeforeSharing spares a quiet watch the table.
+	missesBeforeSharing = 2
+
 	minSharedSlots = 1 << 6
 	maxSharedSlots = 1 << 16
 	maxSharedBytes = 64 << 20
 )
 
 // A partCache lets objects share the parts that they repeat. The pods of one owner have
-// the same probes, resources and managed fields, which are half of their memory.
+// the same probes, security contexts and resources.
 type partCache struct {
 	slots  []partSlot
 	misses int
@@ -73,10 +76,10 @@ func writesWhenRead(t reflect.Type, seen map[reflect.Type]bool) bool {
 // shared makes decode reuse its result for the same bytes.
 func shared(decode decodeFunc) decodeFunc {
 	seed := maphash.MakeSeed() // of its own, since another type may have the same bytes
-	return func(d *protoDecoder, s *scanner, dst reflect.Value) error {
+	return func(d *Decoder, s *scanner, dst reflect.Value) error {
 		// Protobuf would merge a field that comes twice, and that must not write to a shared part.
 		dst.SetZero()
-		if s.wireType != protowire.BytesType || len(s.bytes()) < shortestShared {
+		if d.live == nil || s.wireType != protowire.BytesType || len(s.bytes()) < shortestShared {
 			return decode(d, s, dst)
 		}
 		encoded := s.bytes()
@@ -105,8 +108,11 @@ func (c *partCache) find(hash uint64) *part {
 
 // offer keeps a part the second time that it comes.
 func (c *partCache) offer(hash uint64, encoded []byte, value reflect.Value, size int) {
-	if c.misses++; c.misses > len(c.slots) && len(c.slots) < maxSharedSlots {
+	if c.misses++; c.misses > max(len(c.slots), missesBeforeSharing) && len(c.slots) < maxSharedSlots {
 		*c = partCache{slots: make([]partSlot, max(minSharedSlots, 4*len(c.slots)))}
+	}
+	if c.slots == nil {
+		return
 	}
 	slot := c.slot(hash)
 	bytes := c.bytes + size

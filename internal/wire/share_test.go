@@ -1,6 +1,7 @@
 package wire_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -14,8 +15,8 @@ import (
 )
 
 func TestEqualManagedFieldsAreSharedAndOthersAreNot(t *testing.T) {
-	const pods, podsPerOwner = 40_000, 20 // enough to fill the cache, so that slots collide
-	plan, err := wire.NewPlan(podType, nil, false)
+	const pods, podsPerOwner = 4000, 20
+	plan, err := wire.NewPlan(podType, nil, wire.Options{})
 	check(t, err)
 	decoder := plan.NewDecoder()
 	decoded, wanted := make([]*corev1.Pod, pods), make([][2]string, pods)
@@ -23,7 +24,7 @@ func TestEqualManagedFieldsAreSharedAndOthersAreNot(t *testing.T) {
 		wanted[i] = [2]string{fmt.Sprintf(`{"k:the owner":%d}`, i/podsPerOwner), fmt.Sprintf(`{"k:the address":%d}`, i)}
 		meta := metav1.ObjectMeta{Name: "a"}
 		for _, text := range wanted[i] {
-			meta.ManagedFields = append(meta.ManagedFields, metav1.ManagedFieldsEntry{FieldsV1: metav1.NewFieldsV1(text)})
+			meta.ManagedFields = append(meta.ManagedFields, metav1.ManagedFieldsEntry{FieldsV1: fieldSet(t, text)})
 		}
 		body, err := (&corev1.Pod{ObjectMeta: meta}).Marshal()
 		check(t, err)
@@ -34,14 +35,28 @@ func TestEqualManagedFieldsAreSharedAndOthersAreNot(t *testing.T) {
 	copies := map[*metav1.FieldsV1]bool{}
 	for i, p := range decoded {
 		owners, own := p.ManagedFields[0].FieldsV1, p.ManagedFields[1].FieldsV1
-		if got := [2]string{owners.GetRawString(), own.GetRawString()}; got != wanted[i] {
+		if got := [2]string{encode(t, owners), encode(t, own)}; got != wanted[i] {
 			t.Fatalf("got %s, want %s", got, wanted[i])
 		}
 		copies[owners] = true
 	}
-	if most := 3 * pods / podsPerOwner; len(copies) > most {
+	if most := pods / podsPerOwner; len(copies) > most {
 		t.Errorf("the owners' entries are there %d times, want at most %d", len(copies), most)
 	}
+}
+
+func fieldSet(t testing.TB, text string) *metav1.FieldsV1 {
+	t.Helper()
+	set := new(metav1.FieldsV1)
+	check(t, set.UnmarshalJSON([]byte(text)))
+	return set
+}
+
+func encode(t testing.TB, value any) string {
+	t.Helper()
+	text, err := json.Marshal(value)
+	check(t, err)
+	return string(text)
 }
 
 // decodedAgain gives what one decoder makes of body once it has had the chance to share its parts.
@@ -55,7 +70,7 @@ func decodedAgain(t *testing.T, decoder *wire.Decoder, body []byte) *corev1.Pod 
 }
 
 func TestLabelsAndQuantitiesAreEachObjectsOwn(t *testing.T) {
-	plan, err := wire.NewPlan(podType, nil, false)
+	plan, err := wire.NewPlan(podType, nil, wire.Options{})
 	check(t, err)
 	decoder := plan.NewDecoder()
 	original := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app.kubernetes.io/name": "web"}}}
@@ -78,7 +93,7 @@ func TestLabelsAndQuantitiesAreEachObjectsOwn(t *testing.T) {
 }
 
 func TestAFieldThatComesTwiceLeavesASharedPartAlone(t *testing.T) {
-	plan, err := wire.NewPlan(podType, nil, false)
+	plan, err := wire.NewPlan(podType, nil, wire.Options{})
 	check(t, err)
 	decoder := plan.NewDecoder()
 	withUser := func(user string) []byte {
@@ -97,7 +112,7 @@ func TestAFieldThatComesTwiceLeavesASharedPartAlone(t *testing.T) {
 
 func TestEveryFixtureIsTheSameWhenItsPartsAreShared(t *testing.T) {
 	for _, f := range fixtures(t) {
-		plan, err := wire.NewPlan(f.api, nil, false)
+		plan, err := wire.NewPlan(f.api, nil, wire.Options{})
 		check(t, err)
 		decoder := plan.NewDecoder()
 		first := reflect.New(f.api)

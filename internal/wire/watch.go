@@ -42,23 +42,33 @@ func (r *WatchReader) Next() (watch.EventType, Raw, error) {
 }
 
 func (r *WatchReader) nextJSON() (name []byte, object Raw, err error) {
-	frame, err := r.in.takeValue()
-	if err != nil {
+	if _, err := r.in.nextByte(); err != nil {
 		return nil, object, err
 	}
-	err = members(frame, func(key, value []byte) bool {
-		switch string(key) {
-		case "type":
-			name = unquote(value)
-		case "object":
-			object.Body = value
+	// The event may move while it arrives, so its members are noted by their offsets.
+	type span struct{ from, to int }
+	var nameAt, objectAt span
+	r.in.hold()
+	err = r.in.each('{', '}', func() error {
+		key, err := r.in.takeKey("type", "object")
+		if err != nil {
+			return err
 		}
-		return true
+		value, err := r.in.takeValue()
+		switch end := len(r.in.held()); key {
+		case "type":
+			nameAt = span{end - len(value), end}
+		case "object":
+			objectAt = span{end - len(value), end}
+		}
+		return err
 	})
+	r.in.holding = false
 	if err != nil {
-		return nil, object, corrupt("a watch event: %w", err)
+		return nil, object, unexpected(err)
 	}
-	return name, object, nil
+	event := r.in.held()
+	return unquote(event[nameAt.from:nameAt.to]), Raw{Body: event[objectAt.from:objectAt.to]}, nil
 }
 
 func (r *WatchReader) nextProtobuf() (name []byte, object Raw, err error) {

@@ -13,10 +13,19 @@ import (
 
 // planFor compiles the decoder that reads the objects of res into a T.
 func planFor[T any](res Resource, q Query) (*wire.Plan, error) {
-	if t := reflect.TypeFor[T](); isSummary(t) {
-		return nil, fmt.Errorf("%s is derived state, not fields of the API: use kubestream.Pods, PodRuntimes or EndpointSlices", t)
+	want, api := reflect.TypeFor[T](), reflect.TypeOf(res.Type)
+	switch {
+	case isSummary(want):
+		return nil, fmt.Errorf("%s is a summary, not a part of the API: use kubestream.Pods, PodRuntimes or EndpointSlices", want)
+	case want.Kind() != reflect.Interface:
+	case api == nil:
+		return nil, fmt.Errorf("%s is an interface, so Resource.Type must give the Go type of the objects", want)
+	case !api.Implements(want):
+		return nil, fmt.Errorf("Resource.Type is a %s, which does not implement %s", api, want)
+	default:
+		want = api
 	}
-	plan, err := wire.NewPlan(reflect.TypeFor[T](), reflect.TypeOf(res.Type), q.OmitManagedFields)
+	plan, err := wire.NewPlan(want, api, wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})
 	if err != nil {
 		return nil, err
 	}
@@ -52,14 +61,18 @@ type itemDecoder[T any] struct {
 	shard   *hashRange
 	kind    string // that the objects must have; empty if it cannot be told
 
-	object  T // decoded into and then copied, since a local one would escape
-	value   reflect.Value
-	scratch wire.Scratch // the object again, if it is one
+	object  T             // decoded into and then copied, since a local one would escape
+	value   reflect.Value // the object again, unless T is an interface
+	scratch wire.Scratch  // the object again, if it is one
+	dynamic bool          // T is an interface, and value is what goes into it
 }
 
 func newItemDecoder[T any](plan *wire.Plan, shard *hashRange) *itemDecoder[T] {
 	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: shard}
 	d.value = reflect.ValueOf(&d.object).Elem()
+	if d.dynamic = d.value.Kind() == reflect.Interface; d.dynamic {
+		d.value = reflect.New(plan.Target()).Elem()
+	}
 	d.scratch, _ = any(&d.object).(wire.Scratch)
 	if plan.ReadsProtobuf() && !plan.MetadataOnly() {
 		d.kind = plan.API().Name()
@@ -68,9 +81,8 @@ func newItemDecoder[T any](plan *wire.Plan, shard *hashRange) *itemDecoder[T] {
 }
 
 func (d *itemDecoder[T]) decode(op source.Op, object wire.Raw) (source.Item[T], error) {
-	if d.kind != "" && len(object.Kind) > 0 && string(object.Kind) != d.kind {
-		// The field numbers of one kind would read as nonsense in another.
-		return source.Item[T]{}, fatal(fmt.Errorf("the objects are of kind %.60q, not %q", object.Kind, d.kind))
+	if err := d.checkKind(object); err != nil {
+		return source.Item[T]{}, err
 	}
 	id, err := d.decoder.Identify(object)
 	if err != nil {
@@ -80,14 +92,34 @@ func (d *itemDecoder[T]) decode(op source.Op, object wire.Raw) (source.Item[T], 
 		return source.Item[T]{Op: source.Progress, Cursor: id.Version}, nil
 	}
 	item := source.Item[T]{Op: op, Namespace: id.Namespace, Name: id.Name, UID: id.UID, Cursor: id.Version}
+	object.UID = id.UID
+	item.Object, item.Err = d.read(object)
+	return item, nil
+}
+
+// checkKind catches the Go type of another kind, which would be filled with nonsense or stay empty.
+func (d *itemDecoder[T]) checkKind(object wire.Raw) error {
+	if d.kind == "" {
+		return nil
+	}
+	if kind := wire.KindOf(object); len(kind) > 0 && string(kind) != d.kind {
+		return fatal(fmt.Errorf("the objects are of kind %.60q, not %q", kind, d.kind))
+	}
+	return nil
+}
+
+func (d *itemDecoder[T]) read(object wire.Raw) (decoded T, err error) {
 	if d.scratch != nil {
 		d.scratch.Recycle(wire.Token{})
 	} else {
-		var zero T
-		d.object = zero
+		defer d.value.SetZero()
 	}
-	if item.Err = d.decoder.Decode(object, d.value); item.Err == nil {
-		item.Object = d.object
+	switch err = d.decoder.Decode(object, d.value); {
+	case err != nil:
+		return decoded, err
+	case d.dynamic:
+		return d.value.Interface().(T), nil
+	default:
+		return d.object, nil
 	}
-	return item, nil
 }

@@ -33,6 +33,20 @@ type Query struct {
 	// OmitManagedFields leaves metadata.managedFields out of whole objects, of which
 	// it is often half. [HTTP] then never decodes it.
 	OmitManagedFields bool
+
+	// Only lists the fields to keep, as in "metadata.labels,spec.containers.image". All other
+	// fields stay empty, and [HTTP] does not decode them. The name, the namespace, the UID and
+	// the resource version are always kept. See [ParsePaths] for the syntax.
+	//
+	// It is for API types, such as *corev1.Pod, and for unstructured objects. A path that the
+	// type lacks is an error before any request. Never send such an object back with Update,
+	// which would erase its other fields in the cluster. Use Patch.
+	Only string
+
+	// Unshared gives every object its own copy of all its parts, so that the function of a
+	// [source.Project] may edit it in place. By default objects share the parts that are equal,
+	// with each other and with their earlier versions, which saves CPU and memory.
+	Unshared bool
 }
 
 // selection is a Query that has been checked.
@@ -104,7 +118,7 @@ func (q Query) describe(resource, version string) source.Description {
 	}
 	// Checkpoints store this text, so a query that was possible before must keep its spelling.
 	parts := []string{name}
-	for _, part := range [][2]string{{"version", version}, {"labels", q.Labels}, {"fields", q.Fields}, {"shard", q.Shard.String()}} {
+	for _, part := range [][2]string{{"version", version}, {"labels", q.Labels}, {"fields", q.Fields}, {"shard", q.Shard.String()}, {"only", sortedPaths(q.Only)}} {
 		if part[1] != "" {
 			parts = append(parts, part[0]+" "+part[1])
 		}

@@ -47,6 +47,9 @@ func (r Resource) path(namespace string) string {
 }
 
 func (r Resource) validate() error {
+	if r.Type != nil && r.Version == "" && r.Name == "" {
+		return fmt.Errorf("the Resource for %T has no Version and Name: set them and the Group, or use ResourceOf for a built-in kind", r.Type)
+	}
 	if r.Version == "" || r.Name == "" {
 		return fmt.Errorf("a Resource needs a Version and a Name, and has %q and %q", r.Version, r.Name)
 	}

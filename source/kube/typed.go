@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -49,6 +51,9 @@ func Typed[T Object, L runtime.Object](client Client[L], q Query) source.Backend
 	if b.selection, err = q.parse(); client == nil {
 		err = errors.New("the client is nil")
 	}
+	if err == nil && q.Only != "" {
+		b.trim, err = wire.NewTrimmer(objectType[T, L](), q.Only)
+	}
 	if err != nil {
 		return misconfigured[T]{source.Invalid[T](err), b.Describe()}
 	}
@@ -59,15 +64,55 @@ type typedBackend[T Object, L runtime.Object] struct {
 	client    Client[L]
 	query     Query
 	selection *selection
+	trim      func(object any) // nil unless the query has paths
 }
 
+// objectType returns T or, if that is an interface, the type of the items of L.
+func objectType[T Object, L runtime.Object]() reflect.Type {
+	t, list := reflect.TypeFor[T](), reflect.TypeFor[L]()
+	if t.Kind() == reflect.Interface && list.Kind() == reflect.Pointer && list.Elem().Kind() == reflect.Struct {
+		if items, ok := list.Elem().FieldByName("Items"); ok && items.Type.Kind() == reflect.Slice {
+			return items.Type.Elem()
+		}
+	}
+	return t
+}
+
+// Describe names the client's namespace too, so that a checkpoint notices when that changes.
 func (b *typedBackend[T, L]) Describe() source.Description {
+	description, q := b.describe(b.query), b.query
+	q.Namespace = cmp.Or(q.Namespace, namespaceOf(b.client))
+	description.Query = b.describe(q).Query
+	return description
+}
+
+// FormerQuery is the Description's Query without the client's namespace, as older checkpoints have it.
+func (b *typedBackend[T, L]) FormerQuery() string { return b.describe(b.query).Query }
+
+// namespaceOf returns the namespace that a client is bound to, or "" if it has none or does not tell.
+func namespaceOf(client any) string {
+	switch client := client.(type) {
+	case interface{ GetNamespace() string }: // a generated client
+		return client.GetNamespace()
+	case interface{ Namespace() string }: // its fake
+		return client.Namespace()
+	}
+	// The dynamic client has no such method.
+	if v := reflect.Indirect(reflect.ValueOf(client)); v.Kind() == reflect.Struct && strings.HasPrefix(v.Type().PkgPath(), "k8s.io/client-go/dynamic") {
+		if field := v.FieldByName("namespace"); field.Kind() == reflect.String {
+			return field.String()
+		}
+	}
+	return ""
+}
+
+func (*typedBackend[T, L]) describe(q Query) source.Description {
 	t := reflect.TypeFor[T]()
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	resource, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: t.Name()})
-	return b.query.describe(strings.Replace(resource.Resource, "unstructureds", "objects", 1), "")
+	return q.describe(strings.Replace(resource.Resource, "unstructureds", "objects", 1), "")
 }
 
 func (*typedBackend[T, L]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
@@ -128,13 +173,13 @@ func (b *typedBackend[T, L]) selects(object T) bool {
 		(q.Labels == "" || b.selection.labels.Matches(labels.Set(object.GetLabels())))
 }
 
-// tidy drops the kind, which a generated client keeps in lists and clears in
-// watches: the difference would look like a change.
+// tidy leaves out the fields that the query does not want. It also drops the kind, which a
+// generated client keeps in lists and clears in watches. That difference would look like a change.
 func (b *typedBackend[T, L]) tidy(object T) T {
 	_, untyped := any(object).(runtime.Unstructured)
 	dropKind := !untyped && !object.GetObjectKind().GroupVersionKind().Empty()
 	dropManaged := b.query.OmitManagedFields && len(object.GetManagedFields()) > 0
-	if dropKind || dropManaged {
+	if dropKind || dropManaged || b.trim != nil || b.query.Unshared {
 		object = object.DeepCopyObject().(T) // a fake client may hand out what it stores
 	}
 	if dropKind {
@@ -142,6 +187,9 @@ func (b *typedBackend[T, L]) tidy(object T) T {
 	}
 	if dropManaged {
 		object.SetManagedFields(nil)
+	}
+	if b.trim != nil {
+		b.trim(object)
 	}
 	return object
 }

@@ -1,0 +1,195 @@
+package wire
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"hash"
+	"maps"
+	"reflect"
+	"sync"
+	"unsafe"
+	"weak"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Most updates leave most of an object as it was. This file lets a new version take its large
+// parts from an earlier one that is still in memory, so they are neither decoded nor compared again.
+//
+// A part is recognised by the SHA-256 of its bytes, since keeping those would cost a third more
+// memory. It is found through a weak pointer, so nothing here keeps an object alive.
+
+type partKind byte
+
+const (
+	notAPart partKind = iota
+	specPart
+	statusPart
+	fieldsPart // the field set in one entry of managedFields, which other objects may have too
+)
+
+const (
+	// shortestReused is the size on the wire below which decoding a spec or a status is cheaper than looking up.
+	shortestReused = 128
+
+	// fieldsDepth is the depth of metadata.managedFields[].fieldsV1 in JSON.
+	fieldsDepth = 4
+)
+
+var fieldsType = reflect.TypeFor[metav1.FieldsV1]()
+
+func partKindOf(name string, t reflect.Type) partKind {
+	switch {
+	case name == "spec":
+		return specPart
+	case name == "status":
+		return statusPart
+	case name == "fieldsV1" && (t == untypedType || t.Kind() == reflect.Pointer && t.Elem() == fieldsType):
+		return fieldsPart
+	default:
+		return notAPart
+	}
+}
+
+// A digest is the first half of a SHA-256. Its input starts with a secret, so nobody can search for two that are equal.
+type digest [16]byte
+
+var digestSecret = rand.Text()
+
+// liveParts finds the parts that were decoded with one plan, as long as something else keeps them.
+type liveParts struct {
+	mu     sync.Mutex
+	shards [16]struct { // so that no sweep takes long
+		places  map[digest]weak.Pointer[byte]
+		sweepAt int
+	}
+}
+
+func (l *liveParts) find(id digest) unsafe.Pointer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return unsafe.Pointer(l.shards[int(id[0])%len(l.shards)].places[id].Value())
+}
+
+func (l *liveParts) add(id digest, place unsafe.Pointer) {
+	const fewestSwept = 16
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	shard := &l.shards[int(id[0])%len(l.shards)]
+	if shard.places == nil {
+		shard.places = map[digest]weak.Pointer[byte]{}
+	}
+	if len(shard.places) >= shard.sweepAt {
+		maps.DeleteFunc(shard.places, func(_ digest, place weak.Pointer[byte]) bool { return place.Value() == nil })
+		shard.sweepAt = max(fewestSwept, 2*len(shard.places))
+	}
+	shard.places[id] = weak.Make((*byte)(place))
+}
+
+// reuser is a decoder's state for reusing parts.
+type reuser struct {
+	live  *liveParts // nil if nothing may be shared
+	owner string     // the UID of the object, if its spec and status may be reused
+	hash  hash.Hash
+	input []byte
+
+	// The spec and the status are offered only once their object is complete and will not change.
+	offers [fieldsPart]struct {
+		id    digest
+		place unsafe.Pointer
+	}
+}
+
+// reuses reports whether a field of this name is that part, and not a namesake further down.
+func (r *reuser) reuses(kind partKind, depth int) bool {
+	return r.live != nil && (kind == fieldsPart && depth <= fieldsDepth || depth == 1 && r.owner != "")
+}
+
+func (r *reuser) digest(kind partKind, t reflect.Type, encoded []byte) digest {
+	if r.hash == nil {
+		r.hash = sha256.New()
+	}
+	r.input = append(append(r.input[:0], digestSecret...), byte(kind), byte(t.Kind()))
+	if kind != fieldsPart {
+		r.input = protowire.AppendString(r.input, r.owner)
+	}
+	r.hash.Reset()
+	r.hash.Write(r.input)
+	r.hash.Write(encoded)
+	r.input = r.hash.Sum(r.input[:0])
+	return digest(r.input)
+}
+
+func (r *reuser) finish(complete bool) {
+	for _, offer := range r.offers {
+		if complete && offer.place != nil {
+			r.live.add(offer.id, offer.place)
+		}
+	}
+	clear(r.offers[:])
+	r.owner = ""
+}
+
+// reuse fills dst with the live part that was decoded from the same bytes, or else calls decode.
+func (d *Decoder) reuse(kind partKind, encoded []byte, dst reflect.Value, decode func() error) error {
+	// A field that comes twice would be merged, and that must not write to a part of another object.
+	dst.SetZero()
+	if kind != fieldsPart {
+		d.offers[kind].place = nil
+	}
+	if len(encoded) < shortestShared || len(encoded) < shortestReused && kind != fieldsPart {
+		return decode()
+	}
+
+	// A pointer or a map is one word, which leads to the part wherever it is used. Any
+	// other part is inside its object, so it moves with each version.
+	isReference := dst.Kind() == reflect.Pointer || dst.Kind() == reflect.Map
+	id, place := d.digest(kind, dst.Type(), encoded), dst.Addr().UnsafePointer()
+	switch found := d.live.find(id); {
+	case found == nil:
+		before := d.unsharable
+		if err := decode(); err != nil || d.unsharable != before || d.json.err != nil {
+			return err
+		}
+	case isReference:
+		*(*unsafe.Pointer)(place) = found
+		return nil
+	default:
+		dst.Set(reflect.NewAt(dst.Type(), found).Elem())
+	}
+
+	if isReference {
+		place = dst.UnsafePointer()
+	}
+	if kind != fieldsPart {
+		d.offers[kind].id, d.offers[kind].place = id, place
+	} else if place != nil {
+		d.live.add(id, place)
+	}
+	return nil
+}
+
+func reusingProtobuf(kind partKind, decode decodeFunc) decodeFunc {
+	return func(d *Decoder, s *scanner, dst reflect.Value) error {
+		if !d.reuses(kind, d.depth) || s.wireType != protowire.BytesType {
+			return decode(d, s, dst)
+		}
+		return d.reuse(kind, s.bytes(), dst, func() error { return decode(d, s, dst) })
+	}
+}
+
+func reusingJSON(kind partKind, decode jsonFunc) jsonFunc {
+	return func(d *Decoder, dst reflect.Value) error {
+		if !d.reuses(kind, d.json.depth) {
+			return decode(d, dst)
+		}
+		start := d.json.at
+		return d.reuse(kind, d.json.skip(), dst, func() error {
+			if d.json.err == nil {
+				d.json.at = start
+			}
+			return decode(d, dst)
+		})
+	}
+}
