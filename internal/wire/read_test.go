@@ -153,7 +153,8 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 	}{
 		{wire.Protobuf, endless(0x7f), "larger than the limit of 32 MiB"},
 		{wire.JSON, io.MultiReader(strings.NewReader(`{"type":"`), endless('x')), "larger than the limit of 32 MiB"},
-		{wire.JSON, endless('['), "deeper than the limit of 10000"},
+		{wire.JSON, io.MultiReader(strings.NewReader(`{"object":`), endless('[')), "deeper than the limit of 10000"},
+		{wire.JSON, io.MultiReader(strings.NewReader(`{`), endless(' ')), "larger than the limit of 32 MiB"},
 	} {
 		if err := newNames(t).watch(test.body, test.format); !errors.Is(err, wire.ErrCorrupt) || !strings.Contains(err.Error(), test.message) {
 			t.Errorf("got %v, want %q", err, test.message)
