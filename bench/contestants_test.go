@@ -16,11 +16,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/stream/store"
 )
 
 // A contestant keeps views of the ready pods right until ctx ends. Most are given one.
@@ -52,29 +52,17 @@ func oursWhole(name string, q kube.Query) contestant {
 	}}
 }
 
-type replica struct {
-	Status struct {
-		IP         netip.Addr `json:"podIP"`
-		Conditions []struct {
-			Type   string `json:"type"`
-			Status string `json:"status"`
-		} `json:"conditions"`
-	} `json:"status"`
-}
+var oursStore = contestant{"kubestream", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	pods := new(store.Store[pod.Summary])
+	store.NewIndex(pods, func(s pod.Summary) []string { return []string{s.Node} })
+	return read(pod.Ready(pods.Track(kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{})))).Start(ctx), views[0], firstIP)
+}}
 
-func (r replica) ready() bool {
-	for _, condition := range r.Status.Conditions {
-		if condition.Type == "Ready" {
-			return condition.Status == "True"
-		}
-	}
-	return false
-}
-
-var oursCustom = contestant{"kubestream", func(ctx context.Context, cfg *rest.Config, views []*view) error {
-	res := kube.Resource{Group: workload.Custom.Group, Version: workload.Custom.Version, Name: workload.Custom.Resource}
-	ready := stream.Filter(kubestream.Pipeline(kube.HTTP[replica](cfg, res, kube.Query{})), replica.ready)
-	return read(ready.Start(ctx), views[0], func(r replica) netip.Addr { return r.Status.IP })
+var oursWholeStore = contestant{"kubestream-whole", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	pods := new(store.Store[*corev1.Pod])
+	store.NewIndex(pods, func(p *corev1.Pod) []string { return []string{p.Spec.NodeName} })
+	backend := kube.HTTP[*corev1.Pod](cfg, kube.ResourceOf(&corev1.Pod{}), kube.Query{})
+	return read(pod.Ready(pods.Track(kubestream.Pipeline(backend))).Start(ctx), views[0], podIP)
 }}
 
 func firstIP(s pod.Summary) netip.Addr { return s.IPs[0] }

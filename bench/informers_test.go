@@ -8,32 +8,39 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/dynamic/dynamicinformer"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
-// The generated client asks for protobuf and a streaming list by default. The
-// informers have no resync and no index, which can only make them cheaper.
+// The generated client asks for protobuf and a streaming list by default. The informers
+// have no resync, and an index only where the job calls for one.
 var (
-	informer = podInformer("informer", nil)
-	trimmed  = podInformer("trimmed", trim)
+	informer = podInformer("informer", nil, nil)
+	trimmed  = podInformer("trimmed", trim, nil)
+
+	indexedInformer = podInformer("informer", nil, nodeIndexer)
+	indexedTrimmed  = podInformer("trimmed", trim, nodeIndexer)
 )
 
-func podInformer(name string, transform cache.TransformFunc) contestant {
+func nodeIndexer(object any) ([]string, error) {
+	return []string{object.(*corev1.Pod).Spec.NodeName}, nil
+}
+
+func podInformer(name string, transform cache.TransformFunc, index cache.IndexFunc) contestant {
 	return contestant{name, func(ctx context.Context, cfg *rest.Config, views []*view) error {
 		client, err := kubernetes.NewForConfig(cfg)
 		if err != nil {
 			return err
 		}
-		pods := coreinformers.NewPodInformer(client, metav1.NamespaceAll, 0, cache.Indexers{})
+		indexers := cache.Indexers{}
+		if index != nil {
+			indexers["node"] = index
+		}
+		pods := coreinformers.NewPodInformer(client, metav1.NamespaceAll, 0, indexers)
 		if err := pods.SetTransform(transform); err != nil {
 			return err
 		}
@@ -63,28 +70,6 @@ func trim(object any) (any, error) {
 	}
 	return to, nil
 }
-
-var dynamicInformer = contestant{"informer", func(ctx context.Context, cfg *rest.Config, views []*view) error {
-	client, err := dynamic.NewForConfig(cfg)
-	if err != nil {
-		return err
-	}
-	ready := func(u *unstructured.Unstructured) bool {
-		conditions, _, _ := unstructured.NestedFieldNoCopy(u.Object, "status", "conditions")
-		for _, entry := range conditions.([]any) {
-			if condition := entry.(map[string]any); condition["type"] == "Ready" {
-				return condition["status"] == "True"
-			}
-		}
-		return false
-	}
-	ip := func(u *unstructured.Unstructured) netip.Addr {
-		text, _, _ := unstructured.NestedString(u.Object, "status", "podIP")
-		return netip.MustParseAddr(text)
-	}
-	replicas := dynamicinformer.NewFilteredDynamicInformer(client, workload.Custom, metav1.NamespaceAll, 0, cache.Indexers{}, nil)
-	return inform(ctx, replicas.Informer(), views, ready, ip)
-}}
 
 func inform[T metav1.Object](ctx context.Context, objects cache.SharedIndexInformer, views []*view, ready func(T) bool, ip func(T) netip.Addr) error {
 	for _, v := range views {

@@ -117,28 +117,39 @@ func (f figures) addLatencies(latencies []int64) {
 	f[p50Unit], f[p99Unit] = float64(latencies[len(latencies)/2]), float64(latencies[len(latencies)*99/100])
 }
 
-// compare benchmarks each contestant, and reports its CPU and memory also as a share of the first one's.
+// compare benchmarks each contestant. It also reports its figures as shares of those of its
+// peers: the first contestant, and the trimmed informer and our transport's floor if they ran before it.
 func compare(b *testing.B, contestants []contestant, measure func(testing.TB, contestant) figures) {
-	var peer figures
+	peers := map[string]figures{}
 	for i, c := range contestants {
 		b.Run("client="+c.name, func(b *testing.B) {
-			mean := figures{}
-			for b.Loop() {
-				for unit, value := range measure(b, c) {
-					mean[unit] += value
-				}
-			}
-			b.ReportMetric(0, "ns/op") // which would include the set-up
-			for unit := range mean {
-				mean[unit] /= float64(b.N)
-				b.ReportMetric(mean[unit], unit)
-				if name, _, _ := strings.Cut(unit, "-"); i > 0 && peer[unit] > 0 && unit != allocsUnit {
-					b.ReportMetric(mean[unit]/peer[unit], name+"/"+contestants[0].name)
-				}
-			}
-			if i == 0 {
-				peer = mean
+			delete(peers, c.name) // with -count, it has run before
+			mean := report(b, peers, func() figures { return measure(b, c) })
+			if i == 0 || c.name == trimmed.name || c.name == tunedFloor.name {
+				peers[c.name] = mean
 			}
 		})
 	}
+}
+
+// report gives the mean figures of b's runs, and their shares of each peer's.
+func report(b *testing.B, peers map[string]figures, measure func() figures) figures {
+	mean := figures{}
+	for b.Loop() {
+		for unit, value := range measure() {
+			mean[unit] += value
+		}
+	}
+	b.ReportMetric(0, "ns/op") // which would include the set-up
+	for unit := range mean {
+		mean[unit] /= float64(b.N)
+		b.ReportMetric(mean[unit], unit)
+		what, _, _ := strings.Cut(unit, "-")
+		for name, peer := range peers {
+			if peer[unit] > 0 && unit != allocsUnit && (name != tunedFloor.name || unit == cpuUnit) {
+				b.ReportMetric(mean[unit]/peer[unit], what+"/"+name)
+			}
+		}
+	}
+	return mean
 }

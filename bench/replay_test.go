@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/go-logr/logr"
@@ -17,7 +18,8 @@ import (
 
 var (
 	podCount = flag.Int("pods", 15_000, "the size of the cluster")
-	large    = flag.Bool("large", false, "also run at ten times the size")
+	large    = flag.Bool("large", false, "run BenchmarkScaling, which needs ten times the size")
+	busy     = flag.Bool("status", false, "let every update change the status and its entry in managedFields, as a kubelet's does")
 )
 
 func TestMain(m *testing.M) {
@@ -36,22 +38,33 @@ type scenario struct {
 }
 
 var (
-	all   = []contestant{informer, trimmed, ours, floor, tunedFloor}
-	whole = []contestant{informer, oursWhole("kubestream", kube.Query{}), oursWhole("kubestream-omit", kube.Query{OmitManagedFields: true})}
+	all = []contestant{informer, trimmed, floor, tunedFloor, ours}
 
+	wholePods   = oursWhole("kubestream-whole", kube.Query{})
+	omittedPods = oursWhole("kubestream-omit", kube.Query{OmitManagedFields: true})
+	// partialPods has the fields that the trimmed informer reads, but in every container and condition.
+	partialPods = oursWhole("kubestream-only", kube.Query{Only: "metadata.deletionTimestamp,spec.nodeName,spec.containers.ports," +
+		"status.phase,status.podIP,status.podIPs,status.conditions.type,status.conditions.status"})
+
+	customFields       = oursCustom("kubestream", replicaFields.ready, replicaFields.ip)
+	customUnstructured = oursCustom("kubestream-whole", unstructuredReady, unstructuredIP)
+	customTyped        = oursCustom("kubestream-whole", (*replica).ready, (*replica).ip)
+
+	// Jobs that have the same peer are one scenario, since the peers take most of the time.
 	scenarios = []scenario{
-		{name: "sync", contestants: all, measure: (*trial).firstSync},
-		{name: "churn", contestants: all, measure: (*trial).churn},
+		{name: "sync", contestants: append(slices.Clip(all), wholePods), measure: (*trial).firstSync},
+		{name: "churn", contestants: append(slices.Clip(all), partialPods, wholePods, omittedPods), measure: (*trial).churn},
+		{name: "store", contestants: []contestant{indexedInformer, indexedTrimmed, oursStore, oursWholeStore}, measure: (*trial).churn},
 		{name: "trickle", contestants: all, measure: (*trial).trickle},
-		{name: "relist", contestants: all, measure: (*trial).relist},
-		{name: "whole", contestants: whole, measure: (*trial).churn},
+		{name: "relist", contestants: []contestant{informer, trimmed, tunedFloor, ours}, measure: (*trial).relist},
 		{name: "subscribers", contestants: []contestant{informer, oursBroadcast}, readers: 100, measure: (*trial).churn},
-		{name: "custom", contestants: []contestant{dynamicInformer, oursCustom}, custom: true, measure: (*trial).churn},
+		{name: "custom", contestants: []contestant{dynamicInformer, customFields, customUnstructured}, custom: true, measure: (*trial).churn},
+		{name: "typed", contestants: []contestant{typedInformer, customTyped}, custom: true, measure: (*trial).churn},
 	}
 )
 
 func (s scenario) spec(pods int) workload.Spec {
-	spec := workload.Spec{Pods: pods, Updates: min(4*pods, 150_000), Custom: s.custom}
+	spec := workload.Spec{Pods: pods, Updates: min(4*pods, 150_000), Custom: s.custom, StatusWrites: *busy}
 	if s.custom {
 		// At the full size the dynamic informer would need 15 GB.
 		spec.Pods, spec.Updates = pods/10, spec.Updates/10
@@ -81,17 +94,40 @@ func servers(tb testing.TB) func(testing.TB, workload.Spec) *workload.Server {
 }
 
 func BenchmarkReplay(b *testing.B) {
-	sizes := []int{*podCount}
-	if *large {
-		sizes = append(sizes, 10**podCount)
-	}
 	serve := servers(b)
-	for _, pods := range sizes {
-		for _, s := range scenarios {
-			b.Run(fmt.Sprintf("pods=%d/job=%s", pods, s.name), func(b *testing.B) {
-				server := serve(b, s.spec(pods))
-				compare(b, s.contestants, func(tb testing.TB, c contestant) figures { return s.run(tb, server, c) })
-			})
+	for _, s := range scenarios {
+		b.Run(fmt.Sprintf("pods=%d/job=%s", *podCount, s.name), func(b *testing.B) {
+			server := serve(b, s.spec(*podCount))
+			compare(b, s.contestants, func(tb testing.TB, c contestant) figures { return s.run(tb, server, c) })
+		})
+	}
+}
+
+// BenchmarkScaling gives the cost per object in a cluster of ten times the size, as a share of that in the usual one.
+func BenchmarkScaling(b *testing.B) {
+	if !*large {
+		b.Skip("needs -large")
+	}
+	jobs := []scenario{
+		{name: "sync", contestants: []contestant{ours, wholePods}, measure: (*trial).firstSync},
+		{name: "churn", contestants: []contestant{ours, wholePods}, measure: (*trial).churn},
+		{name: "store", contestants: []contestant{oursStore, oursWholeStore}, measure: (*trial).churn},
+	}
+	serve, usual := servers(b), map[string]map[string]figures{}
+	for _, pods := range []int{*podCount, 10 * *podCount} {
+		for _, s := range jobs {
+			for _, c := range s.contestants {
+				name := "job=" + s.name + "/client=" + c.name
+				b.Run(fmt.Sprintf("pods=%d/%s", pods, name), func(b *testing.B) {
+					server := serve(b, s.spec(pods))
+					measure := func() figures { return s.run(b, server, c) }
+					if pods == *podCount {
+						usual[name] = map[string]figures{"usual": report(b, nil, measure)}
+					} else {
+						report(b, usual[name], measure)
+					}
+				})
+			}
 		}
 	}
 }

@@ -1,6 +1,6 @@
 // Command chart draws the CPU figures of the benchmarks as an SVG:
 //
-//	go test -run '^$' -bench 'Replay|Real' ./bench -real | go run ./bench/chart > docs/cpu.svg
+//	go test -run '^$' -bench 'Replay|Operator' -benchtime 1x ./bench | go run ./bench/chart > docs/cpu.svg
 package main
 
 import (
@@ -18,22 +18,35 @@ import (
 	"strings"
 )
 
-// result matches a line with a share of the informer's CPU, and takes the benchmark, the job, the client and the share.
-var result = regexp.MustCompile(`^Benchmark(\w+)/(?:pods=15000/)?job=(\w+)/client=([a-z-]*[a-z]).*\s([\d.]+) cpu/informer`)
+// result matches a line with a share of the CPU of the informer or of controller-runtime's stock cache.
+// It takes the benchmark, the job, the client and the share.
+var result = regexp.MustCompile(`^Benchmark(\w+)/(?:pods=15000/)?job=([\w-]+)/client=([a-z-]*[a-z]).*\s([\d.]+) cpu/(?:informer|stock)`)
 
 var (
 	titles = map[string]string{
-		"Replay/sync":        "First sync",
-		"Replay/churn":       "Churn",
-		"Replay/trickle":     "One update a millisecond",
-		"Replay/relist":      "Relist, 1% changed",
-		"Replay/whole":       "Whole pods",
-		"Replay/subscribers": "100 subscribers",
-		"Replay/custom":      "Custom resource, JSON",
-		"Real/sync":          "First sync, real server",
+		"Replay/sync":         "First sync",
+		"Replay/churn":        "Churn",
+		"Replay/store":        "A store with one index",
+		"Replay/trickle":      "One update a millisecond",
+		"Replay/relist":       "Relist, 1% changed",
+		"Replay/subscribers":  "100 subscribers",
+		"Replay/custom":       "Custom resource, unstructured",
+		"Replay/typed":        "Custom resource, typed",
+		"Operator/whole":      "controller-runtime, whole pods",
+		"Operator/six-fields": "controller-runtime, six fields",
+		"Real/sync":           "First sync, real server",
 	}
-	colours = map[string]string{"kubestream": "#1565c0", "kubestream-omit": "#64a5ea", "trimmed": "#d98324"}
-	labels  = map[string]string{"kubestream-omit": "kubestream, no managedFields", "trimmed": "trimmed informer", "floor-tuned": "floor, our transport"}
+	labels = map[string]string{
+		"kubestream-only":  "kubestream, a few fields in a Pod",
+		"kubestream-whole": "kubestream, whole objects",
+		"kubestream-omit":  "kubestream, whole but for managedFields",
+		"trimmed":          "trimmed informer",
+		"floor":            "receiving alone, client-go's transport",
+		"floor-tuned":      "receiving alone, our transport",
+	}
+	colours = map[string]string{
+		"kubestream": "#1565c0", "kubestream-only": "#1565c0", "kubestream-whole": "#64a5ea", "kubestream-omit": "#64a5ea", "trimmed": "#d98324",
+	}
 )
 
 type bar struct {
@@ -80,7 +93,7 @@ func parse(output io.Reader) ([]bar, error) {
 }
 
 func draw(bars []bar) string {
-	const left, full, row, gap, top = 190.0, 380.0, 18.0, 12.0, 44.0
+	const left, full, row, gap, top = 200.0, 380.0, 18.0, 12.0, 44.0
 	var body strings.Builder
 	y := top
 	for i, b := range bars {

@@ -25,6 +25,10 @@ const FlipEvery = 5
 type Spec struct {
 	Pods, Updates int
 	Custom        bool
+
+	// StatusWrites makes every update change the status and its entry in managedFields.
+	// Without it, four in five change only an annotation.
+	StatusWrites bool
 }
 
 // Digests are those of the set of ready addresses at the moments that a benchmark waits for.
@@ -72,7 +76,12 @@ func newScript(spec Spec) *script {
 				s.Churned += parts[i]
 			}
 		}
-		s.updates = append(s.updates, s.frame(watch.Modified, Pod(i, spec.Pods, !unready[i], spec.Pods+u)))
+		pod := Pod(i, spec.Pods, !unready[i], spec.Pods+u)
+		if spec.StatusWrites {
+			now := metav1.Unix(pod.CreationTimestamp.Unix()+int64(u), 0)
+			pod.Status.Conditions[0].LastProbeTime, pod.ManagedFields[len(pod.ManagedFields)-1].Time = now, &now
+		}
+		s.updates = append(s.updates, s.frame(watch.Modified, pod))
 		if u == spec.TrickleLength() {
 			s.Trickled = s.Churned
 		}
