@@ -1,0 +1,75 @@
+package readiness
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// A Rule decides the verdict of an object. Use [Rollout] or [Condition], or write your own.
+type Rule struct {
+	// Fields are the paths that Judge reads, such as "status.conditions". Only they are
+	// decoded, along with the object's kind, API version and name. With no Fields, the
+	// whole object is decoded.
+	Fields []string
+
+	// Judge returns the verdict. It may be called concurrently. It must not change the
+	// object, and must depend on nothing else.
+	Judge func(*unstructured.Unstructured) Verdict
+}
+
+// Of judges an object that you already have, such as an *appsv1.Deployment or an
+// *unstructured.Unstructured.
+func (r Rule) Of(object runtime.Object) Verdict {
+	if value := reflect.ValueOf(object); r.Judge == nil || value.Kind() != reflect.Pointer || value.IsNil() {
+		return verdict(Failed, "the rule has no Judge function, or the object is nil or not a pointer")
+	}
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return verdict(Failed, "the object cannot be read: %v", err)
+	}
+	converted := &unstructured.Unstructured{Object: content}
+	// Typed clients leave the kind empty. For the kinds that Rollout knows, the Go type tells it.
+	goType := reflect.TypeOf(object).Elem()
+	apiVersion := strings.TrimPrefix(goType.PkgPath(), "k8s.io/api/")
+	if converted.GetKind() == "" && (apiVersion == "apps/v1" || apiVersion == "batch/v1") {
+		converted.SetAPIVersion(apiVersion)
+		converted.SetKind(goType.Name())
+	}
+	return r.Judge(converted)
+}
+
+// And returns a rule under which an object is ready when both r and other call it
+// ready, and has failed when either of them says so.
+func (r Rule) And(other Rule) Rule {
+	return combine(r, other, func(first, second Verdict) Verdict {
+		if first.State == Ready || first.State == InProgress && second.State == Failed {
+			return second
+		}
+		return first
+	})
+}
+
+// FailOn returns a rule like r, under which an object has also failed when it meets
+// failure, as in FailOn(Condition("Stalled", "True")). A failure wins over readiness.
+func (r Rule) FailOn(failure Rule) Rule {
+	return combine(r, failure, func(own, failure Verdict) Verdict {
+		if failure.State != InProgress {
+			return Verdict{Failed, failure.Reason}
+		}
+		return own
+	})
+}
+
+func combine(a, b Rule, choose func(a, b Verdict) Verdict) (both Rule) {
+	if len(a.Fields) > 0 && len(b.Fields) > 0 {
+		both.Fields = slices.Compact(slices.Sorted(slices.Values(slices.Concat(a.Fields, b.Fields))))
+	}
+	if a.Judge != nil && b.Judge != nil { // otherwise, whoever uses the result reports the missing function
+		both.Judge = func(o *unstructured.Unstructured) Verdict { return choose(a.Judge(o), b.Judge(o)) }
+	}
+	return both
+}
