@@ -19,4 +19,7 @@ func TestAnEndlessEntryIsRefused(t *testing.T) {
 	if _, err := play(io.MultiReader(strings.NewReader(`{"data":"`), endless{})); err == nil || !strings.Contains(err.Error(), "limit of 32 MiB") {
 		t.Errorf("got %v", err)
 	}
+	if _, err := play(io.MultiReader(strings.NewReader("data: "), endless{})); err == nil || !strings.Contains(err.Error(), "limit of 128 MiB") {
+		t.Errorf("got %v", err)
+	}
 }

@@ -23,9 +23,9 @@ import (
 type entry struct {
 	source.Item[[]byte]
 	continues bool
-	wholeList bool // the batch that it ends is all the objects, not a difference
-	partial   bool // one origin of several has synced, and the whole has not
-	foreign   bool // it is not one of the command's lines
+	wholeList bool // it ends a List, which has all the objects and not only the changed ones
+	partial   bool // it is the Synced of one origin, while others have not synced
+	foreign   bool // kubectl or the API server wrote it, not the kubestream command
 }
 
 // header has what is read of an object, a List or a Status.
@@ -59,18 +59,23 @@ type event struct {
 
 // A parser turns values into entries.
 type parser struct {
-	scanner *scanner
-	count   int
-	kind    string // of the objects so far
+	in    io.Reader
+	read  func() (value, error) // nil until the first entry is wanted, since a Read may block
+	line  int                   // where the last value began
+	count int
+	kind  string // of the objects so far
 }
 
 // next returns the entries of one value, or io.EOF. With an error it returns those before the fault.
 func (p *parser) next() ([]entry, error) {
-	v, err := p.scanner.next()
+	if p.read == nil {
+		p.read = open(p.in)
+	}
+	v, err := p.read()
 	if errors.Is(err, io.EOF) {
 		return nil, io.EOF
 	}
-	p.count++
+	p.line, p.count = v.line, p.count+1
 	var entries []entry
 	if err == nil {
 		entries, err = p.parse(v)
@@ -92,6 +97,11 @@ func (p *parser) parse(v value) ([]entry, error) {
 	case err != nil:
 	case h.named():
 		e, err = p.object(source.Put, v.whole(), h)
+	case h.Kind == "Table":
+		if v.items, err = rowsOf(v.json); err == nil {
+			h.Kind = "" // it says nothing about the kind of the rows
+			return p.list(v, h)
+		}
 	case v.hasItems || strings.HasSuffix(h.Kind, "List"):
 		return p.list(v, h)
 	case h.Kind == "Status":
@@ -110,7 +120,7 @@ func (p *parser) parse(v value) ([]entry, error) {
 func (p *parser) list(v value, h header) ([]entry, error) {
 	entries, err := p.items(v, h)
 	if err != nil || h.Metadata != nil && h.Metadata.Continue != "" {
-		return entries, err // a page, which the next one goes on from
+		return entries, err // only a page: the list goes on in the next value
 	}
 	end := entry{wholeList: true}
 	end.Op = source.ListEnd
@@ -134,6 +144,9 @@ func (p *parser) items(v value, list header) ([]entry, error) {
 		if err == nil {
 			e, err = p.object(source.Put, item.json, h)
 		}
+		if err != nil && item.line == 0 {
+			return entries, fmt.Errorf("item %d: %w", i+1, err)
+		}
 		if err != nil {
 			return entries, fmt.Errorf("item %d, which ends at line %d: %w", i+1, item.line, err)
 		}
@@ -154,10 +167,10 @@ func (p *parser) object(op source.Op, data []byte, h header) (entry, error) {
 	return entry{Item: item, foreign: true}, p.checkKind(h.Kind)
 }
 
-// checkKind refuses a mixture, in which a Service would silently take the key of its Deployment.
+// checkKind refuses a mixture of kinds, in which a Service would silently take the key of its Deployment.
 func (p *parser) checkKind(kind string) error {
 	if p.kind = cmp.Or(p.kind, kind); kind != "" && kind != p.kind {
-		return fmt.Errorf("it is of kind %.60q, after %.60q; record one resource at a time", kind, p.kind)
+		return fmt.Errorf("it is of kind %.60q, but the objects before it are of kind %.60q; record one resource at a time", kind, p.kind)
 	}
 	return nil
 }
@@ -178,7 +191,7 @@ func (p *parser) event(data []byte) (entry, error) {
 		return p.change(e, ev.Object)
 	case "SKIPPED":
 		if e.Op, e.Err = source.Put, recorded(ev.Error); e.Name == "" {
-			return e, errors.New("it has no name")
+			return e, errors.New("the SKIPPED line has no name")
 		}
 	case "SYNCED":
 		e.Op, e.Cause = source.ListEnd, cause(ev.Cause, stream.Listed, stream.Resumed, stream.Reset)
@@ -196,14 +209,20 @@ func (p *parser) event(data []byte) (entry, error) {
 	case "":
 		return e, errors.New("it is neither an event, an object with a metadata.name nor a List")
 	default:
-		return e, fmt.Errorf("its type, %.40q, is not that of an event", ev.Type)
+		return e, fmt.Errorf("%.40q is not a type of event", ev.Type)
 	}
 	return e, nil
 }
 
-// change takes the identity from the line if it is there, since a summary has no metadata.
+// change reads an event's object. If the line itself names the object, that name is
+// used, since a pod summary has no metadata.
 func (p *parser) change(e entry, object []byte) (entry, error) {
 	h, err := readHeader(object)
+	if err == nil && h.Kind == "Table" && !h.named() {
+		if object, err = onlyRowOf(object); err == nil {
+			h, err = readHeader(object)
+		}
+	}
 	switch {
 	case err != nil:
 		return e, err

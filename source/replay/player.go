@@ -12,7 +12,8 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// A step is some items, and then perhaps the end: source.ErrDone or a Fatal error.
+// A step is the next items of the feed. If the recording ends after them, end is
+// source.ErrDone or a Fatal error.
 type step[T any] struct {
 	items []source.Item[T]
 	end   error
@@ -30,12 +31,15 @@ type player[T any] struct {
 	batch  []source.Item[T] // not closed yet
 	out    []source.Item[T]
 
+	lists      listScope
+	emptyLists []source.Item[T] // the ends of empty Lists whose namespace is still unknown
+
 	started bool // something has been played
-	failed  bool // by the ERROR of a raw watch, which no marker will end
+	failed  bool // the last entry was the ERROR of a raw watch, which has no marker for recovery
 }
 
 func newPlayer[T any](r io.Reader) *player[T] {
-	return &player[T]{parser: parser{scanner: newScanner(r)}, view: map[key]source.Item[T]{}}
+	return &player[T]{parser: parser{in: r}, view: map[key]source.Item[T]{}}
 }
 
 // next reads until there is something to say.
@@ -54,9 +58,12 @@ func (p *player[T]) next() step[T] {
 	case !errors.Is(err, io.EOF):
 		err = fatal(err)
 	case len(p.batch) > 0:
-		err = fatal(fmt.Errorf("line %d: the recording is cut off inside a batch or a paged list", p.parser.scanner.text.line))
+		err = fatal(fmt.Errorf("line %d: the recording is cut off inside a batch or a paged list", p.parser.line))
 	default:
 		err = source.ErrDone
+	}
+	if len(p.batch) == 0 {
+		p.playEmptyLists(everyNamespace)
 	}
 	p.playSingly()
 	return step[T]{items: p.out, end: err}
@@ -64,7 +71,13 @@ func (p *player[T]) next() step[T] {
 
 func (p *player[T]) play(e *entry) {
 	item := decodeItem[T](&e.Item)
+	if !e.wholeList && !e.continues {
+		p.playEmptyLists(everyNamespace)
+	}
 	switch {
+	case e.wholeList:
+		p.playWholeList(item)
+		return
 	case e.Op == source.ListEnd && e.partial:
 		// A backend has no origins, so it is synced only when all of them are.
 		if p.started {
@@ -72,7 +85,7 @@ func (p *player[T]) play(e *entry) {
 		}
 		return
 	case e.Op == source.ListEnd:
-		p.playList(item, e.wholeList)
+		p.playList(item, noNamespace)
 		return
 	case e.continues:
 		p.batch = append(p.batch, item)
@@ -81,7 +94,7 @@ func (p *player[T]) play(e *entry) {
 		p.emit(source.Item[T]{Op: source.Watching})
 	case !p.started && len(p.batch) == 0 && e.Op != source.Failure:
 		// A watch of the API opens with no list, and would never be synced.
-		p.playList(source.Item[T]{Op: source.ListEnd}, true)
+		p.playList(source.Item[T]{Op: source.ListEnd}, everyNamespace)
 	}
 	p.failed = e.foreign && e.Op == source.Failure
 	p.batch = append(p.batch, item)
@@ -101,7 +114,9 @@ func (p *player[T]) playSingly() {
 	p.batch = nil
 }
 
-func (p *player[T]) playList(end source.Item[T], whole bool) {
+// playList ends the batch with a sync. In the namespaces that it replaces, the objects
+// that the batch lacks are deleted.
+func (p *player[T]) playList(end source.Item[T], replaces func(namespace string) bool) {
 	listed := map[key]bool{}
 	for _, item := range p.batch {
 		p.apply(item)
@@ -109,7 +124,7 @@ func (p *player[T]) playList(end source.Item[T], whole bool) {
 	}
 	p.emit(source.Item[T]{Op: source.ListBegin})
 	for k, item := range p.view {
-		if whole && !listed[k] {
+		if !listed[k] && replaces(k.namespace) {
 			delete(p.view, k)
 		} else {
 			p.emit(item)

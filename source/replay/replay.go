@@ -1,19 +1,26 @@
 // Package replay plays a recording back as a [source.Backend].
 //
-// A recording is a sequence of JSON values, of one kind of object, in any of these forms:
+// A recording is a sequence of JSON values or of YAML documents. It holds one kind of
+// object, in any of these forms:
 //
 //	kubestream watch -o json                       with its batches, causes, Synced and Stale
 //	kubectl get -w -o json --output-watch-events   or the raw body of a watch
-//	kubectl get -w -o json                         which does not mark deletes, so none is seen
-//	kubectl get -o json                            a List, which replaces the view
+//	kubectl get -w -o json                         this form does not mark deletes, so none is seen
+//	kubectl get -o json                            a List, or a Table whose rows have objects
+//
+// A List replaces the objects of its own namespace, so the lists of several namespaces
+// can be joined in one file. Once a List has held objects of several namespaces, it and
+// every later List replace the whole view.
 //
 // Indentation, CRLF, blank lines, a byte-order mark and UTF-16 with such a mark make
-// no difference. An entry, or an item of a List, may be up to 32 MiB without its indentation.
+// no difference. A JSON entry, or an item of a List, may be up to 32 MiB without its
+// indentation. A YAML document may be up to 128 MiB.
 //
-// The stream starts with the recording's first list, or with an empty one if that is
-// not there whole. It ends with no error at the end of the input. An entry that is cut
-// off or invalid ends it with an error that names the line, after all before it has
-// been delivered. A valid object that does not fit the stream's type is Skipped.
+// The stream starts with the recording's first list. If the recording does not start
+// with a complete list, the stream starts with an empty one. It ends with no error at
+// the end of the input. An entry that is cut off or invalid ends the stream with an
+// error that names the line, after everything before it has been delivered. A valid
+// object that does not fit the stream's type is Skipped.
 package replay
 
 import (
@@ -26,14 +33,16 @@ import (
 	"github.com/kubestream/kubestream/source"
 )
 
-// listHeartbeat is half of the least stall timeout. A list is not told the real one.
+// listHeartbeat is half of the shortest stall timeout allowed, since List is not told the actual timeout.
 const listHeartbeat = time.Second
 
 // New returns a backend that plays r once, and decodes each object into T as JSON.
 //
 // r may be a live pipe: events flow as they come, and silence is not Stale. Ending
-// the stream does not wait for a Read that blocks; close r to release that. A Watch
-// with no List before it plays the whole recording, markers included, as a feed would.
+// the stream does not wait for a Read that blocks; close r to end that Read.
+//
+// If you call Watch without calling List first, the watcher gives every item of the
+// recording, including those that begin and end its lists.
 func New[T any](r io.Reader) source.Backend[T] {
 	return &backend[T]{player: newPlayer[T](r)}
 }

@@ -61,6 +61,10 @@ func list(items ...string) string {
 	return `{"apiVersion":"v1","items":[` + strings.Join(items, ",") + `],"kind":"List","metadata":{"resourceVersion":""}}` + "\n"
 }
 
+func table(object string) string {
+	return `{"kind":"Table","metadata":{},"rows":[{"cells":["a"],"object":` + object + `}]}`
+}
+
 const (
 	continues = `,"continues":true`
 	synced    = `{"type":"SYNCED","cursor":"5"}` + "\n"
@@ -87,6 +91,8 @@ var forms = []struct{ name, input, want string }{
 		"pages", `{"metadata":{"continue":"x"},"items":[` + object("a", "1") + "]}" + list(object("b", "1")),
 		"added a=1+, added b=1+, synced (listed)",
 	},
+	{"a Table", table(object("a", "1")), "added a=1+, synced (listed)"},
+	{"a watch of Tables", event("ADDED", table(object("a", "1"))), "synced (listed), added a=1"},
 	{
 		"objects with a field called items or type",
 		`{"items":[1,2],"metadata":{"name":"a"},"type":"Opaque"} {"items":{"items":[]},"metadata":{"name":"b"}}`,
@@ -168,7 +174,7 @@ func TestABadEntryEndsTheStreamAfterAllBeforeIt(t *testing.T) {
 		{good + `{"type":7}`, "its field type has the wrong type"},
 		{good + `{"type":"ADDED"}`, "it has no object"},
 		{good + event("ADDED", "{}"), "no metadata.name"},
-		{good + event("CREATED", "{}"), `"CREATED", is not that of an event`},
+		{good + event("CREATED", "{}"), `"CREATED" is not a type of event`},
 		{good + `{"kind":"Status","metadata":{},"message":"forbidden"}`, "an error from the server: forbidden"},
 		{good + `{"kind":"Pod","metadata":{"name":"a"}}`, "record one resource at a time"},
 		{good + "{\"metadata\":{\"name\":\"caf\xe9\"}}", "it is not UTF-8"},
@@ -236,6 +242,10 @@ func FuzzAnyInputGivesAValidHistoryOrAnErrorWithItsLine(f *testing.F) {
 	for _, form := range forms {
 		f.Add([]byte(form.input))
 	}
+	for input := range yamlForms {
+		f.Add([]byte(input))
+	}
+	f.Add([]byte(listOf("east/a") + listOf() + listOf("west/a")))
 	recording, err := os.ReadFile("testdata/v1.jsonl")
 	if err != nil {
 		f.Fatal(err)

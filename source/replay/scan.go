@@ -6,9 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // maxEntry is twenty times what etcd stores for one object.
@@ -16,31 +13,32 @@ const maxEntry = 32 << 20
 
 var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", maxEntry>>20)
 
-// A value is one JSON object of the input.
+// A value is one JSON object of the input, or one YAML document as JSON.
 type value struct {
-	line int
+	line int // 0 for an item of a YAML list or a row of a Table, whose line is not known
 	json []byte
 
-	// The elements of its member "items" are kept apart, since a List may be of any
-	// size, and those before a cut still count.
+	// The elements of the member "items" are kept apart from json. That lets a List be
+	// of any size, and keeps the items that come before the point where it is cut off.
 	items    []value
 	hasItems bool
 }
 
-// A scanner splits the input into values.
+// A scanner splits JSON into values.
 type scanner struct {
 	text    *lineReader
 	decoder *json.Decoder
 }
 
-func newScanner(r io.Reader) *scanner {
-	text := &lineReader{in: bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))}
+// newScanner reads r, which starts after the given number of lines.
+func newScanner(r *bufio.Reader, linesBefore int) *scanner {
+	text := &lineReader{in: r, newlines: linesBefore}
 	decoder := json.NewDecoder(text)
 	decoder.UseNumber()
 	return &scanner{text: text, decoder: decoder}
 }
 
-// next returns io.EOF between values at the end. With any other error, the value has what was read of it.
+// next returns io.EOF after the last value. With any other error, it returns the part of the value that it read.
 func (s *scanner) next() (value, error) {
 	s.text.size = 0
 	token, err := s.decoder.Token()
@@ -50,7 +48,7 @@ func (s *scanner) next() (value, error) {
 	case errors.Is(err, io.EOF):
 		return v, io.EOF
 	case token == json.Delim('['):
-		return v, errors.New("it is an array, not an object; jq '.[]' takes one apart")
+		return v, errors.New("it is an array, not an object; split it into objects with jq '.[]'")
 	case notJSON, err == nil && token != json.Delim('{'):
 		return v, errors.New("it is not a JSON object; record with -o json")
 	case err == nil:
