@@ -10,17 +10,21 @@ import (
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 )
 
-// advice says what to do about a failure that does not say so itself.
-func advice(err error) string {
+func isUntrusted(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted
+}
+
+// advice returns what the user can do about a failure, to be printed after its message.
+func advice(err error) string {
 	switch {
-	case untrusted:
+	case isUntrusted(err):
 		return "; check the cluster's certificate-authority in your kubeconfig"
 	case strings.Contains(err.Error(), "getting credentials"): // client-go has no type for a failed plugin
 		return "; log in again, or check the user's exec plugin in your kubeconfig"
 	case errors.Is(err, errUnreachable):
 		return "; check that the cluster is running, or choose another with --context or --kubeconfig"
-	case apierrors.IsUnauthorized(err):
+	case isUnauthorized(err):
 		return "; log in again, or renew the credentials in your kubeconfig"
 	case apierrors.IsForbidden(err):
 		return "; ask for a role that allows list and watch, or choose another namespace with -n"

@@ -11,17 +11,25 @@ import (
 
 // A change is one field whose value differs. A nil value is an absent field.
 type change struct {
-	path     string
+	path     fieldPath // valid only until the next change is yielded
 	old, now any
 }
 
 // changes yields the differences between two decoded JSON values, in the order of their paths.
 // Absent, null and empty count alike.
 func changes(old, now any) iter.Seq[change] {
-	return func(yield func(change) bool) { walk("", old, now, yield) }
+	return func(yield func(change) bool) { walk(&fieldPath{}, old, now, yield) }
 }
 
-func walk(path string, old, now any, yield func(change) bool) bool {
+// walk keeps one path for the whole object, and spells none. Spelling the path of every
+// field would cost the square of the object's depth.
+func walk(path *fieldPath, old, now any, yield func(change) bool) bool {
+	descend := func(step pathStep, old, now any) bool {
+		*path = append(*path, step)
+		more := walk(path, old, now, yield)
+		*path = (*path)[:len(*path)-1]
+		return more
+	}
 	oldMap, wasMap := old.(map[string]any)
 	nowMap, isMap := now.(map[string]any)
 	oldList, wasList := old.([]any)
@@ -31,14 +39,14 @@ func walk(path string, old, now any, yield func(change) bool) bool {
 		keys := slices.AppendSeq(slices.Collect(maps.Keys(oldMap)), maps.Keys(nowMap))
 		slices.Sort(keys)
 		for _, key := range slices.Compact(keys) {
-			if !walk(joinPath(path, key), oldMap[key], nowMap[key], yield) {
+			if !descend(pathStep{key: key, index: -1}, oldMap[key], nowMap[key]) {
 				return false
 			}
 		}
 		return true
 	case wasList && (isList || now == nil), isList && old == nil:
 		for i := range max(len(oldList), len(nowList)) {
-			if !walk(path+"["+strconv.Itoa(i)+"]", element(oldList, i), element(nowList, i), yield) {
+			if !descend(pathStep{index: i}, element(oldList, i), element(nowList, i)) {
 				return false
 			}
 		}
@@ -46,7 +54,7 @@ func walk(path string, old, now any, yield func(change) bool) bool {
 	case !wasMap && !wasList && old == now:
 		return true
 	default:
-		return yield(change{path, old, now})
+		return yield(change{*path, old, now})
 	}
 }
 
@@ -55,18 +63,6 @@ func element(list []any, i int) any {
 		return list[i]
 	}
 	return nil
-}
-
-// joinPath spells a path as --on takes it.
-func joinPath(path, key string) string {
-	switch {
-	case key == "" || strings.ContainsFunc(key, func(r rune) bool { return !isKeyRune(r) }):
-		return path + "['" + key + "']"
-	case path == "":
-		return key
-	default:
-		return path + "." + key
-	}
 }
 
 func formatValue(value any) string {
@@ -92,15 +88,15 @@ func describeChanges(old, now any, secret bool) string {
 	more := 0
 	for c := range changes(old, now) {
 		switch {
-		case isBookkeeping(c.path):
+		case c.path.isBookkeeping():
 		case len(parts) == mostFields:
 			more++
-		case secret && !isPublic(c.path), strings.Contains(c.path, lastApplied):
-			parts = append(parts, c.path+" (hidden)")
+		case secret && !c.path.isPublic(), slices.ContainsFunc(c.path, isLastApplied):
+			parts = append(parts, c.path.String()+" (hidden)")
 		case old == nil:
-			parts = append(parts, c.path+"="+shorten(formatValue(c.now), valueWidth))
+			parts = append(parts, c.path.String()+"="+shorten(formatValue(c.now), valueWidth))
 		default:
-			parts = append(parts, c.path+": "+contrast(formatValue(c.old), formatValue(c.now)))
+			parts = append(parts, c.path.String()+": "+contrast(formatValue(c.old), formatValue(c.now)))
 		}
 	}
 	if more > 0 {
@@ -108,7 +104,7 @@ func describeChanges(old, now any, secret bool) string {
 	}
 	if parts == nil && old != nil {
 		for c := range changes(old, now) {
-			return c.path
+			return c.path.String()
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -130,20 +126,7 @@ func contrast(old, now string) string {
 	return shorten(old, valueWidth) + " → " + shorten(now, valueWidth)
 }
 
-// lastApplied is the annotation in which kubectl apply keeps a copy of the whole object.
-const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
-
-// isBookkeeping reports whether a field changes along with any other.
-func isBookkeeping(path string) bool {
-	return path == "metadata.resourceVersion" || path == "metadata.generation" || strings.HasPrefix(path, "metadata.managedFields")
-}
-
-// isPublic reports whether a field of a Secret may be shown. Annotations may not: tools copy the data there.
-func isPublic(path string) bool {
-	return path == "type" || strings.HasPrefix(path, "metadata.labels.") || strings.HasPrefix(path, "metadata.labels[")
-}
-
-// mayBeSecret is also true of an object from a recording that does not name its kind.
+// mayBeSecret is true of a Secret, and of a recorded object that has data but does not name its kind.
 func mayBeSecret(o object) bool {
 	kind, _ := o["kind"].(string)
 	return strings.EqualFold(kind, "Secret") || kind == "" && (o["data"] != nil || o["stringData"] != nil)

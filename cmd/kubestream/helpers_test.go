@@ -87,7 +87,9 @@ func (c *cluster) remove(o runtime.Object) {
 	must(c.t, err)
 }
 
-func (c *cluster) start(args string) *process { return start(c.t, args+" --kubeconfig "+c.kubeconfig) }
+func (c *cluster) start(args string, edits ...func(*console)) *process {
+	return start(c.t, args+" --kubeconfig "+c.kubeconfig, edits...)
+}
 
 func readyPod(name string, edits ...func(*corev1.Pod)) *corev1.Pod {
 	p := demoPod(name, "10.0.0.1", "n1")

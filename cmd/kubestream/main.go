@@ -1,9 +1,10 @@
 // Kubestream follows Kubernetes objects as one ordered stream of events.
 //
-//	kubestream watch RESOURCE       print the events of a resource
-//	kubestream wait pods --ready N  return once N pods are ready
-//	kubestream replay FILE          print the events of a recording
-//	kubestream demo                 play a rolling update, with no cluster
+//	kubestream watch RESOURCE            print the events of a resource
+//	kubestream wait RESOURCE --for WHAT  wait for a rollout, a condition, a field, a creation or a deletion
+//	kubestream wait pods --ready N       wait until N pods are ready
+//	kubestream replay FILE               print the events of a recording
+//	kubestream demo                      play a rolling update, with no cluster
 //
 // Installed as kubectl-stream, it is the plugin "kubectl stream". See --help, or docs/command.md.
 package main
@@ -11,6 +12,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"log/slog"
@@ -27,7 +29,7 @@ import (
 )
 
 func main() {
-	// What client-go and net/http would log reaches the user as an error or as STALE.
+	// The logs of client-go and net/http are dropped. The same failures reach the user as an error or as STALE.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	log.SetOutput(io.Discard)
 
@@ -35,14 +37,22 @@ func main() {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	stdout := &watchedWriter{Writer: os.Stdout}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, func() {
-		stop() // a second interrupt kills
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		cause := errInterrupted
+		if <-signals == syscall.SIGTERM {
+			cause = errTerminated
+		}
+		signal.Stop(signals) // so that a second signal kills the program
+		cancel(cause)
 		stdout.awaitBlocked()
-		os.Exit(0)
-	})
+		os.Exit(exitOK) // a wait writes there only after it has succeeded
+	}()
 
 	c := &console{in: os.Stdin, out: stdout, err: os.Stderr, colour: understandsEscapes(os.Stdout) && os.Getenv("NO_COLOR") == ""}
+	c.awaitHangUp = func() bool { return awaitHangUp(os.Stdout) }
 	if understandsEscapes(os.Stderr) {
 		c.columns = func() int {
 			width, _, _ := term.GetSize(int(os.Stderr.Fd()))
@@ -56,9 +66,26 @@ func main() {
 type console struct {
 	in       io.Reader
 	out, err io.Writer
-	colour   bool       // on out
-	columns  func() int // of err; nil unless that is a terminal
+	colour   bool       // out is coloured
+	columns  func() int // returns the width of err; nil unless err is a terminal
+
+	awaitHangUp func() bool // blocks until the reader of out has gone; may be nil
 }
+
+// whileRead returns a context that also ends when the reader of standard output has gone,
+// so that "watch | head -1" does not have to wait for the next event to find that out.
+func (c *console) whileRead(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		if c.awaitHangUp != nil && c.awaitHangUp() {
+			cancel(outputError{syscall.EPIPE})
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// notify writes one line to standard error.
+func (c *console) notify(label, text string) { fmt.Fprintf(c.err, "%s: %s\n", label, escape(text)) }
 
 func understandsEscapes(f *os.File) bool {
 	oldConsole := runtime.GOOS == "windows" && os.Getenv("WT_SESSION") == "" && os.Getenv("TERM") == ""

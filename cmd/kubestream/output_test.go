@@ -2,17 +2,18 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/netip"
 	"os"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
@@ -152,24 +153,44 @@ func TestAPathCountsOnlyTheChangesThatItNames(t *testing.T) {
 	}
 }
 
-var malformedPaths = []string{"", ".", "a.", "a..b", "a b", "a,b", "a[", "a[]", "a[-1]", "a[x]", "a['x", "a['']", "a[0]b", "[0]", "{.a}", `a\`, "a.*"}
-
-func TestAMalformedPathIsAUsageError(t *testing.T) {
-	for _, text := range malformedPaths {
-		if _, err := parsePath(text); !errors.As(err, &usageError{}) {
-			t.Errorf("%q: got %v", text, err)
+func TestTheCostOfADiffIsLinearInTheDepth(t *testing.T) {
+	allocated := func(depth int) uint64 {
+		nested := func(value int64) any {
+			var inner any
+			for range depth { // every level changes
+				inner = object{strings.Repeat("k", 50): inner, "v": value}
+			}
+			return inner
 		}
+		old, now := nested(1), nested(2)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		text := describeChanges(old, now, false)
+		runtime.ReadMemStats(&after)
+		if contains(t, text, "kkk.v: 1 → 2", fmt.Sprintf("and %d more", depth-6)); len(text) > 3000 {
+			t.Errorf("the line has %d bytes", len(text))
+		}
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	if small, large := allocated(900), allocated(9000); large > 20*small {
+		t.Errorf("ten times the depth takes %d bytes in place of %d", large, small)
 	}
 }
 
-func FuzzAPathIsRefusedOrCanBeFollowed(f *testing.F) {
-	for _, text := range append(malformedPaths, "a[0].b", "a[*]['b.c']") {
-		f.Add(text)
-	}
-	o := object{"a": []any{object{"b": "1", "b.c": []any{nil}}}}
-	f.Fuzz(func(t *testing.T, text string) {
-		if v, err := wholeObjects([]string{text}); err == nil && !v.equal(o, o) {
-			t.Errorf("%q finds a change in one object", text)
+func TestReadyReadsAllThatASummaryNeedsAndNothingElse(t *testing.T) {
+	whole := readyPod("a", func(p *corev1.Pod) {
+		p.DeletionTimestamp, p.Status.PodIPs = new(metav1.Now()), []corev1.PodIP{{IP: "10.0.0.1"}, {IP: "fd00::1"}}
+		p.Spec.Containers = []corev1.Container{{Ports: []corev1.ContainerPort{{Name: "dns", ContainerPort: 53, Protocol: "UDP"}}}}
+		p.Spec.InitContainers = []corev1.Container{
+			{RestartPolicy: new(corev1.ContainerRestartPolicyAlways), Ports: []corev1.ContainerPort{{Name: "proxy", ContainerPort: 80}}},
 		}
 	})
+	data, err := json.Marshal(whole)
+	must(t, err)
+	odd := strings.Replace(string(data), `"spec":{`, `"spec":{"restartPolicy":{"always":{}},"overhead":{"cpu":"lots"},`, 1)
+	var recorded recordedPod
+	must(t, json.Unmarshal([]byte(odd), &recorded))
+	if want := pod.Summarize(whole); !recorded.summary.Equal(want) {
+		t.Errorf("got  %+v\nwant %+v", recorded.summary, want)
+	}
 }

@@ -1,159 +1,64 @@
 package main
 
 import (
-	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 )
 
-// A fieldPath names a field of an object, or the same field in each element of a list.
+// A fieldPath says where in an object a change is.
 type fieldPath []pathStep
 
-// A pathStep is a key, or else an index.
+// A pathStep is an index into a list, or a key of a map if index is negative.
 type pathStep struct {
 	key   string
 	index int
 }
 
-const everyIndex = -1
-
-// parsePath reads keys joined by dots, each perhaps followed by [0], [*] or ['any key'].
-// A backslash puts the next character into the key, and a leading dot is allowed, as in kubectl.
-func parsePath(text string) (fieldPath, error) {
-	var path fieldPath
-	rest := strings.TrimPrefix(text, ".")
-	for keyDue := true; keyDue || rest != ""; {
-		var (
-			step pathStep
-			err  error
-		)
+// String spells the path as --on takes it. Of a very long path, it keeps both ends.
+func (p fieldPath) String() string {
+	var text []rune
+	for i, step := range p {
 		switch {
-		case keyDue:
-			step, rest, err = parseKey(rest)
-			keyDue = false
-		case rest[0] == '[':
-			step, rest, err = parseBracket(rest[1:])
-		case rest[0] == '.':
-			rest, keyDue = rest[1:], true
-			continue
+		case step.index >= 0:
+			text = append(text, []rune("["+strconv.Itoa(step.index)+"]")...)
+		case !isPlainKey(step.key):
+			text = append(text, []rune("['"+step.key+"']")...)
+		case i > 0:
+			text = append(text, []rune("."+step.key)...)
 		default:
-			err = errors.New("a dot must follow ]")
+			text = []rune(step.key)
 		}
-		if err != nil {
-			return nil, usagef("--on %q is malformed: %w; write it as in status.phase or spec.containers[0].image", text, err)
-		}
-		path = append(path, step)
 	}
-	return path, nil
+	const endWidth = 200
+	if len(text) > 2*endWidth {
+		return string(text[:endWidth]) + "…" + string(text[len(text)-endWidth:])
+	}
+	return string(text)
 }
 
-func parseKey(text string) (step pathStep, rest string, err error) {
-	for text != "" && text[0] != '.' && text[0] != '[' {
-		escaped := text[0] == '\\' && len(text) > 1
-		if escaped {
-			text = text[1:]
-		}
-		r, size := utf8.DecodeRuneInString(text)
-		if !escaped && !isKeyRune(r) {
-			return step, "", fmt.Errorf("%q cannot be in the name of a field", r)
-		}
-		step.key, text = step.key+text[:size], text[size:]
-	}
-	if step.key == "" {
-		err = errors.New("the name of a field is missing")
-	}
-	return step, text, err
+// isPlainKey reports whether a key can stand in a path without quotes.
+func isPlainKey(key string) bool {
+	return key != "" && !strings.ContainsFunc(key, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_/:", r)
+	})
 }
 
-func isKeyRune(r rune) bool {
-	return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-_/:", r)
+func (p fieldPath) inMetadata(field string) bool {
+	return len(p) >= 2 && p[0].key == "metadata" && p[1].key == field
 }
 
-func parseBracket(text string) (step pathStep, rest string, err error) {
-	if strings.HasPrefix(text, "'") || strings.HasPrefix(text, `"`) {
-		key, rest, closed := strings.Cut(text[1:], text[:1]+"]")
-		if !closed || key == "" {
-			return step, "", errors.New("a quoted key is empty or not closed")
-		}
-		return pathStep{key: key}, rest, nil
-	}
-	inside, rest, closed := strings.Cut(text, "]")
-	index, err := strconv.ParseUint(inside, 10, 31)
-	switch {
-	case !closed:
-		return step, "", errors.New("[ is not closed")
-	case inside == "*":
-		return pathStep{index: everyIndex}, rest, nil
-	case err != nil:
-		return step, "", errors.New("[] must hold a number, * or a quoted key")
-	}
-	return pathStep{index: int(index)}, rest, nil
+// isBookkeeping reports whether a field changes along with any other.
+func (p fieldPath) isBookkeeping() bool {
+	return p.inMetadata("resourceVersion") || p.inMetadata("generation") || p.inMetadata("managedFields")
 }
 
-// member finds the key that p starts with. Failing that it joins steps, so that the
-// dots of app.kubernetes.io/name need no escape.
-func (p fieldPath) member(in map[string]any) (key string, rest fieldPath, ok bool) {
-	for i := 0; i < len(p) && p[i].key != ""; i++ {
-		if i > 0 {
-			key += "."
-		}
-		key += p[i].key
-		if value, ok := in[key]; ok {
-			if _, text := value.(string); !text || i == len(p)-1 {
-				return key, p[i+1:], true
-			}
-		}
-	}
-	return "", nil, false
+// isPublic reports whether a field of a Secret may be shown. Annotations may not, since tools copy the data there.
+func (p fieldPath) isPublic() bool {
+	return len(p) == 1 && p[0].key == "type" || len(p) > 2 && p.inMetadata("labels")
 }
 
-// inElement returns what is left of p inside element i of a list, or nil if p passes it by.
-func (p fieldPath) inElement(i int) fieldPath {
-	switch {
-	case p[0].key != "":
-		return p
-	case p[0].index == i || p[0].index == everyIndex:
-		return p[1:]
-	default:
-		return nil
-	}
-}
-
-// pick returns value with only what the paths name left in it.
-func pick(value any, paths []fieldPath) any {
-	for _, p := range paths {
-		if len(p) == 0 {
-			return value
-		}
-	}
-	switch value := value.(type) {
-	case map[string]any:
-		inner := map[string][]fieldPath{}
-		for _, p := range paths {
-			if key, rest, ok := p.member(value); ok {
-				inner[key] = append(inner[key], rest)
-			}
-		}
-		picked := map[string]any{}
-		for key, paths := range inner {
-			picked[key] = pick(value[key], paths)
-		}
-		return picked
-	case []any:
-		picked := make([]any, len(value))
-		for i, element := range value {
-			var inner []fieldPath
-			for _, p := range paths {
-				if rest := p.inElement(i); rest != nil {
-					inner = append(inner, rest)
-				}
-			}
-			picked[i] = pick(element, inner)
-		}
-		return picked
-	}
-	return nil
+// isLastApplied is true of the annotation in which kubectl apply keeps a copy of the whole object.
+func isLastApplied(step pathStep) bool {
+	return step.key == "kubectl.kubernetes.io/last-applied-configuration"
 }

@@ -5,12 +5,19 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 // spawn starts the program, and returns once it has written something.
@@ -33,7 +40,7 @@ func TestAnInterruptOrAClosedPipeExitsWith0AndSaves(t *testing.T) {
 	c := newCluster(t)
 	for _, end := range []func(*exec.Cmd, io.Closer){
 		func(cmd *exec.Cmd, _ io.Closer) { must(t, cmd.Process.Signal(os.Interrupt)) },
-		func(_ *exec.Cmd, stdout io.Closer) { must(t, stdout.Close()); c.put(configMap("a", "1")) },
+		func(_ *exec.Cmd, stdout io.Closer) { must(t, stdout.Close()) }, // no event follows
 	} {
 		file := filepath.Join(t.TempDir(), "state")
 		cmd, stdout := spawn(t, "watch cm --checkpoint "+file+" --kubeconfig "+c.kubeconfig)
@@ -51,4 +58,59 @@ func TestAnInterruptEndsTheProgramWhileNobodyReadsItsOutput(t *testing.T) {
 	cmd, _ := spawn(t, "watch cm -o json --kubeconfig "+c.kubeconfig)
 	must(t, cmd.Process.Signal(os.Interrupt))
 	must(t, cmd.Wait())
+}
+
+// withPlugin returns a kubeconfig whose exec plugin runs a shell command, and then gives the token "fresh".
+func withPlugin(t *testing.T, c *cluster, script string) string {
+	t.Helper()
+	config, err := clientcmd.LoadFromFile(c.kubeconfig)
+	must(t, err)
+	const version = "client.authentication.k8s.io/v1"
+	config.Contexts["prod"].AuthInfo = "me"
+	config.AuthInfos["me"] = &clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
+		APIVersion: version, InteractiveMode: clientcmdapi.NeverExecInteractiveMode, Command: "sh",
+		Args: []string{"-c", fmt.Sprintf(`token=fresh; %s; echo '{"apiVersion":%q,"kind":"ExecCredential","status":{"token":"'$token'"}}'`, script, version)},
+	}}
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	must(t, clientcmd.WriteToFile(*config, path))
+	c.SetToken("fresh")
+	return " --kubeconfig " + path
+}
+
+func TestALoginMayBeSlowOrNeedASecondTry(t *testing.T) {
+	t.Parallel()
+	c, flag := newCluster(t), filepath.Join(t.TempDir(), "used")
+	slow := start(t, "wait cm --for delete"+withPlugin(t, c, fmt.Sprint("sleep ", serverTimeout.Seconds()+2)))
+	start(t, "wait cm --for delete"+withPlugin(t, c, fmt.Sprintf("[ -e %s ] || { touch %[1]s; token=revoked; }", flag))).exits(exitOK)
+	start(t, "wait cm --for delete"+withPlugin(t, c, "exit 3")).fails(exitFailure, "exit code 3", "exec plugin")
+	slow.exits(exitOK)
+}
+
+func TestATimeoutAndSignalsEndAWaitWhileAPluginHangs(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	for signal, want := range map[os.Signal]int{nil: exitFailure, os.Interrupt: exitInterrupted, syscall.SIGTERM: exitTerminated} {
+		// The plugin hangs for as long as the program runs.
+		started := filepath.Join(t.TempDir(), "started")
+		args := "wait deploy/web --for rollout" + withPlugin(t, c, "touch "+started+"; while kill -0 $PPID 2>/dev/null; do sleep 1; done")
+		if signal == nil {
+			args += " --timeout 2s"
+		}
+		var output buffer
+		cmd := exec.CommandContext(t.Context(), os.Args[0], strings.Fields(args)...)
+		cmd.Env, cmd.Stderr = append(os.Environ(), asProgram+"=1"), &output
+		must(t, cmd.Start())
+		if signal != nil {
+			for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+				if _, err := os.Stat(started); err == nil {
+					break
+				}
+			}
+			must(t, cmd.Process.Signal(signal))
+		}
+		if exit, ok := errors.AsType[*exec.ExitError](cmd.Wait()); !ok || exit.ExitCode() != want {
+			t.Errorf("%v: got %v, want exit status %d", signal, cmd.ProcessState, want)
+		}
+		contains(t, output.String(), `the exec plugin "sh" is still running`)
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/replay"
 	"github.com/kubestream/kubestream/stream/pod"
 )
@@ -24,8 +26,9 @@ func newReplay(c *console) *cobra.Command {
 		Short: "Print the events of a recording",
 		Long: `Print the events of a recording, as watch would. FILE is - for standard input.
 
-It reads the output of "watch -o json", of "kubectl get -o json" with or without -w
-and --output-watch-events, and the raw body of a watch.`,
+It reads the output of "watch -o json", the output of "kubectl get" in JSON or YAML, with or
+without -w and --output-watch-events, and the raw body of a list or a watch. The lists of
+several namespaces, as in a support bundle, may be joined in one file.`,
 		Example: `  # Record whole pods now, and ask later when each was ready
   kubestream watch pods -o json > pods.jsonl
   kubestream replay pods.jsonl --ready
@@ -37,10 +40,12 @@ and --output-watch-events, and the raw body of a watch.`,
 			if err := f.check(); err != nil {
 				return err
 			}
+			ctx, cancel := c.whileRead(cmd.Context())
+			defer cancel()
 			if f.ready {
-				return play(cmd.Context(), c, &f, args[0], readyPods, recordedPods)
+				return play(ctx, c, &f, args[0], readyPods, recordedPods)
 			}
-			return play(cmd.Context(), c, &f, args[0], wholeObjects, replay.New[object])
+			return play(ctx, c, &f, args[0], wholeObjects, replay.New[object])
 		},
 	}
 	f.bind(cmd)
@@ -68,8 +73,8 @@ func play[T any](
 	return v.filter(events).Each(ctx, newPrinter(c, v, f.output, false))
 }
 
-// asRecorded takes the place of the List/Watch stage, which would open with a SYNCED
-// even where the recording has none, as when its first list is cut off.
+// asRecorded takes the place of the List/Watch stage. That stage would start with a SYNCED
+// even if the recording has none, for example because its first list is cut off.
 func asRecorded[T any](b source.Backend[T], name string) source.Feed[T] {
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
 		watcher, err := b.Watch(ctx, source.WatchRequest{})
@@ -105,21 +110,25 @@ var errNotPods = errors.New("--ready is for pods")
 // A recordedPod is read from a whole pod, or from the summary that --ready prints.
 type recordedPod struct{ summary pod.Summary }
 
+// summarized are the fields that pod.Summarize reads. An odd value in any other must not hide the pod.
+var summarized, _ = kube.ParsePaths("metadata.deletionTimestamp,spec.nodeName,spec.containers.ports," +
+	"spec.initContainers.ports,spec.initContainers.restartPolicy," +
+	"status.phase,status.podIP,status.podIPs,status.conditions.type,status.conditions.status")
+
 func (p *recordedPod) UnmarshalJSON(data []byte) error {
-	var form struct {
-		Kind  string `json:"kind"`
-		Ready *bool  `json:"ready"`
-	}
-	switch err := utiljson.Unmarshal(data, &form); {
-	case form.Kind != "" && form.Kind != "Pod":
-		return fmt.Errorf("%w, and this is a recording of kind %.60q; leave it out", errNotPods, form.Kind)
-	case err != nil:
+	var recorded object
+	if err := utiljson.Unmarshal(data, &recorded); err != nil {
 		return err
-	case form.Ready != nil:
+	}
+	if kind, _ := recorded["kind"].(string); kind != "" && kind != "Pod" {
+		return fmt.Errorf("%w, and this is a recording of kind %.60q; leave --ready out", errNotPods, kind)
+	}
+	if recorded["ready"] != nil {
 		return utiljson.Unmarshal(data, &p.summary)
 	}
-	var whole corev1.Pod
-	err := utiljson.Unmarshal(data, &whole)
-	p.summary = pod.Summarize(&whole)
+	var needed corev1.Pod
+	data, _ = json.Marshal(summarized.Pick(recorded)) // it came from JSON
+	err := utiljson.Unmarshal(data, &needed)
+	p.summary = pod.Summarize(&needed)
 	return err
 }

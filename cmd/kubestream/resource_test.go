@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/kubestream/kubestream/source/kubetest"
 )
 
@@ -17,14 +15,12 @@ func TestResourcesAreSpelledAsForKubectlDespiteABrokenGroup(t *testing.T) {
 		kubetest.Resource{Group: "apps", Kind: "Deployment", ShortNames: []string{"deploy"}},
 		kubetest.Resource{Group: "toys.example.com", Kind: "Deployment"},
 		kubetest.Resource{Group: "toys.example.com", Version: "v2", Kind: "Widget", ClusterScoped: true},
-		kubetest.Resource{Group: "zombie.example.com", Kind: "Ghoul"},
 	)
 	c.Inject(kubetest.Fault{Code: 503, Match: func(r kubetest.Request) bool { return strings.Contains(r.Path, "aggregated") }})
-	lift := c.Inject(kubetest.Fault{Effect: kubetest.Hang, Match: func(r kubetest.Request) bool { return strings.Contains(r.Path, "zombie") }})
 	for path, spellings := range map[string]string{
-		"/api/v1/namespaces/prod/pods":                          "pods po Pod pod/web-0 pods.v1.",
+		"/api/v1/namespaces/prod/pods":                          "pods po Pod pod/web-0 pods.v1. pods.v1 PO",
 		"/api/v1/nodes":                                         "nodes Node",
-		"/apis/apps/v1/namespaces/prod/deployments":             "deploy Deployment deployments.apps deployments.v1.apps deploy.apps/web.1",
+		"/apis/apps/v1/namespaces/prod/deployments":             "deploy Deploy Deployment deployments.apps deployments.v1.apps deploy.apps/web.1",
 		"/apis/toys.example.com/v1/namespaces/prod/deployments": "deployments.toys.example.com deployment.toys",
 		"/apis/toys.example.com/v2/widgets":                     "widget Widget.v2.toys.example.com",
 	} {
@@ -36,61 +32,74 @@ func TestResourcesAreSpelledAsForKubectlDespiteABrokenGroup(t *testing.T) {
 			}
 		}
 	}
-	lift()
 	c.start("watch gadgets").fails(exitFailure, `no resource "gadgets"`, "aggregated.example.com/v1 did not answer", "api-resources")
 	contains(t, start(t, "__complete watch --kubeconfig "+c.kubeconfig+" d").exits(exitOK).out.String(), "deployments.apps\n", "pods\n")
 	contains(t, start(t, "__complete watch --kubeconfig "+c.kubeconfig+" --context d").exits(exitOK).out.String(), "dev\n")
 }
 
-func TestAFailureAtTheStartIsOneLineThatSaysWhatToDo(t *testing.T) {
+func TestAnAmbiguousNameGoesToTheResourceThatKubectlChooses(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t)
-	for _, command := range []string{"watch cm", "watch pods --ready -n prod -n dev", "wait pods --ready 1"} {
-		start(t, command).fails(exitFailure, "no cluster is configured", "--kubeconfig")
-		start(t, command+" --kubeconfig no-such-file").fails(exitFailure, "no-such-file", "--kubeconfig FILE")
-		c.start(command+" --context nope").fails(exitFailure, "nope", "--context NAME")
-		start(t, command+" --kubeconfig "+writeKubeconfig(t, &rest.Config{Host: c.Config().Host})).fails(exitFailure, "certificate-authority")
-
-		lift := c.Inject(kubetest.Fault{Code: 403, Namespace: "prod"})
-		contains(t, c.start(command).exits(exitFailure).err.String(), "in prod", "ask for a role")
-		lift()
-
-		c.SetToken("another")
-		c.start(command).fails(exitFailure, "log in again")
-		c.SetToken("")
-
-		c.Down()
-		c.start(command).fails(exitFailure, "cannot reach the API server", "check that the cluster is running")
-		must(t, c.Up())
+	c := newCluster(t,
+		kubetest.Resource{Group: "a.example.com", Kind: "Gadget", ShortNames: []string{"widget", "thing"}},
+		kubetest.Resource{Group: "b.example.com", Kind: "Widget", ShortNames: []string{"thing"}},
+		kubetest.Resource{Group: "b.example.com", Kind: "Cm"},
+		kubetest.Resource{Group: "b.example.com", Kind: "Service"},
+	)
+	for spelling, want := range map[string]string{
+		"widget": "widgets.b.example.com", "cm": "cms.b.example.com", "Service": "services", "svc": "services",
+		"thing": "gadgets.a.example.com", "thing.b.example.com": "widgets.b.example.com", "thing.b": "widgets.b.example.com",
+	} {
+		p := c.start("wait --for delete " + spelling).exits(exitOK)
+		if p.out.String() != want+" condition met\n" || (spelling == "thing") != strings.Contains(p.err.String(), "could also match") {
+			t.Errorf("%s: want %s, got %q and %q", spelling, want, &p.out, &p.err)
+		}
 	}
+}
+
+func TestAGroupThatHangsIsPassedOver(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, kubetest.Resource{Group: "zombie.example.com", Kind: "Ghoul"})
+	c.Inject(kubetest.Fault{Effect: kubetest.Hang, Match: func(r kubetest.Request) bool { return strings.Contains(r.Path, "zombie") }})
+	c.start("watch deploy").await("SYNCED", 1).stop()
 }
 
 func TestWrongUsageExitsWith2BeforeAnyConnection(t *testing.T) {
 	t.Parallel()
 	for args, want := range map[string]string{
-		"wtch":                                  "Did you mean this?",
-		"watch":                                 "give one resource",
-		"watch pod web-0":                       "pod/web-0",
-		"watch pods,svc":                        "not one resource",
-		"watch pod/":                            "not one resource",
-		"watch pods --nope":                     "unknown flag",
-		"watch pods -o yaml":                    "use text or json",
-		"watch pods -n a,b":                     "one name to each -n",
-		"watch pods -l a=(":                     "label selector",
-		"watch pods --field-selector a":         "field selector",
-		"watch pods --on status..phase":         "malformed",
-		"watch pods --ready --on status.phase":  "ips, node, phase, ports, ready, serving, terminating",
-		"watch nodes --ready":                   "--ready is for pods",
-		"watch pods --stall-timeout 1s":         "at least 2s",
-		"watch pods --audit -1s":                "at least 100ms",
-		"watch pods --checkpoint=":              "name of a file",
-		"wait pods":                             "give --ready N",
-		"wait pods --ready -1":                  "give --ready N",
-		"wait nodes --ready 1":                  "wait is for pods",
-		"wait pods --ready 1 --timeout -1s":     "negative",
-		"replay":                                "one file",
-		"replay no-such-file --on containers[x": "malformed",
-		"demo now":                              "unknown command",
+		"wtch":                                    "Did you mean this?",
+		"watch":                                   "give one resource",
+		"watch pod web-0":                         "pod/web-0",
+		"watch pods,svc":                          "not one resource",
+		"watch pod/":                              "not one resource",
+		"watch pods --nope":                       "unknown flag",
+		"watch pods -o yaml":                      "use text or json",
+		"watch pods -n a,b":                       "one name to each -n",
+		"watch pods -l a=(":                       "label selector",
+		"watch pods --field-selector a":           "field selector",
+		"watch pods --on status..phase":           "malformed",
+		"watch pods --ready --on status.phase":    "ips, node, phase, ports, ready, serving, terminating",
+		"watch nodes --ready":                     "--ready is for pods",
+		"watch pods --stall-timeout 1s":           "at least 2s",
+		"watch pods --audit -1s":                  "at least 100ms",
+		"watch pods --checkpoint=":                "name of a file",
+		"wait pods":                               "give --ready N",
+		"wait pods --ready -1":                    "give --ready N",
+		"wait nodes --ready 1":                    "wait is for pods",
+		"wait pods --ready 1 --timeout -1s":       "negative",
+		"wait pods --ready 1 --for create":        "cannot be combined",
+		"wait pods --for ready":                   "use rollout, create, delete, condition=",
+		"wait pods --for condition=":              "not valid",
+		"wait pods --for create --for delete":     "cannot be combined",
+		"wait pods --for create --fail-on delete": "use condition=",
+		"wait pods --for jsonpath={.a}=":          "value after = is empty",
+		"wait pods --for jsonpath={.a}{.b}":       "exactly one path",
+		"wait pods --for jsonpath={.a}=b=c":       "more than one single =",
+		"wait pods --for jsonpath={.a[}":          "not valid",
+		"wait pod/a pod/b --for create":           "one resource or one object",
+		"watch pods --on=":                        "path is empty",
+		"replay":                                  "one file",
+		"replay no-such-file --on containers[x":   "malformed",
+		"demo now":                                "unknown command",
 	} {
 		start(t, args).fails(exitUsage, want, "--help")
 	}

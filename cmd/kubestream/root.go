@@ -18,14 +18,27 @@ const (
 	exitOK = iota
 	exitFailure
 	exitUsage
+
+	// These are for a wait. They are 128 plus the number of the signal, as in a shell.
+	exitInterrupted = 130
+	exitTerminated  = 143
 )
+
+// The causes with which SIGINT and SIGTERM end the program's context.
+var (
+	errInterrupted = errors.New("stopped by SIGINT")
+	errTerminated  = errors.New("stopped by SIGTERM")
+)
+
+// An interruptedError is the end of a wait that was stopped by a signal. It must not look like success.
+type interruptedError struct{ error }
 
 // A usageError is a mistake on the command line.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// A detailedError has lines to print under its own.
+// A detailedError has more lines, which are printed under its message.
 type detailedError struct {
 	error
 	details []string
@@ -46,7 +59,14 @@ func run(ctx context.Context, args []string, c *console) int {
 	cmd, err := root.ExecuteContextC(ctx)
 
 	_, usage := errors.AsType[usageError](err)
+	interrupted, wasInterrupted := errors.AsType[interruptedError](err)
 	switch {
+	case wasInterrupted:
+		c.notify("interrupted", strings.TrimPrefix(interrupted.Error(), context.Cause(ctx).Error()+": "))
+		if errors.Is(context.Cause(ctx), errTerminated) {
+			return exitTerminated
+		}
+		return exitInterrupted
 	case err == nil, isClosedPipe(err), ctx.Err() != nil && errors.Is(err, context.Cause(ctx)):
 		return exitOK
 	case usage || !started:
@@ -54,7 +74,7 @@ func run(ctx context.Context, args []string, c *console) int {
 		fmt.Fprintf(c.err, "error: %s (see '%s --help')\n", escape(problem), cmd.CommandPath())
 		return exitUsage
 	}
-	fmt.Fprintf(c.err, "error: %s\n", escape(err.Error()+advice(err)))
+	c.notify("error", err.Error()+advice(err))
 	if detailed, ok := errors.AsType[detailedError](err); ok {
 		for _, line := range detailed.details {
 			fmt.Fprintf(c.err, "  %s\n", escape(line))

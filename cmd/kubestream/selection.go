@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -26,6 +27,7 @@ type selection struct {
 	namespaces     []string
 	allNamespaces  bool
 	labels, fields string
+	keepTrying     bool
 }
 
 func (s *selection) bind(cmd *cobra.Command) {
@@ -36,6 +38,7 @@ func (s *selection) bind(cmd *cobra.Command) {
 	flags.StringVar(&s.fields, "field-selector", "", "a field `SELECTOR`, such as spec.nodeName=n1")
 	flags.StringVar(&s.config.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE`, in place of $KUBECONFIG or ~/.kube/config")
 	flags.StringVar(&s.config.Context, "context", "", "the `NAME` of the context, in place of the current one")
+	flags.BoolVar(&s.keepTrying, "keep-trying", false, "at the start, keep waiting for the server, for rights or for a CRD, instead of failing")
 
 	complete(cmd, "context", s.contexts)
 	complete(cmd, "namespace", func() []string { return nil })
@@ -62,12 +65,24 @@ func (s *selection) contexts() []string {
 type target struct {
 	config     *rest.Config
 	resource   kube.Resource
-	query      kube.Query // but for the namespace
-	namespaces []string   // in order; just "" for all, and for a resource that has none
+	groupKind  schema.GroupKind
+	query      kube.Query // without the namespace
+	namespaces []string   // sorted; a single "" for all namespaces, and for a resource that has none
+}
+
+// kind spells the kind as kubectl prints it, as in "deployment.apps".
+func (t *target) kind() string { return strings.ToLower(t.groupKind.String()) }
+
+// requirePods is for --ready. A custom resource can take the short name "po" for itself.
+func (t *target) requirePods() error {
+	if t.kind() != "pod" {
+		return usagef("--ready is for pods, but on this server the name stands for %s; write pods in full", t.resource)
+	}
+	return nil
 }
 
 // resolve finds the cluster and the resource. argument is RESOURCE or RESOURCE/NAME.
-func (s *selection) resolve(ctx context.Context, argument string) (*target, error) {
+func (s *selection) resolve(ctx context.Context, c *console, argument string) (*target, error) {
 	spelled, name, named := strings.Cut(argument, "/")
 	if spelled == "" || strings.Contains(argument, ",") || named && (name == "" || strings.Contains(name, "/")) {
 		return nil, usagef("%q is not one resource: write it as in pods, deployments.apps or pod/web-0", argument)
@@ -79,14 +94,18 @@ func (s *selection) resolve(ctx context.Context, argument string) (*target, erro
 	if err != nil {
 		return nil, err
 	}
-	found, err := findResource(ctx, config, spelled)
+	found, err := findResource(ctx, c, config, spelled, s.keepTrying)
 	if err != nil {
 		return nil, err
+	}
+	if !s.keepTrying {
+		awaitRoles(config)
 	}
 
 	t := &target{
 		config:     config,
 		resource:   kube.Resource{Group: found.Group, Version: found.Version, Name: found.Name},
+		groupKind:  schema.GroupKind{Group: found.Group, Kind: found.Kind},
 		query:      kube.Query{Name: name, Labels: s.labels, Fields: s.fields},
 		namespaces: []string{namespace},
 	}
@@ -99,7 +118,7 @@ func (s *selection) resolve(ctx context.Context, argument string) (*target, erro
 }
 
 func (s *selection) check() error {
-	s.namespaces = slices.DeleteFunc(s.namespaces, func(name string) bool { return name == "" }) // as kubectl takes -n ""
+	s.namespaces = slices.DeleteFunc(s.namespaces, func(name string) bool { return name == "" }) // kubectl ignores -n "" too
 	for _, name := range s.namespaces {
 		if len(validation.IsDNS1123Label(name)) > 0 {
 			return usagef("%q is not the name of a namespace: give one name to each -n", name)
@@ -121,14 +140,14 @@ func (s *selection) load() (config *rest.Config, namespace string, err error) {
 	return config, namespace, nil
 }
 
-// isPods reports whether the argument is a spelling of the core pods, which needs no server to tell.
+// isPods reports whether the argument is a spelling of the core pods. It does not ask the server.
 func isPods(argument string) bool {
 	spelled, _, _ := strings.Cut(strings.ToLower(argument), "/")
 	spelled = strings.TrimSuffix(strings.TrimSuffix(spelled, "."), ".v1")
 	return spelled == "pods" || spelled == "pod" || spelled == "po"
 }
 
-// eachNamespace merges the pipelines of t's namespaces. A single one has no origin.
+// eachNamespace merges the pipelines of t's namespaces. With a single namespace there is no merge, so events have no origin.
 func eachNamespace[T any](
 	t *target,
 	backend func(*target, kube.Query) source.Backend[T],

@@ -9,12 +9,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/stream/readiness"
 )
+
+// podVerdict never says Failed: another pod may take the place of one that has.
+func podVerdict(p *corev1.Pod) readiness.Verdict {
+	if why := whyNotReady(p); why != "" {
+		return readiness.Verdict{State: readiness.InProgress, Reason: why}
+	}
+	return readiness.Verdict{State: readiness.Ready}
+}
 
 // whyNotReady gives the most specific reason that a pod's status has, and "" for a ready pod.
 func whyNotReady(p *corev1.Pod) string {
 	phase := string(cmp.Or(p.Status.Phase, corev1.PodPending))
 	switch {
+	case pod.IsReady(p) && pod.IsOutdated(p):
+		return reasons(phase, fmt.Sprintf("its Ready condition is from before generation %d", p.Generation))
 	case pod.IsReady(p):
 		return ""
 	case p.DeletionTimestamp != nil:
@@ -69,6 +80,5 @@ func containerTrouble(status *corev1.PodStatus) string {
 }
 
 func reasons(parts ...string) string {
-	const mostWidth = 300
-	return shorten(strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": "), mostWidth)
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
 }

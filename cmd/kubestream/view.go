@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -68,24 +69,27 @@ func (v view[T]) filter(p stream.Pipeline[T]) stream.Pipeline[T] {
 type object = map[string]any
 
 func wholeObjects(on []string) (view[object], error) {
-	var paths []fieldPath
-	for _, text := range on {
-		path, err := parsePath(text)
-		if err != nil {
-			return view[object]{}, err
-		}
-		paths = append(paths, path)
+	paths, err := kube.ParsePaths(strings.Join(on, ","))
+	if slices.Contains(on, "") {
+		err = errors.New("the field path is empty")
+	}
+	if err != nil {
+		return view[object]{}, usagef("--on: %w", err)
+	}
+	whenAdded := paths
+	if len(on) == 0 {
+		whenAdded = introduction
 	}
 	v := view[object]{
 		backend: func(t *target, q kube.Query) source.Backend[object] {
 			return kube.HTTP[object](t.config, t.resource, q)
 		},
 		appendJSON: appendObject,
-		describe:   func(ev *stream.Event[object]) string { return describeObject(ev, paths) },
+		describe:   func(ev *stream.Event[object]) string { return describeObject(ev, whenAdded, paths) },
 	}
-	if paths != nil {
+	if len(on) > 0 {
 		v.equal = func(old, now object) bool {
-			for range changes(pick(old, paths), pick(now, paths)) {
+			for range changes(paths.Pick(old), paths.Pick(now)) {
 				return false
 			}
 			return true
@@ -106,22 +110,18 @@ func appendObject(line []byte, ev *stream.Event[object]) []byte {
 	return appendEscaped(line, bytes.TrimSpace(data.Bytes()))
 }
 
-// introduction is shown of a new object when no --on says what matters. A recorded summary has ips.
-var introduction = []fieldPath{{{key: "status"}, {key: "phase"}}, {{key: "ips"}}}
+// introduction is what is shown of a new object when there is no --on. The field ips is that of a recorded summary.
+var introduction, _ = kube.ParsePaths("status.phase,ips")
 
-func describeObject(ev *stream.Event[object], paths []fieldPath) string {
+func describeObject(ev *stream.Event[object], whenAdded, whenModified kube.Paths) string {
 	secret := mayBeSecret(ev.Object) || mayBeSecret(ev.Old)
-	switch {
-	case ev.Type == stream.Deleted:
-		return ""
-	case ev.Type == stream.Added && paths == nil:
-		return describeChanges(nil, pick(ev.Object, introduction), secret)
-	case ev.Type == stream.Added:
-		return describeChanges(nil, pick(ev.Object, paths), secret)
-	case paths == nil:
-		return describeChanges(ev.Old, ev.Object, secret)
+	switch ev.Type {
+	case stream.Added:
+		return describeChanges(nil, whenAdded.Pick(ev.Object), secret)
+	case stream.Modified:
+		return describeChanges(whenModified.Pick(ev.Old), whenModified.Pick(ev.Object), secret)
 	default:
-		return describeChanges(pick(ev.Old, paths), pick(ev.Object, paths), secret)
+		return ""
 	}
 }
 

@@ -43,6 +43,27 @@ func TestWaitJudgesTheLiveSetAndShowsProgress(t *testing.T) {
 	}
 }
 
+func TestReadyDoesNotCountAPodThatWasReadyAtAnOlderGeneration(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	observed := func(generation int64) *corev1.Pod {
+		return readyPod("a", func(p *corev1.Pod) { p.Generation, p.Status.Conditions[0].ObservedGeneration = 2, generation })
+	}
+	c.put(observed(1))
+	p := c.start("wait pods --ready 1", onTerminal).await("0 of 1 pods ready", 1)
+	c.put(observed(2))
+	p.exits(exitOK)
+}
+
+func TestAnInterruptedWaitIsNotASuccess(t *testing.T) {
+	t.Parallel()
+	p := newCluster(t).start("wait pods --ready 1", onTerminal).await("no pod matches", 1)
+	p.interrupt()
+	if p.exits(exitInterrupted).await("interrupted: no pod matches the selection, 1 wanted\n", 1); p.out.String() != "" {
+		t.Errorf("got %q", &p.out)
+	}
+}
+
 func TestWaitForNoneIsNotFooledByHalfARelist(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

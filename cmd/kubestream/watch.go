@@ -16,7 +16,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// The library's own bounds, checked here so that passing them is wrong usage.
+// These are the library's limits. They are checked here too, so that a smaller value is a usage error.
 const (
 	leastStallTimeout = 2 * time.Second
 	leastAudit        = 100 * time.Millisecond
@@ -36,8 +36,8 @@ func newWatch(c *console) *cobra.Command {
 		Short: "Print the events of a resource",
 		Long: `Print the objects of a resource, then SYNCED, then every change.
 
-If the server is lost, STALE says why. On its return come only the differences, and
-SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.apps, pod/web-0.`,
+If the server is lost, STALE says why. When it returns, only the differences are printed,
+and then SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.apps, pod/web-0.`,
 		Example: `  # The ready pods of an application, with their addresses
   kubestream watch pods -n prod -l app=web --ready
 
@@ -53,10 +53,12 @@ SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.apps, pod
 			if err := f.check(cmd, args[0]); err != nil {
 				return err
 			}
+			ctx, cancel := c.whileRead(cmd.Context())
+			defer cancel()
 			if f.ready {
-				return watch(cmd.Context(), c, &f, args[0], readyPods)
+				return watch(ctx, c, &f, args[0], readyPods)
 			}
-			return watch(cmd.Context(), c, &f, args[0], wholeObjects)
+			return watch(ctx, c, &f, args[0], wholeObjects)
 		},
 	}
 	f.selection.bind(cmd)
@@ -87,7 +89,7 @@ func (s *selection) completeResource(cmd *cobra.Command, args []string, _ string
 	if len(args) > 0 || err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), groupTimeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), serverTimeout)
 	defer cancel()
 	return resourceNames(ctx, config), cobra.ShellCompDirectiveNoFileComp
 }
@@ -97,14 +99,17 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 	if err != nil {
 		return err
 	}
-	t, err := f.resolve(ctx, resource)
+	t, err := f.resolve(ctx, c, resource)
+	if err == nil && f.ready {
+		err = t.requirePods()
+	}
 	if err != nil {
 		return err
 	}
 
 	// Text shows outages itself. JSON is usually piped, so they are logged too, from the first sync on.
 	logLevel := zap.NewAtomicLevelAt(zap.FatalLevel)
-	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, Equal: v.equal, Logger: newLogger(c.err, logLevel)}
+	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, KeepTrying: f.keepTrying, Equal: v.equal, Logger: newLogger(c.err, logLevel)}
 	if f.checkpoint != "" {
 		opts.Checkpoint = checkpoint.New(checkpoint.File(f.checkpoint), checkpoint.Options[T]{
 			ChangesOnly: true, Label: f.label(t), Equal: v.equal,
