@@ -35,8 +35,8 @@ type Options[T any] struct {
 // additions, then skipped objects, each in the order of their keys.
 func ByState[T any](feed source.Feed[T], opts Options[T]) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
-		d := &deduper[T]{ctx: ctx, out: out, same: equal.Or(opts.Equal), meters: scope.MetersOf(ctx), table: map[key]*entry[T]{}}
-		return pipe.Connect(ctx, pipe.Buffer, feed, d.run)
+		d := &deduper[T]{ctx: ctx, out: out, same: equal.Or(opts.Equal), meters: scope.Of(ctx).Meters(), table: map[key]*entry[T]{}}
+		return pipe.Connect(scope.Restorable(ctx, d.restore), pipe.Buffer, feed, d.run)
 	}
 }
 
@@ -60,6 +60,7 @@ type deduper[T any] struct {
 	health stream.Health
 
 	list  *list[T] // the one that has not taken effect yet
+	saved *list[T] // loaded from a checkpoint; nil once a watch has opened
 	lists uint64
 	reset bool // a list since the last Synced found the server back in time
 }

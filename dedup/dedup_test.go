@@ -173,13 +173,6 @@ func TestTheFirstListIsABatchInTheOrderOfItsKeys(t *testing.T) {
 		"added a 1 @1 ..., added b 1 @1 ..., added n/a 2 @1 ..., synced (listed) @1")
 }
 
-func TestARestoredViewGivesAListItsLastGoodStates(t *testing.T) {
-	expect(t, []item{
-		begin, put("a/u", "1", ""), put("b/u", "1", ""), end("1", stream.Resumed), failure,
-		begin, begin, put("a/u", "!", ""), put("b/v", "!", ""), end("5", 0), watching,
-	}, 1, "added a 1 @5 ..., skipped a @5 ..., skipped b @5 ..., synced (listed) @5")
-}
-
 func TestNilEqualsEmpty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		type item = source.Item[[]int]

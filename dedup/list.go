@@ -15,7 +15,6 @@ import (
 type list[T any] struct {
 	differing map[key]*entry[T]
 	broken    map[key]brokenObject
-	restored  map[key]*entry[T]    // a checkpoint's view that gave way to this list: the last good states
 	causes    map[key]stream.Cause // of the deletes that the list itself had
 	complete  bool
 	cause     stream.Cause
@@ -29,13 +28,18 @@ type brokenObject struct {
 
 func (d *deduper[T]) beginList() {
 	d.lists++
-	next := &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}, causes: map[key]stream.Cause{}}
-	if voided := d.list; voided != nil {
-		if next.restored = voided.restored; voided.cause == stream.Resumed {
-			next.restored = voided.differing
-		}
+	d.list = &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}, causes: map[key]stream.Cause{}}
+}
+
+// restore takes the view that a checkpoint has loaded. It counts as the first list if the
+// watch resumes. If the feed lists instead, an object that cannot be decoded keeps the state found here.
+//
+// The feed calls restore on its own goroutine, but before its first item, so no lock is needed.
+func (d *deduper[T]) restore(view *stream.View[T], cursor string) {
+	d.saved = &list[T]{differing: make(map[key]*entry[T], view.Len()), complete: true, cause: stream.Resumed, cursor: cursor}
+	for k, object := range view.All() {
+		d.saved.differing[key{k.Namespace, k.Name}] = &entry[T]{uid: view.UID(k), object: object}
 	}
-	d.list = next
 }
 
 func (d *deduper[T]) listed(item *source.Item[T]) {
@@ -54,8 +58,8 @@ func (d *deduper[T]) listed(item *source.Item[T]) {
 	switch {
 	case item.Err != nil:
 		d.list.broken[k] = brokenObject{item.UID, item.Err}
-		if last := d.list.restored[k]; known == nil && last != nil && last.uid == item.UID {
-			d.list.differing[k] = last
+		if d.saved != nil && d.saved.differing[k] != nil && d.saved.differing[k].uid == item.UID {
+			d.list.differing[k] = d.saved.differing[k]
 		}
 	case survives && d.same(known.object, item.Object):
 		d.meters.Add(scope.Suppressed, 1)
@@ -84,10 +88,13 @@ func (d *deduper[T]) endList(item *source.Item[T]) {
 // watching lets a complete list take effect, and says Synced unless the reader never knew of a gap.
 func (d *deduper[T]) watching(item *source.Item[T]) error {
 	l := d.list
-	d.list = nil
+	if l == nil || !l.complete {
+		l = d.saved
+	}
+	d.list, d.saved = nil, nil
 	cause := stream.Resumed
 	switch {
-	case l != nil && l.complete:
+	case l != nil:
 		d.cursor, cause = l.cursor, l.cause
 		if err := d.emitDifference(l); err != nil {
 			return err

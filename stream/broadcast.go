@@ -110,7 +110,7 @@ func (b *Broadcast[T]) publish(batch []Event[T]) {
 }
 
 func (b *Broadcast[T]) join(ctx context.Context) *subscriber[T] {
-	s := &subscriber[T]{wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: scope.MetersOf(ctx), Counter: scope.Backlog}}
+	s := &subscriber[T]{wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: scope.Of(ctx).Meters()}}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.subscribers == nil {

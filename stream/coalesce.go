@@ -41,7 +41,7 @@ func coalesce[T any](ctx context.Context, in <-chan Event[T], out chan<- Event[T
 		outbox  []Event[T]
 		inBatch bool
 		hold    = debouncer{CoalesceOptions: opts}
-		gauge   = scope.Gauge{Meters: scope.MetersOf(ctx), Counter: scope.Backlog}
+		gauge   = scope.Gauge{Meters: scope.Of(ctx).Meters()}
 	)
 	defer gauge.Set(0)
 	defer hold.release()

@@ -58,12 +58,30 @@ func (e Event[T]) String() string {
 	return text
 }
 
-// A Key names an object within a stream.
+// endsOrigin reports whether e is the last event of an input that has left a merge.
+func (e *Event[T]) endsOrigin() bool { return e.Type == Progress && e.Cause == Detached }
+
+// A Key names an object within a stream. To name another object, start from a key that
+// the stream gave you and use [Key.WithName]. After a merge, a key that is built from
+// only a namespace and a name lacks the origin, and finds nothing.
 type Key struct {
 	// Origin names the input of a merge that the object came from. It is empty otherwise.
 	Origin    string
 	Namespace string
 	Name      string
+}
+
+// WithName returns the key of the object with this name in the same origin and namespace as k.
+func (k Key) WithName(name string) Key {
+	k.Name = name
+	return k
+}
+
+// WithNamespace returns k in another namespace of the same origin. Pass "" for
+// a cluster-scoped object, as in podKey.WithNamespace("").WithName(nodeName).
+func (k Key) WithNamespace(namespace string) Key {
+	k.Namespace = namespace
+	return k
 }
 
 // String returns "origin:namespace/name", without the parts that are empty.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kubestream/kubestream/internal/equal"
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // Map replaces every state by what convert makes of it, and drops a Modified whose
@@ -17,7 +18,7 @@ func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
 	return func(ctx context.Context, out chan<- Event[B]) error {
 		to := newOutput(ctx, out)
 		same := equal.For[B]()
-		return pipe.Each(ctx, pipe.Buffer, in, func(from Event[A]) error {
+		return pipe.Each(scope.Converted(ctx), pipe.Buffer, in, func(from Event[A]) error {
 			ev := Event[B]{
 				Type: from.Type, Cause: from.Cause, Continues: from.Continues,
 				Key: from.Key, UID: from.UID, Cursor: from.Cursor, Err: from.Err, Health: from.Health,

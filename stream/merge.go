@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+
+	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // Merge runs several pipelines as one. An input's name becomes the Origin of its
@@ -55,7 +57,7 @@ func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipelin
 		m := newMerger(ctx, out)
 		m.detachable = true
 		m.group.Go(func() error {
-			return roster.Batches(m.ctx, func(batch []Event[R]) error { return followRoster(m, batch, open) })
+			return roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error { return followRoster(m, batch, open) })
 		})
 		return m.group.Wait()
 	}

@@ -77,7 +77,7 @@ func (m *merger[T]) add(name string, p Pipeline[T]) *input[T] {
 func (m *merger[T]) start(inputs []*input[T]) {
 	for _, in := range inputs {
 		var ctx context.Context
-		ctx, in.stop = context.WithCancel(scope.WithOrigin(m.ctx, in.name))
+		ctx, in.stop = context.WithCancel(scope.MergeInput(m.ctx, in.name))
 		m.group.Go(func() error {
 			defer close(in.stopped)
 			defer in.stop()

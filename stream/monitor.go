@@ -60,7 +60,7 @@ func Observe[T any](in Pipeline[T], m *Monitor) Pipeline[T] {
 	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		m.begin()
-		err := in.Each(scope.WithMeter(ctx, &m.meter), func(ev Event[T]) error {
+		err := in.Each(scope.Metered(ctx, &m.meter), func(ev Event[T]) error {
 			m.record(ev.Type, ev.Health)
 			return Send(ctx, out, ev)
 		})
@@ -82,10 +82,10 @@ func (m *Monitor) Stats() Stats {
 		Skipped:    m.events[Skipped],
 		Synced:     m.events[Synced],
 		Stale:      m.events[Stale],
-		Suppressed: m.meter[scope.Suppressed].Load(),
-		Reconnects: m.meter[scope.Reconnects].Load(),
-		Relists:    m.meter[scope.Relisted].Load(),
-		Backlog:    m.meter[scope.Backlog].Load(),
+		Suppressed: m.meter.Load(scope.Suppressed),
+		Reconnects: m.meter.Load(scope.Reconnects),
+		Relists:    m.meter.Load(scope.Relisted),
+		Backlog:    m.meter.Load(scope.Backlog),
 		StaleTime:  m.staleTime,
 	}
 	if !m.health.OK() && !m.notOKSince.IsZero() {

@@ -39,7 +39,7 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 	s.monitor.begin()
 	go func() {
 		defer cancel(nil)
-		err := pipe.Connect(scope.WithMeter(ctx, &s.monitor.meter), 0, p, func(in <-chan Event[T]) error {
+		err := pipe.Connect(scope.Metered(ctx, &s.monitor.meter), 0, p, func(in <-chan Event[T]) error {
 			return s.deliver(ctx, in, opts)
 		})
 		if !errors.Is(context.Cause(ctx), errClosed) {

@@ -64,52 +64,42 @@ func New[T any](storage Storage, opts Options[T]) *Checkpoint[T] {
 	return &Checkpoint[T]{storage: storage, opts: opts}
 }
 
-// runKey finds, in the context, the run that a source belongs to.
-type runKey[T any] struct{ *Checkpoint[T] }
-
 // ListWatch is [source.ListWatch], starting from what was saved for its origin.
 func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) source.Source[T] {
 	return func(ctx context.Context, out chan<- source.Item[T]) (*source.Session[T], error) {
-		r, ok := ctx.Value(runKey[T]{c}).(*run[T])
+		running, ok := scope.Of(ctx).Checkpoint(c)
 		if !ok {
 			return nil, errors.New("a pipeline with a checkpoint must be run by the checkpoint's Run")
+		}
+		r, ok := running.Run.(*run[T])
+		if !ok {
+			return source.ListWatch(b, opts)(ctx, out)
 		}
 		describe := func() source.Description { return source.Description{} }
 		if describer, ok := b.(source.Describer); ok {
 			describe = describer.Describe
 		}
-		saved, err := r.claim(scope.Origin(ctx), describe)
+		saved, err := r.claim(running.Origin, describe)
 		if err != nil {
 			return nil, err
 		}
 		opts := opts
-		if saved != nil {
+		if saved != nil && !running.Converted && scope.Restore(scope.Of(ctx), saved.view(), saved.Cursor) {
 			opts.From = saved.Cursor
 			if !slices.Equal(saved.Fingerprints, describe().Fingerprints) {
 				opts.From = "" // probably a rotation, but two clusters may also have a CA in common
-			}
-			if err := saved.replay(ctx, out); err != nil {
-				return nil, err
 			}
 		}
 		return source.ListWatch(b, opts)(ctx, out)
 	}
 }
 
-// replay feeds the saved view to dedup as a list. It takes effect if the watch
-// resumes. If it does not, it gives way to a real list, and only supplies the last
-// good state of objects that cannot be decoded.
-func (o *savedOrigin[T]) replay(ctx context.Context, out chan<- source.Item[T]) error {
-	if err := pipe.Send(ctx, out, source.Item[T]{Op: source.ListBegin}); err != nil {
-		return err
-	}
+func (o *savedOrigin[T]) view() *stream.View[T] {
+	view := new(stream.View[T])
 	for _, object := range o.Objects {
-		item := source.Item[T]{Op: source.Put, Namespace: object.Namespace, Name: object.Name, UID: object.UID, Object: object.State}
-		if err := pipe.Send(ctx, out, item); err != nil {
-			return err
-		}
+		view.Apply(stream.Event[T]{Type: stream.Added, Key: stream.Key{Namespace: object.Namespace, Name: object.Name}, UID: object.UID, Object: object.State})
 	}
-	return pipe.Send(ctx, out, source.Item[T]{Op: source.ListEnd, Cause: stream.Resumed, Cursor: o.Cursor})
+	return view
 }
 
 // Run runs p and calls handle with each event, Progress included, on the caller's
@@ -125,7 +115,7 @@ func (c *Checkpoint[T]) Run(ctx context.Context, p stream.Pipeline[T], handle fu
 	batches := func(ctx context.Context, out chan<- []stream.Event[T]) error {
 		return p.Batches(ctx, func(batch []stream.Event[T]) error { return pipe.Send(ctx, out, batch) })
 	}
-	err = pipe.Connect(context.WithValue(ctx, runKey[T]{c}, r), 0, batches, func(batches <-chan []stream.Event[T]) error {
+	err = pipe.Connect(scope.Checkpointed(ctx, c, r), 0, batches, func(batches <-chan []stream.Event[T]) error {
 		return r.consume(ctx, batches)
 	})
 

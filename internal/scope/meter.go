@@ -2,13 +2,14 @@ package scope
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 )
 
 // A Counter names one number of a Meter.
 type Counter int
 
-// What the stages count.
+// What the stages count. Only Backlog can fall.
 const (
 	Suppressed Counter = iota
 	Reconnects
@@ -18,42 +19,91 @@ const (
 )
 
 // A Meter collects the counts of every stage before the one that installed it.
-type Meter [counters]atomic.Int64
+type Meter struct {
+	counts [counters]atomic.Int64
+
+	mu       sync.Mutex
+	followed map[*followedMeter]struct{}
+}
+
+// A followedMeter is read on demand, so that a shared run does not pay for each subscriber at each count.
+type followedMeter struct {
+	meter *Meter
+	start [Backlog]int64
+}
+
+func (f *followedMeter) since(c Counter) int64 { return f.meter.Load(c) - f.start[c] }
+
+// Load returns the value of a counter.
+func (m *Meter) Load(c Counter) int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	n := m.counts[c].Load()
+	if c != Backlog {
+		for f := range m.followed {
+			n += f.since(c)
+		}
+	}
+	return n
+}
 
 // Meters are all the meters that observe a stage. There may be none.
 type Meters []*Meter
 
-type metersKey struct{}
-
-// WithMeter adds m to the meters of ctx.
-func WithMeter(ctx context.Context, m *Meter) context.Context {
-	return context.WithValue(ctx, metersKey{}, append(Meters{m}, MetersOf(ctx)...))
+// Metered returns the context for an input whose counts m collects too.
+func Metered(ctx context.Context, m *Meter) context.Context {
+	return derive(ctx, func(l *Link) { l.meters = append(Meters{m}, l.meters...) })
 }
 
-// MetersOf returns the meters of ctx.
-func MetersOf(ctx context.Context) Meters {
-	meters, _ := ctx.Value(metersKey{}).(Meters)
-	return meters
-}
+// Meters returns the meters that the stage should count in.
+func (l Link) Meters() Meters { return l.meters }
+
+// MetersOf is Of(ctx).Meters().
+func MetersOf(ctx context.Context) Meters { return Of(ctx).Meters() }
 
 // Add moves a counter of every meter.
 func (ms Meters) Add(c Counter, n int) {
 	for _, m := range ms {
-		m[c].Add(int64(n))
+		m.counts[c].Add(int64(n))
 	}
 }
 
-// A Gauge is one stage's share of a counter that can also fall.
+// Follow adds what a [Shared] run counts, from now until stop is called, to the link's meters.
+func (l Link) Follow(shared *Meter) (stop func()) {
+	f := &followedMeter{meter: shared}
+	for c := range Backlog {
+		f.start[c] = shared.Load(c)
+	}
+	for _, m := range l.meters {
+		m.mu.Lock()
+		if m.followed == nil {
+			m.followed = map[*followedMeter]struct{}{}
+		}
+		m.followed[f] = struct{}{}
+		m.mu.Unlock()
+	}
+	return func() {
+		for _, m := range l.meters {
+			m.mu.Lock()
+			delete(m.followed, f)
+			for c := range Backlog {
+				m.counts[c].Add(f.since(c))
+			}
+			m.mu.Unlock()
+		}
+	}
+}
+
+// A Gauge is one stage's share of the Backlog counter.
 type Gauge struct {
-	Meters  Meters
-	Counter Counter
-	share   int
+	Meters Meters
+	share  int
 }
 
 // Set replaces the share.
 func (g *Gauge) Set(n int) {
 	if n != g.share {
-		g.Meters.Add(g.Counter, n-g.share)
+		g.Meters.Add(Backlog, n-g.share)
 		g.share = n
 	}
 }

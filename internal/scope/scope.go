@@ -1,23 +1,59 @@
-// Package scope carries, in the context of one run, the little that a later
-// stage has to tell the earlier ones. Events only flow the other way.
+// Package scope is the one way by which a later stage reaches the earlier ones. Events
+// only flow downstream. Whatever has to travel upstream is in a [Link], which rides on
+// the context of a run because a pipeline has no other argument for it.
+//
+// A stage that runs another pipeline must decide what that pipeline is to its own output:
+//
+//	the input's objects are     run it with   counters  relists  checkpoint
+//	passed on, or dropped       ctx           pass      pass     resumes
+//	passed on under an origin   MergeInput    pass      pass     resumes, under that origin
+//	given other states or keys  Converted     pass      pass     is checked, but lists
+//	only consulted              SideInput     pass      cut      cut
+//	served to other runs        Shared        relayed   relayed  cut
+//
+// The stages that use what travels add themselves with [Metered], [Audited],
+// [TrackingSkips], [Checkpointed] and [Restorable].
 package scope
 
-import "context"
-
-type (
-	originKey struct{}
-	relistKey struct{}
+import (
+	"context"
+	"errors"
+	"slices"
 )
 
-// WithOrigin marks ctx as that of the merge input with the given name.
-func WithOrigin(ctx context.Context, name string) context.Context {
-	return context.WithValue(ctx, originKey{}, JoinOrigins(Origin(ctx), name))
+// A Link is what the later stages of one run offer to the earlier ones, and ask of them.
+// The zero Link offers nothing. A Link never changes: each operation makes a new one.
+type Link struct {
+	meters      Meters
+	relists     chan error
+	audited     bool
+	skipEnds    bool
+	checkpoints []Checkpoint
+	table       any
 }
 
-// Origin is the origin that this stage's events have once they have passed all merges.
-func Origin(ctx context.Context) string {
-	origin, _ := ctx.Value(originKey{}).(string)
-	return origin
+type linkKey struct{}
+
+// Of returns the link of the run that ctx belongs to.
+func Of(ctx context.Context) Link {
+	link, _ := ctx.Value(linkKey{}).(Link)
+	return link
+}
+
+func derive(ctx context.Context, change func(*Link)) context.Context {
+	link := Of(ctx)
+	link.checkpoints = slices.Clone(link.checkpoints)
+	change(&link)
+	return context.WithValue(ctx, linkKey{}, link)
+}
+
+// MergeInput returns the context for the input of a merge that has this name.
+func MergeInput(ctx context.Context, name string) context.Context {
+	return derive(ctx, func(l *Link) {
+		for i := range l.checkpoints {
+			l.checkpoints[i].Origin = JoinOrigins(l.checkpoints[i].Origin, name)
+		}
+	})
 }
 
 // JoinOrigins names an input of a merge that is itself an input of a merge.
@@ -28,13 +64,116 @@ func JoinOrigins(outer, inner string) string {
 	return outer + "/" + inner
 }
 
-// WithRelists lets the caller make the source under ctx list again, by sending the reason.
-func WithRelists(ctx context.Context, reasons <-chan error) context.Context {
-	return context.WithValue(ctx, relistKey{}, reasons)
+// Converted returns the context for an input whose states or keys the stage replaces.
+// A checkpoint saves the stage's results, so the input cannot start from them.
+func Converted(ctx context.Context) context.Context {
+	return derive(ctx, func(l *Link) {
+		for i := range l.checkpoints {
+			l.checkpoints[i].Converted = true
+		}
+	})
 }
 
-// Relists is the channel given to WithRelists, or nil.
-func Relists(ctx context.Context) <-chan error {
-	reasons, _ := ctx.Value(relistKey{}).(<-chan error)
-	return reasons
+// SideInput returns the context for an input whose objects do not appear in the stage's
+// output, such as the roster of a merge or an input of a join. Only the counters pass.
+func SideInput(ctx context.Context) context.Context {
+	return derive(ctx, func(l *Link) {
+		l.relists, l.audited, l.skipEnds = nil, false, false
+		for i := range l.checkpoints {
+			l.checkpoints[i].Run = nil
+		}
+	})
+}
+
+// Shared returns the context for a pipeline whose events go to other runs. These can read
+// its counters in m with [Link.Follow], and relay their requests for a list to the new link.
+func Shared(ctx context.Context, m *Meter) context.Context {
+	return derive(Metered(SideInput(ctx), m), func(l *Link) { l.relists = make(chan error, 1) })
+}
+
+// Audited returns the context for the input of an audit, whose link accepts [Link.Relist].
+func Audited(ctx context.Context) context.Context {
+	return derive(ctx, func(l *Link) {
+		l.audited = true
+		if l.relists == nil { // otherwise a later audit has made it, and the source serves both
+			l.relists = make(chan error, 1)
+		}
+	})
+}
+
+// IsAudited reports whether a later stage compares this run's view with one backend.
+func (l Link) IsAudited() bool { return l.audited }
+
+// Relist asks the source to list again. With a reason, the source goes Stale first.
+// Relist returns false if the source has not yet taken the previous request.
+func (l Link) Relist(reason error) bool {
+	select {
+	case l.relists <- reason:
+		return true
+	default:
+		return false
+	}
+}
+
+// Relists is where a source receives the requests of [Link.Relist]. It is nil if no stage can make one.
+func (l Link) Relists() <-chan error { return l.relists }
+
+// Relists is Of(ctx).Relists().
+func Relists(ctx context.Context) <-chan error { return Of(ctx).Relists() }
+
+// ErrSkipEnded is the Err of a Skipped event which says that its key is no longer skipped:
+// the object can be decoded again, or has gone. The event follows the key's change, if there is one.
+var ErrSkipEnded = errors.New("the object is no longer skipped")
+
+// TrackingSkips returns the context for the input of a stage that wants the events with [ErrSkipEnded].
+// The stage must not pass them on, unless its own link tracks skips too.
+func TrackingSkips(ctx context.Context) context.Context {
+	return derive(ctx, func(l *Link) { l.skipEnds = true })
+}
+
+// TracksSkips reports whether a later stage wants the events with [ErrSkipEnded].
+func (l Link) TracksSkips() bool { return l.skipEnds }
+
+// A Checkpoint is a running checkpoint, as one of the sources before it sees it.
+type Checkpoint struct {
+	// Run is the checkpoint's own state. It is nil if the source's objects do not reach the checkpoint.
+	Run any
+
+	// Origin is the origin that the source's events have when they reach the checkpoint.
+	Origin string
+
+	// Converted is true if a stage on the way replaces the source's states.
+	Converted bool
+
+	id any
+}
+
+// Checkpointed returns the context for the pipeline that the checkpoint id runs.
+func Checkpointed(ctx context.Context, id, run any) context.Context {
+	return derive(ctx, func(l *Link) { l.checkpoints = append(l.checkpoints, Checkpoint{id: id, Run: run}) })
+}
+
+// Checkpoint returns the checkpoint id, if that is running this pipeline.
+func (l Link) Checkpoint(id any) (Checkpoint, bool) {
+	for _, c := range slices.Backward(l.checkpoints) {
+		if c.id == id {
+			return c, true
+		}
+	}
+	return Checkpoint{}, false
+}
+
+// Restorable returns the context for the feed of a stage whose table can start from a saved view.
+func Restorable[V any](ctx context.Context, restore func(view V, cursor string)) context.Context {
+	return derive(ctx, func(l *Link) { l.table = restore })
+}
+
+// Restore gives a saved view to the table that the feed fills, and reports whether there is such
+// a table. The feed must call it before it sends its first item.
+func Restore[V any](l Link, view V, cursor string) bool {
+	restore, ok := l.table.(func(V, string))
+	if ok {
+		restore(view, cursor)
+	}
+	return ok
 }

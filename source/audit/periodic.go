@@ -38,7 +38,8 @@ func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.D
 		if interval < minInterval {
 			return fmt.Errorf("the audit interval is %v, and must be at least %v", interval, minInterval)
 		}
-		a := &auditor[T]{backend: b, opts: opts, relists: make(chan error, 1), objects: map[stream.Key]Object[T]{}}
+		ctx = scope.Audited(ctx)
+		a := &auditor[T]{backend: b, opts: opts, link: scope.Of(ctx), objects: map[stream.Key]Object[T]{}}
 		ctx, stop := context.WithCancel(ctx)
 		var audits sync.WaitGroup
 		audits.Go(func() {
@@ -51,7 +52,7 @@ func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.D
 		}
 		defer audits.Wait()
 		defer stop()
-		return in.Each(scope.WithRelists(ctx, a.relists), func(ev stream.Event[T]) error {
+		return in.Each(ctx, func(ev stream.Event[T]) error {
 			a.apply(&ev)
 			a.setHeld(true)
 			defer a.setHeld(false)
@@ -63,7 +64,7 @@ func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.D
 type auditor[T any] struct {
 	backend source.Backend[T]
 	opts    Options[T]
-	relists chan error
+	link    scope.Link
 	stuckAt string // the cursor at which the last audit found the view behind
 
 	mu      sync.Mutex
@@ -116,7 +117,7 @@ func (a *auditor[T]) audit(ctx context.Context) {
 	}
 	if lists == 0 && report.mayOnlyLack() {
 		a.opts.Logger.Info("listing, to complete a view that began at a cursor", zap.Stringer("report", report))
-		a.relist(nil)
+		a.link.Relist(nil)
 		return
 	}
 	if a.opts.Report != nil {
@@ -136,13 +137,5 @@ func (a *auditor[T]) audit(ctx context.Context) {
 		return
 	}
 	a.opts.Logger.Warn("the audit found the view wrong", zap.Stringer("report", report))
-	a.relist(fmt.Errorf("audit: %s", report))
-}
-
-// relist makes the source list again. With a reason, the stream goes Stale first.
-func (a *auditor[T]) relist(reason error) {
-	select {
-	case a.relists <- reason:
-	default:
-	}
+	a.link.Relist(fmt.Errorf("audit: %s", report))
 }

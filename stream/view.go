@@ -1,0 +1,190 @@
+package stream
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/kubestream/kubestream/internal/equal"
+)
+
+// A View is what a run of events adds up to: the objects by key, the cursor of each
+// origin, and the health. Call [View.Apply] with each event in place of keeping your own map.
+//
+// The zero View is empty and ready to use. Like a map, it may be read by several goroutines
+// only while none changes it. Package store keeps a view that is safe to share.
+type View[T any] struct {
+	objects map[Key]*entry[T]
+	cursors map[string]string
+	health  Health
+	inBatch bool
+}
+
+// An entry is one state of one object. It never changes, so views can share it.
+type entry[T any] struct {
+	key    Key
+	uid    string
+	object T
+}
+
+// Apply brings the view up to date with the next event, of any type.
+func (v *View[T]) Apply(ev Event[T]) {
+	if v.objects == nil {
+		v.objects, v.cursors = map[Key]*entry[T]{}, map[string]string{}
+	}
+	v.inBatch = ev.Continues
+	switch ev.Type {
+	case Added, Modified:
+		v.objects[ev.Key] = &entry[T]{ev.Key, ev.UID, ev.Object}
+	case Deleted:
+		delete(v.objects, ev.Key)
+	case Synced, Stale, Progress:
+		v.health = ev.Health
+	}
+	if ev.endsOrigin() {
+		delete(v.cursors, ev.Key.Origin)
+	} else if cursor, known := v.cursors[ev.Key.Origin]; !known || ev.Cursor != "" && ev.Cursor != cursor {
+		v.cursors[ev.Key.Origin] = ev.Cursor
+	}
+}
+
+// Get returns the state of an object, and whether the view has it.
+func (v *View[T]) Get(key Key) (object T, ok bool) {
+	if e := v.objects[key]; e != nil {
+		return e.object, true
+	}
+	return object, false
+}
+
+// UID returns the UID of an object, or "" if the view does not have the object.
+func (v *View[T]) UID(key Key) string {
+	if e := v.objects[key]; e != nil {
+		return e.uid
+	}
+	return ""
+}
+
+// Len returns the number of objects.
+func (v *View[T]) Len() int { return len(v.objects) }
+
+// All yields the objects in the order of their keys. It sorts them first, and
+// then yields those objects even if the view changes during the loop.
+func (v *View[T]) All() iter.Seq2[Key, T] {
+	return func(yield func(Key, T) bool) {
+		for _, e := range sortEntries(v.entries()) {
+			if !yield(e.key, e.object) {
+				return
+			}
+		}
+	}
+}
+
+func (v *View[T]) entries() []*entry[T] {
+	return slices.AppendSeq(make([]*entry[T], 0, len(v.objects)), maps.Values(v.objects))
+}
+
+func sortEntries[T any](entries []*entry[T]) []*entry[T] {
+	slices.SortFunc(entries, func(a, b *entry[T]) int { return a.key.Compare(b.key) })
+	return entries
+}
+
+// Cursor returns the latest cursor of an origin. Without a merge, the origin is "".
+func (v *View[T]) Cursor(origin string) string { return v.cursors[origin] }
+
+// Health returns the health that the latest marker carried.
+func (v *View[T]) Health() Health { return v.health }
+
+// Settled reports whether the view is outside a batch. Only a settled view is a state that the server really had.
+func (v *View[T]) Settled() bool { return !v.inBatch }
+
+// Clone returns a copy that later events do not change. The states themselves are shared.
+func (v *View[T]) Clone() *View[T] {
+	return &View[T]{maps.Clone(v.objects), maps.Clone(v.cursors), v.health, v.inBatch}
+}
+
+// Diff returns the changes that lead from v to next, as a batch without its closing marker.
+// They have next's cursors, and are in the order of [SortBatch]. The cause of a delete is
+// Replaced if next has the key with another UID, and Missed otherwise.
+//
+// The function same compares two states of one object. If it is nil, they are compared by value.
+func (v *View[T]) Diff(next *View[T], same func(old, current T) bool) []Event[T] {
+	same = equal.Or(same)
+	var events []Event[T]
+	for key, before := range v.objects {
+		switch after := next.objects[key]; {
+		case after == nil:
+			events = append(events, before.deleted(Missed))
+		case after.uid != before.uid:
+			events = append(events, before.deleted(Replaced), after.added())
+		case after != before && !same(before.object, after.object):
+			events = append(events, after.modified(before.object))
+		}
+	}
+	for key, after := range next.objects {
+		if v.objects[key] == nil {
+			events = append(events, after.added())
+		}
+	}
+	for i := range events {
+		events[i].Cursor = next.cursors[events[i].Key.Origin]
+	}
+	SortBatch(events)
+	return events
+}
+
+func (e *entry[T]) added() Event[T] {
+	return Event[T]{Type: Added, Continues: true, Key: e.key, UID: e.uid, Object: e.object}
+}
+
+func (e *entry[T]) modified(old T) Event[T] {
+	return Event[T]{Type: Modified, Continues: true, Key: e.key, UID: e.uid, Object: e.object, Old: old}
+}
+
+func (e *entry[T]) deleted(cause Cause) Event[T] {
+	return Event[T]{Type: Deleted, Cause: cause, Continues: true, Key: e.key, UID: e.uid, Object: e.object, Final: e.object}
+}
+
+// SortBatch puts the events of one batch in the order of the contract: deletes, modifications,
+// additions and skipped objects, each kind by key, and then the markers in the order they had.
+// It sets Continues on every event except a marker that comes last.
+func SortBatch[T any](events []Event[T]) {
+	rank := func(t Type) int {
+		switch t {
+		case Deleted:
+			return 0
+		case Modified:
+			return 1
+		case Added:
+			return 2
+		case Skipped:
+			return 3
+		default:
+			return 4
+		}
+	}
+	// Events are large, so their positions are sorted, and each event is moved only once.
+	order := make([]int, len(events))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(i, j int) int {
+		a, b := &events[i], &events[j]
+		if byType := rank(a.Type) - rank(b.Type); byType != 0 || a.Type.IsMarker() {
+			return cmp.Or(byType, i-j)
+		}
+		return cmp.Or(a.Key.Compare(b.Key), i-j)
+	})
+	for start := range order {
+		at := start
+		for order[at] != start {
+			from := order[at]
+			events[at], events[from] = events[from], events[at]
+			order[at], at = at, from
+		}
+		order[at] = at
+	}
+	for i := range events {
+		events[i].Continues = i < len(events)-1 || !events[i].Type.IsMarker()
+	}
+}
