@@ -18,7 +18,7 @@ import (
 
 // Options are the usual settings of a pipeline. The stages have more, if you assemble them yourself.
 type Options[T any] struct {
-	// Logger hears of failures, recoveries, fallbacks and audits. The default is silence.
+	// Logger gets messages about failures, recoveries, fallbacks and audits. The default is silence.
 	Logger *zap.Logger
 
 	// StallTimeout is how long the server may be silent before the stream goes Stale
@@ -30,14 +30,27 @@ type Options[T any] struct {
 	KeepTrying bool
 
 	// Equal decides whether a state has changed. By default any difference in value counts.
+	//
+	// A change that Equal ignores is hidden from every later stage, so a filter would miss it.
+	// With [Pipeline], leave Equal unset and add [stream.Distinct] after your other stages.
 	Equal func(old, current T) bool
 
-	// AuditInterval, if set, is about how often the view is checked against the server,
+	// Lost and Busy set the delays between retries: Lost while the server does not answer,
+	// and Busy while it answers with errors. The defaults are those of [backoff.Options].
+	Lost, Busy backoff.Policy
+
+	// PagedLists turns streaming lists off, so that every list is read in pages.
+	PagedLists bool
+
+	// PageSize is the number of objects in one page of a list. The default is 500.
+	PageSize int
+
+	// AuditInterval, if set, is roughly how often the view is checked against the server,
 	// and repaired if it is wrong. See [audit.Periodic].
 	AuditInterval time.Duration
 
-	// Checkpoint, if set, makes the pipeline start from what that has saved. Such a
-	// pipeline is run by the checkpoint's Run, so this is for [Pipeline] alone.
+	// Checkpoint, if set, makes the pipeline start from the saved view. Only the checkpoint's
+	// Run can run such a pipeline, so use this with [Pipeline], not with [Watch] or [ReadyPods].
 	Checkpoint *checkpoint.Checkpoint[T]
 }
 
@@ -50,12 +63,12 @@ func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline
 	}
 	log := cmp.Or(opts.Logger, zap.NewNop())
 
-	sourceOptions := source.Options{StallTimeout: opts.StallTimeout, Logger: log}
+	sourceOptions := source.Options{StallTimeout: opts.StallTimeout, PagedLists: opts.PagedLists, PageSize: opts.PageSize, Logger: log}
 	src := source.ListWatch(b, sourceOptions)
 	if opts.Checkpoint != nil {
 		src = opts.Checkpoint.ListWatch(b, sourceOptions)
 	}
-	feed := backoff.Reconnect(src, backoff.Options{KeepTrying: opts.KeepTrying, Logger: log})
+	feed := backoff.Reconnect(src, backoff.Options{Lost: opts.Lost, Busy: opts.Busy, KeepTrying: opts.KeepTrying, Logger: log})
 	events := dedup.ByState(feed, dedup.Options[T]{Equal: opts.Equal})
 	if opts.AuditInterval != 0 {
 		events = audit.Periodic(events, b, opts.AuditInterval, audit.Options[T]{Equal: opts.Equal, Logger: log})

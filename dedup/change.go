@@ -23,7 +23,7 @@ func (d *deduper[T]) put(item *source.Item[T]) error {
 	var ev stream.Event[T]
 	switch {
 	case item.Err != nil:
-		ev = skipped[T](k, item.UID, item.Err)
+		ev = d.skip(k, item.UID, item.Err)
 	case known == nil:
 		ev = d.add(k, &entry[T]{uid: item.UID, object: item.Object})
 	case d.same(known.object, item.Object):
@@ -47,7 +47,7 @@ func (d *deduper[T]) delete(item *source.Item[T]) error {
 		d.meters.Add(scope.Suppressed, 1)
 		return nil
 	case item.UID != "" && item.UID != known.uid:
-		// This delete is of a successor that was never seen.
+		// The known object was replaced unnoticed, and now its successor has been deleted.
 		return d.emit(d.withdraw(k, stream.Missed))
 	}
 	ev := d.withdraw(k, cmp.Or(item.Cause, stream.Removed))
@@ -76,7 +76,28 @@ func (d *deduper[T]) withdraw(k key, cause stream.Cause) stream.Event[T] {
 	return stream.Event[T]{Type: stream.Deleted, Cause: cause, Key: k.public(), UID: e.uid, Object: e.object, Final: e.object}
 }
 
-func skipped[T any](k key, uid string, err error) stream.Event[T] {
+// endSkip follows put or delete, which returned err. It tells a stage that tracks skipped objects if this one no longer is.
+func (d *deduper[T]) endSkip(item *source.Item[T], err error) error {
+	k := key{item.Namespace, item.Name}
+	if _, was := d.skipping[k]; err != nil || !was || item.Op == source.Put && item.Err != nil {
+		return err
+	}
+	return d.emit(d.unskip(k))
+}
+
+func (d *deduper[T]) unskip(k key) stream.Event[T] {
+	delete(d.skipping, k)
+	ev := stream.Event[T]{Type: stream.Skipped, Key: k.public(), Err: scope.ErrSkipEnded}
+	if known := d.table[k]; known != nil {
+		ev.UID = known.uid
+	}
+	return ev
+}
+
+func (d *deduper[T]) skip(k key, uid string, err error) stream.Event[T] {
+	if d.skipping != nil {
+		d.skipping[k] = struct{}{}
+	}
 	return stream.Event[T]{Type: stream.Skipped, Key: k.public(), UID: uid, Err: err}
 }
 

@@ -27,6 +27,9 @@ type Options[T any] struct {
 	// Equal reports whether two states of one object are the same. By default they
 	// are compared by value: nil equals empty, and a type's own Equal method wins. A
 	// whole API object holds its version, so by default every write to it counts.
+	//
+	// A change that Equal ignores is hidden from all later stages. If one of them
+	// needs it, as a filter may, put [stream.Distinct] after that stage instead.
 	Equal func(old, current T) bool
 }
 
@@ -35,7 +38,17 @@ type Options[T any] struct {
 // additions, then skipped objects, each in the order of their keys.
 func ByState[T any](feed source.Feed[T], opts Options[T]) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
-		d := &deduper[T]{ctx: ctx, out: out, same: equal.Or(opts.Equal), meters: scope.Of(ctx).Meters(), table: map[key]*entry[T]{}}
+		link := scope.Of(ctx)
+		d := &deduper[T]{ctx: ctx, out: out, same: equal.Or(opts.Equal), meters: link.Meters(), table: map[key]*entry[T]{}}
+		if link.TracksSkips() {
+			d.skipping = map[key]struct{}{}
+		}
+		var direct bool
+		if d.send, direct = scope.Sender(ctx, out); direct {
+			// The stream hides the Progress events that run would offer.
+			apply := func(item source.Item[T]) error { return d.apply(&item) }
+			return pipe.Each(scope.Restorable(ctx, d.restore), pipe.Buffer, feed, apply)
+		}
 		return pipe.Connect(scope.Restorable(ctx, d.restore), pipe.Buffer, feed, d.run)
 	}
 }
@@ -51,15 +64,17 @@ type entry[T any] struct {
 type deduper[T any] struct {
 	ctx    context.Context
 	out    chan<- stream.Event[T]
+	send   func(context.Context, stream.Event[T]) error
 	same   func(old, current T) bool
 	meters scope.Meters
 
-	table  map[key]*entry[T]
-	cursor string
-	moved  bool // the cursor is ahead of the last event's
-	health stream.Health
+	table    map[key]*entry[T]
+	skipping map[key]struct{} // the keys that are skipped now; nil unless a later stage tracks them
+	cursor   string
+	moved    bool // the cursor is ahead of the last event's
+	health   stream.Health
 
-	list  *list[T] // the one that has not taken effect yet
+	list  *list[T] // the list that has not taken effect yet, if any
 	saved *list[T] // loaded from a checkpoint; nil once a watch has opened
 	lists uint64
 	reset bool // a list since the last Synced found the server back in time
@@ -87,7 +102,7 @@ func (d *deduper[T]) run(in <-chan source.Item[T]) error {
 			if err := d.apply(&item); err != nil {
 				return err
 			}
-			// What is there already needs no select.
+			// The items that are already queued can be read without a select.
 			for range len(in) {
 				item = <-in
 				if err := d.apply(&item); err != nil {
@@ -126,14 +141,14 @@ func (d *deduper[T]) apply(item *source.Item[T]) error {
 			return nil
 		}
 		d.advance(item.Cursor)
-		return d.put(item)
+		return d.endSkip(item, d.put(item))
 	case source.Delete:
 		if d.list != nil {
 			d.unlisted(item)
 			return nil
 		}
 		d.advance(item.Cursor)
-		return d.delete(item)
+		return d.endSkip(item, d.delete(item))
 	case source.Progress:
 		if d.list == nil {
 			d.advance(item.Cursor)
@@ -148,11 +163,11 @@ func (d *deduper[T]) advance(cursor string) {
 	}
 }
 
-// emit stamps ev with the cursor, which makes a waiting Progress needless.
+// emit sends ev with the present cursor, so no Progress is needed for that cursor any more.
 func (d *deduper[T]) emit(ev stream.Event[T]) error {
 	ev.Cursor, d.moved = d.cursor, false
 	if ev.Type.IsMarker() {
 		ev.Health = d.health
 	}
-	return stream.Send(d.ctx, d.out, ev)
+	return d.send(d.ctx, ev)
 }

@@ -145,8 +145,12 @@ func TestOnceSynced(t *testing.T) {
 			[]item{begin, put("a/u", "1", ""), end("5", 0), failure, watching},
 			"stale @1, deleted b (missed) 1>1 @5 ..., synced (listed) @5",
 		},
+		"a key that a list has with two UIDs is reported": {
+			[]item{begin, put("a/u", "1", ""), put("a/v", "2", ""), put("a/v", "2", ""), put("b/u", "1", ""), end("5", 0), watching},
+			"deleted a (replaced) 1>1 @5 ..., added a 2 @5 ..., skipped a @5 ..., synced (listed) @5",
+		},
 		"the later item of a list counts": {
-			[]item{begin, put("a/v", "2", ""), put("a/u", "1", ""), put("b/u", "1", ""), del("b/u", "1", "9"), end("5", 0), watching},
+			[]item{begin, put("a/u", "2", ""), put("a/u", "1", ""), put("b/u", "1", ""), del("b/u", "1", "9"), end("5", 0), watching},
 			"deleted b (removed) 1>1 @5 ..., synced (listed) @5",
 		},
 		"a reset outlives the list that found it": {

@@ -2,6 +2,7 @@ package dedup
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -22,8 +23,9 @@ type list[T any] struct {
 }
 
 type brokenObject struct {
-	uid string
-	err error
+	uid     string
+	err     error
+	isClash bool
 }
 
 func (d *deduper[T]) beginList() {
@@ -44,9 +46,17 @@ func (d *deduper[T]) restore(view *stream.View[T], cursor string) {
 
 func (d *deduper[T]) listed(item *source.Item[T]) {
 	k := key{item.Namespace, item.Name}
-	// Should a list name a key twice, the later item counts.
+	// If a list has a key twice, the later item counts. With two UIDs, an object is lost, and the reader must hear of it.
+	earlier, twice := d.listedUID(k)
+	clash := d.list.broken[k]
+	if twice && earlier != item.UID {
+		clash = brokenObject{item.UID, fmt.Errorf("the list has this name twice, with the UIDs %q and %q: only the second object is kept", earlier, item.UID), true}
+	}
 	delete(d.list.differing, k)
 	delete(d.list.broken, k)
+	if clash.isClash {
+		d.list.broken[k] = clash
+	}
 
 	known := d.table[k]
 	survives := known != nil && known.uid == item.UID
@@ -57,7 +67,7 @@ func (d *deduper[T]) listed(item *source.Item[T]) {
 	}
 	switch {
 	case item.Err != nil:
-		d.list.broken[k] = brokenObject{item.UID, item.Err}
+		d.list.broken[k] = brokenObject{uid: item.UID, err: item.Err}
 		if d.saved != nil && d.saved.differing[k] != nil && d.saved.differing[k].uid == item.UID {
 			d.list.differing[k] = d.saved.differing[k]
 		}
@@ -68,7 +78,21 @@ func (d *deduper[T]) listed(item *source.Item[T]) {
 	}
 }
 
-// unlisted takes an object out of the list. A recording does so to say why it went.
+// listedUID returns the UID with which the list has had k so far, if it has.
+func (d *deduper[T]) listedUID(k key) (uid string, listed bool) {
+	if e := d.list.differing[k]; e != nil {
+		return e.uid, true
+	}
+	if broken, ok := d.list.broken[k]; ok {
+		return broken.uid, true
+	}
+	if known := d.table[k]; known != nil && known.seen == d.lists {
+		return known.uid, true
+	}
+	return "", false
+}
+
+// unlisted takes an object out of the list. A recording sends such a Delete to give the cause of a deletion.
 func (d *deduper[T]) unlisted(item *source.Item[T]) {
 	k := key{item.Namespace, item.Name}
 	delete(d.list.differing, k)
@@ -85,7 +109,8 @@ func (d *deduper[T]) endList(item *source.Item[T]) {
 	}
 }
 
-// watching lets a complete list take effect, and says Synced unless the reader never knew of a gap.
+// watching applies a complete list, if there is one, and sends Synced. A watch
+// that resumes while the reader still has a healthy view causes no event.
 func (d *deduper[T]) watching(item *source.Item[T]) error {
 	l := d.list
 	if l == nil || !l.complete {
@@ -125,6 +150,12 @@ func (d *deduper[T]) emitDifference(l *list[T]) error {
 			added = append(added, k)
 		}
 	}
+	skips := slices.Collect(maps.Keys(l.broken))
+	for k := range d.skipping {
+		if _, still := l.broken[k]; !still {
+			skips = append(skips, k)
+		}
+	}
 	if len(d.table) == 0 {
 		d.table = make(map[key]*entry[T], len(added))
 	}
@@ -136,7 +167,12 @@ func (d *deduper[T]) emitDifference(l *list[T]) error {
 		{gone, func(k key) stream.Event[T] { return d.withdraw(k, l.whyGone(k)) }},
 		{modified, func(k key) stream.Event[T] { return d.modify(k, d.table[k], l.differing[k].object) }},
 		{added, func(k key) stream.Event[T] { return d.add(k, l.differing[k]) }},
-		{slices.Collect(maps.Keys(l.broken)), func(k key) stream.Event[T] { return skipped[T](k, l.broken[k].uid, l.broken[k].err) }},
+		{skips, func(k key) stream.Event[T] {
+			if broken, ok := l.broken[k]; ok {
+				return d.skip(k, broken.uid, broken.err)
+			}
+			return d.unskip(k)
+		}},
 	}
 	for _, step := range steps {
 		slices.SortFunc(step.keys, key.compare)

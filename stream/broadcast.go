@@ -3,46 +3,49 @@ package stream
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
-// subscriberQueue is how many events a subscriber may lag before it gets net changes instead.
-const subscriberQueue = 1024
-
 // A Broadcast shares one run of a pipeline among subscribers that come and go.
 // The zero Broadcast is ready to use, and is safe for concurrent use.
 type Broadcast[T any] struct {
+	meter scope.Meter
+
+	// joining admits one newcomer at a time, so that a crowd of them cannot keep the run waiting for mu.
+	joining sync.Mutex
+
 	mu          sync.Mutex
-	view        *backlog[T] // everything since the start, which nets out to a snapshot
-	subscribers map[*subscriber[T]]struct{}
+	view        View[T]
+	skipped     map[Key]Event[T]
+	markers     netMarkers[T]
+	sorted      *[]*entry[T] // the view's entries, shared by the newcomers since its last change
+	subscribers []*subscriber[T]
+	link        scope.Link
 	running     bool
 	ended       bool
 	err         error
-}
-
-type subscriber[T any] struct {
-	wake     chan struct{}
-	queue    [][]Event[T] // batches shared with the other subscribers
-	queued   int
-	overflow *backlog[T] // follows the queue, once that is full
-	gauge    scope.Gauge
 }
 
 // Run runs p for the subscribers until it ends or ctx does, and returns the reason.
 // Subscribers then get what is still waiting for them, and end with the same
 // reason. A Broadcast runs only once.
 func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
+	ctx = scope.TrackingSkips(scope.Shared(ctx, &b.meter))
 	b.mu.Lock()
-	if b.running {
-		b.mu.Unlock()
+	again := b.running
+	if !again {
+		b.running, b.link = true, scope.Of(ctx)
+	}
+	b.mu.Unlock()
+	if again {
 		return errors.New("stream: this Broadcast has been run already")
 	}
-	b.running, b.view = true, newBacklog[T]()
-	b.mu.Unlock()
 
-	err := p.Batches(ctx, func(batch []Event[T]) error {
+	err := p.batches(ctx, func(batch []Event[T]) error {
 		b.publish(batch)
 		return nil
 	})
@@ -50,7 +53,7 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.ended, b.err = true, err
-	for s := range b.subscribers {
+	for _, s := range b.subscribers {
 		s.signal()
 	}
 	return err
@@ -62,22 +65,28 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 //
 // A slow subscriber delays no other. Once it is about a thousand events behind it
 // gets net changes, as from [Coalesce], until it has caught up.
+//
+// A subscriber's [Stats] include what the shared run counts while it is subscribed.
+// If an audit of a subscriber finds the view wrong, the shared run lists again.
 func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		s := b.join(ctx)
+		link := scope.Of(ctx)
+		defer link.Follow(&b.meter)()
+		s := newSubscriber(ctx, out)
 		defer b.leave(s)
+		if err := s.sendSnapshot(b.join(s)); err != nil {
+			return err
+		}
 		for {
-			batches, ended := b.collect(s)
-			for _, batch := range batches {
-				if err := sendAll(ctx, out, batch); err != nil {
-					return err
-				}
-			}
-			if ended {
-				return b.err
+			if ended, err := s.sendWaiting(b); ended || err != nil {
+				return err
 			}
 			select {
 			case <-s.wake:
+			case reason := <-link.Relists():
+				b.mu.Lock()
+				b.link.Relist(reason)
+				b.mu.Unlock()
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -88,82 +97,72 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 func (b *Broadcast[T]) publish(batch []Event[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	before := b.markers.health
 	for i := range batch {
-		ev := &batch[i]
-		if ev.Type == Skipped {
-			// News of the moment: only its cursor is part of a snapshot.
-			ev = &Event[T]{Type: Progress, Key: Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: b.view.health}
-		}
-		b.view.add(ev)
-		switch {
-		case ev.Type == Synced:
-			b.view.origins[ev.Key.Origin].synced = Listed // which is what a snapshot is to a newcomer
-		case ev.Type == Progress && ev.Cause == Detached:
-			// The empty origin carries the health, even if no other is left.
-			b.view.add(&Event[T]{Type: Progress, Health: ev.Health})
-			delete(b.view.origins, ev.Key.Origin)
-		}
+		b.remember(&batch[i])
 	}
-	for s := range b.subscribers {
-		s.offer(batch, b.view.health)
+	for _, s := range b.subscribers {
+		s.offer(batch, before)
 	}
 }
 
-func (b *Broadcast[T]) join(ctx context.Context) *subscriber[T] {
-	s := &subscriber[T]{wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: scope.Of(ctx).Meters()}}
+// remember keeps what a newcomer must be told.
+func (b *Broadcast[T]) remember(ev *Event[T]) {
+	b.view.Apply(*ev)
+	switch marker := b.markers.add(ev); {
+	case ev.Type.IsChange():
+		b.sorted = nil
+	case ev.endsSkip():
+		delete(b.skipped, ev.Key)
+	case ev.Type == Skipped && (len(b.skipped) < maxSkipped || b.skipped[ev.Key].Type == Skipped):
+		if b.skipped == nil {
+			b.skipped = map[Key]Event[T]{}
+		}
+		b.skipped[ev.Key] = *ev
+	case ev.Type == Synced:
+		marker.synced = Listed // to a newcomer, the snapshot is a list
+	case ev.endsOrigin():
+		// The empty origin carries the health, even if no other is left.
+		b.markers.add(&Event[T]{Type: Progress, Health: ev.Health})
+		delete(b.markers.origins, ev.Key.Origin)
+		maps.DeleteFunc(b.skipped, func(key Key, _ Event[T]) bool { return key.Origin == ev.Key.Origin })
+	}
+}
+
+// join adds s, and returns the present view for it.
+func (b *Broadcast[T]) join(s *subscriber[T]) (now snapshot[T]) {
+	b.joining.Lock()
+	defer b.joining.Unlock()
+
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.subscribers == nil {
-		b.subscribers = map[*subscriber[T]]struct{}{}
+	b.subscribers = append(b.subscribers, s)
+	unsorted := b.sorted == nil
+	if unsorted {
+		b.sorted = new(b.view.entries())
 	}
-	b.subscribers[s] = struct{}{}
-	if b.view != nil && !b.view.empty() {
-		s.offer(b.view.batch(), b.view.health)
+	now.entries, now.cursors = *b.sorted, maps.Clone(b.view.cursors)
+	if s.tracksSkips {
+		for key, ev := range b.skipped {
+			ev.Cursor = now.cursors[key.Origin]
+			if e := b.view.objects[key]; e != nil {
+				ev.UID = e.uid
+			}
+			now.rest = append(now.rest, ev)
+		}
 	}
-	return s
+	now.rest = append(now.rest, b.markers.events()...)
+	b.mu.Unlock()
+
+	if unsorted {
+		sortEntries(now.entries)
+	}
+	SortBatch(now.rest)
+	return now
 }
 
 func (b *Broadcast[T]) leave(s *subscriber[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.subscribers, s)
+	b.subscribers = slices.DeleteFunc(b.subscribers, func(other *subscriber[T]) bool { return other == s })
 	s.gauge.Set(0)
-}
-
-// collect takes all that is waiting for s, and reports whether that is the last.
-func (b *Broadcast[T]) collect(s *subscriber[T]) (batches [][]Event[T], ended bool) {
-	b.mu.Lock()
-	batches, overflow, ended := s.queue, s.overflow, b.ended
-	s.queue, s.queued, s.overflow = nil, 0, nil
-	s.gauge.Set(0)
-	b.mu.Unlock()
-	if overflow != nil {
-		batches = append(batches, overflow.batch())
-	}
-	return batches, ended
-}
-
-func (s *subscriber[T]) offer(batch []Event[T], health Health) {
-	if s.queued < subscriberQueue {
-		s.queue = append(s.queue, batch)
-		s.queued += len(batch)
-		s.gauge.Set(s.queued)
-	} else {
-		if s.overflow == nil {
-			s.overflow = newBacklog[T]()
-			s.overflow.health = health // for its closing marker, should no other come
-		}
-		for i := range batch {
-			s.overflow.add(&batch[i])
-		}
-		s.gauge.Set(s.queued + s.overflow.len())
-	}
-	s.signal()
-}
-
-func (s *subscriber[T]) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
 }

@@ -11,11 +11,11 @@ import (
 
 // CoalesceOptions adjust [Coalesce].
 type CoalesceOptions struct {
-	// Debounce holds changes back until none has come for this long. By default
+	// Debounce holds changes back until no change has come for this long. By default
 	// they go out as soon as the reader is ready. Synced and Stale are never held.
 	Debounce time.Duration
 
-	// MaxDelay bounds how long a steady flow of changes can put delivery off.
+	// MaxDelay bounds how long a steady flow of changes can delay delivery.
 	// The default is ten times Debounce.
 	MaxDelay time.Duration
 }
@@ -25,7 +25,8 @@ type CoalesceOptions struct {
 // slow reader is never far behind. Objects with different UIDs are never merged.
 // [Stats].Backlog shows how much is waiting.
 //
-// Make it the last stage: Filter and Map have a short queue of their own.
+// Make it the last stage, since a later Filter or Map would queue old events again.
+// It compares states by value; add [Distinct] after it for another comparison.
 func Coalesce[T any](in Pipeline[T], opts CoalesceOptions) Pipeline[T] {
 	opts.MaxDelay = cmp.Or(opts.MaxDelay, 10*opts.Debounce)
 	return func(ctx context.Context, out chan<- Event[T]) error {
@@ -37,7 +38,7 @@ func Coalesce[T any](in Pipeline[T], opts CoalesceOptions) Pipeline[T] {
 
 func coalesce[T any](ctx context.Context, in <-chan Event[T], out chan<- Event[T], opts CoalesceOptions) error {
 	var (
-		waiting = newBacklog[T]()
+		waiting = newBacklog[T](Health{})
 		outbox  []Event[T]
 		inBatch bool
 		hold    = debouncer{CoalesceOptions: opts}

@@ -2,8 +2,11 @@ package stream
 
 import (
 	"cmp"
+	"errors"
 	"strconv"
 	"strings"
+
+	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // An Event is one step of a stream. Its values are shared with other readers and
@@ -35,14 +38,15 @@ type Event[T any] struct {
 	Old T
 
 	// Final is, for Deleted, the last state known: what the server sent with the
-	// delete, or the state that failed a filter. Where there is neither, it is Object.
+	// delete, or the state that failed a filter. If there is neither, it equals Object.
+	// Unlike Object, it may be a state that a filter would reject.
 	Final T
 
 	// Err is the reason for Stale and for Skipped.
 	Err error
 
-	// Health is, on a marker, the health of the whole stream. On other events it is
-	// zero and means nothing: keep the last marker's, or ask [Stream.Stats].
+	// Health is, on a marker, the health of the whole stream. Other events have the
+	// zero Health, so keep that of the last marker, or ask [Stream.Stats].
 	Health Health
 }
 
@@ -60,6 +64,9 @@ func (e Event[T]) String() string {
 
 // endsOrigin reports whether e is the last event of an input that has left a merge.
 func (e *Event[T]) endsOrigin() bool { return e.Type == Progress && e.Cause == Detached }
+
+// endsSkip reports whether e only says that a key is no longer skipped. Users never get such an event.
+func (e *Event[T]) endsSkip() bool { return e.Type == Skipped && errors.Is(e.Err, scope.ErrSkipEnded) }
 
 // A Key names an object within a stream. To name another object, start from a key that
 // the stream gave you and use [Key.WithName]. After a merge, a key that is built from
@@ -109,14 +116,14 @@ type Health struct {
 	// Synced is true once every input has delivered its first list.
 	Synced bool
 
-	// Err is why some input is stale, and nil if none is.
+	// Err is the reason why an input is stale. It is nil if no input is stale.
 	Err error
 }
 
 // OK reports whether the view is complete and is following the server.
 func (h Health) OK() bool { return h.Synced && h.Err == nil }
 
-// like ignores a change of reason, which a Stale event reports anyway.
+// like reports whether two healths are the same apart from the reason. A new reason comes with a Stale event anyway.
 func (h Health) like(other Health) bool {
 	return h.Synced == other.Synced && (h.Err == nil) == (other.Err == nil)
 }
@@ -160,7 +167,7 @@ type Cause uint8
 const (
 	// Removed means that the server deleted the object, or that it left the selector.
 	Removed Cause = iota + 1
-	// Missed means that the object went during a gap: a list no longer had it.
+	// Missed means that the object was deleted while the stream was not watching. A later list no longer had it.
 	Missed
 	// Replaced means that an object with another UID took the name.
 	Replaced

@@ -2,50 +2,83 @@ package stream
 
 import (
 	"context"
-	"slices"
 
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // Filter narrows the view to the objects that keep accepts. An object that starts
 // to pass is Added, and one that stops is Deleted with the cause Filtered.
 //
-// Filter holds no table: it judges each event's old and new state. So keep must
-// always give the same answer for the same state.
+// Filter keeps no table. It calls keep with the old and the new state of each
+// event, so keep must always give the same answer for the same state.
 func Filter[T any](in Pipeline[T], keep func(T) bool) Pipeline[T] {
 	if keep == nil {
 		return lacking[T]("Filter's function")
 	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		to := newOutput(ctx, out)
-		// Among a batch's modifications some turn into deletes, which have to come
-		// first: a pod's address may pass to another pod within one relist.
-		var held []Event[T]
-		release := func() error {
-			slices.SortStableFunc(held, func(a, b Event[T]) int { return int(b.Type) - int(a.Type) })
-			events := held
-			held = nil
-			return sendAll(ctx, out, events)
-		}
-		return pipe.Each(ctx, pipe.Buffer, in, func(ev Event[T]) error {
-			batched := ev.Type == Modified && ev.Continues
-			if len(held) > 0 && (!batched || ev.Key.Compare(held[len(held)-1].Key) <= 0) {
-				if err := release(); err != nil {
-					return err
-				}
-			}
-			switch {
-			case !judge(&ev, keep):
-				return to.suppress(ev.Key.Origin, ev.Cursor, ev.Continues)
-			case batched && ev.Type != Deleted:
-				held = append(held, ev)
-				return nil
-			default:
-				return to.send(ev)
-			}
-		})
+		f := &filter[T]{keep: keep, to: newOutput(ctx, out), held: newNetChanges[T]()}
+		return pipe.Each(ctx, pipe.Buffer, in, f.next)
 	}
+}
+
+// A filter turns some modifications into deletes. In a batch the deletes must come first,
+// because one pod's address may pass to another within a relist. So it holds back the rest of the batch.
+type filter[T any] struct {
+	keep func(T) bool
+	to   *output[T]
+
+	size    int  // of the filtered view
+	holding bool // false for a batch that began with an empty view, such as the first list
+	held    netChanges[T]
+	skipped []Event[T]
+	cursors map[string]string // of the held changes, by origin
+}
+
+func (f *filter[T]) next(ev Event[T]) error {
+	removed := ev.Type == Deleted
+	passes := judge(&ev, f.keep)
+	switch {
+	case passes && ev.Type == Added:
+		f.size++
+	case passes && ev.Type == Deleted:
+		f.size--
+	}
+
+	if ev.Type.IsMarker() || !ev.Continues {
+		f.holding = f.size > 0
+		if err := f.release(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !passes:
+		return f.to.suppress(&ev)
+	case !f.holding || !ev.Continues || removed || ev.Type.IsMarker():
+		return f.to.send(&ev)
+	case ev.Type == Skipped:
+		f.skipped = append(f.skipped, ev)
+	default:
+		if f.cursors == nil {
+			f.cursors = map[string]string{}
+		}
+		f.cursors[ev.Key.Origin] = ev.Cursor
+		f.held.add(&ev)
+	}
+	return nil
+}
+
+func (f *filter[T]) release() error {
+	if f.cursors == nil && f.skipped == nil {
+		return nil
+	}
+	events := f.held.take()
+	for i := range events {
+		events[i].Cursor = f.cursors[events[i].Key.Origin]
+	}
+	events = append(events, f.skipped...)
+	f.cursors, f.skipped = nil, nil
+	SortBatch(events)
+	return f.to.sendAll(events)
 }
 
 // judge rewrites ev for the filtered view, and reports whether it concerns that view at all.
@@ -66,33 +99,4 @@ func judge[T any](ev *Event[T], keep func(T) bool) bool {
 	default:
 		return true
 	}
-}
-
-// output is the sending side of a stage that drops some changes.
-type output[T any] struct {
-	ctx    context.Context
-	out    chan<- Event[T]
-	meters scope.Meters
-	health Health
-}
-
-func newOutput[T any](ctx context.Context, out chan<- Event[T]) *output[T] {
-	return &output[T]{ctx: ctx, out: out, meters: scope.MetersOf(ctx)}
-}
-
-func (o *output[T]) send(ev Event[T]) error {
-	if ev.Type.IsMarker() {
-		o.health = ev.Health
-	}
-	return Send(o.ctx, o.out, ev)
-}
-
-// suppress stands in for a dropped change, so that the cursor still moves.
-// Inside a batch the closing marker does that.
-func (o *output[T]) suppress(origin, cursor string, continues bool) error {
-	o.meters.Add(scope.Suppressed, 1)
-	if continues {
-		return nil
-	}
-	return o.send(Event[T]{Type: Progress, Key: Key{Origin: origin}, Cursor: cursor, Health: o.health})
 }

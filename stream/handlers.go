@@ -5,6 +5,14 @@ import "context"
 // Handlers are callbacks for the events of a pipeline. Any may be nil.
 type Handlers[T any] struct {
 	Added, Modified, Deleted, Skipped, Synced, Stale func(Event[T])
+
+	// Progress gets the Progress events that close a batch, change the health or end an origin.
+	// A merge recovers in this way when its only stale input leaves.
+	Progress func(Event[T])
+
+	// Settled is called whenever the view is a true one again: after the handler of the last
+	// event of a batch, or of an event outside any batch. It gets the health at that moment.
+	Settled func(Health)
 }
 
 // Run runs p and calls the handlers, one at a time and in order, on the caller's
@@ -12,11 +20,18 @@ type Handlers[T any] struct {
 func (h Handlers[T]) Run(ctx context.Context, p Pipeline[T]) error {
 	byType := map[Type]func(Event[T]){
 		Added: h.Added, Modified: h.Modified, Deleted: h.Deleted,
-		Skipped: h.Skipped, Synced: h.Synced, Stale: h.Stale,
+		Skipped: h.Skipped, Synced: h.Synced, Stale: h.Stale, Progress: h.Progress,
 	}
+	var seen position[T]
 	return p.Each(ctx, func(ev Event[T]) error {
+		if !seen.advance(&ev) {
+			return nil
+		}
 		if handle := byType[ev.Type]; handle != nil {
 			handle(ev)
+		}
+		if h.Settled != nil && !ev.Continues {
+			h.Settled(seen.health)
 		}
 		return nil
 	})

@@ -9,8 +9,13 @@ import (
 )
 
 // Map replaces every state by what convert makes of it, and drops a Modified whose
-// old and new results are equal. Like [Filter] it holds no table, so convert must
+// old and new results are equal. Like [Filter] it keeps no table, so convert must
 // always give the same result for the same state.
+//
+// The Final of a delete was never in the view, so it may be a state that an earlier filter
+// rejects. If convert panics on it, the event's Final is the converted Object instead.
+//
+// A checkpoint after Map cannot resume, and lists at each start. Use source.Project to avoid that.
 func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
 	if convert == nil {
 		return lacking[B]("Map's function")
@@ -29,12 +34,14 @@ func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
 			switch ev.Type {
 			case Modified:
 				if ev.Old = convert(from.Old); same(ev.Old, ev.Object) {
-					return to.suppress(ev.Key.Origin, ev.Cursor, ev.Continues)
+					return to.suppress(&ev)
 				}
 			case Deleted:
-				ev.Final = convert(from.Final)
+				if pipe.Try(func() { ev.Final = convert(from.Final) }) {
+					ev.Final = ev.Object
+				}
 			}
-			return to.send(ev)
+			return to.send(&ev)
 		})
 	}
 }

@@ -9,18 +9,23 @@ import (
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
+var errAuditedMerge = errors.New("stream: a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
+
 // Merge runs several pipelines as one. An input's name becomes the Origin of its
 // keys and markers; in a merge of merges the names are joined by "/". Each input
 // keeps its own order, cursor and retries, and batches never interleave.
 //
 // Every input sends its own Synced and Stale. For the whole, read the marker's
 // Health: it is Synced once all inputs are. Until that first happens, an input
-// that fails ends the merge. Afterwards it only goes Stale.
+// that fails ends the merge. After that, a failed input only goes Stale.
 func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 	inputs = maps.Clone(inputs)
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		if len(inputs) == 0 {
 			return Send(ctx, out, Event[T]{Type: Synced, Cause: Listed, Health: Health{Synced: true}})
+		}
+		if len(inputs) > 1 && scope.Of(ctx).IsAudited() {
+			return errAuditedMerge
 		}
 		m := newMerger(ctx, out)
 		m.roster.Synced = true
@@ -41,7 +46,7 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 }
 
 // MergeEach is a [Merge] whose inputs come and go: it has one for each object in
-// the view of roster, such as the namespaces with some label. Open makes the input
+// the view of roster, such as the namespaces with some label. It calls open to make the input
 // for an object, and the object's key, as a string, is its origin. To add and remove
 // inputs by hand, make the roster from a memory.Collection.
 //
@@ -54,6 +59,9 @@ func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipelin
 		return lacking[T]("MergeEach's function")
 	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
+		if scope.Of(ctx).IsAudited() {
+			return errAuditedMerge
+		}
 		m := newMerger(ctx, out)
 		m.detachable = true
 		m.group.Go(func() error {
@@ -66,7 +74,7 @@ func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipelin
 func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipeline[T]) error {
 	var leaving []*input[T]
 	for i := range batch {
-		// Only this goroutine writes the map, so it may read it out of turn.
+		// Only this goroutine writes the map, so it may read it without taking the turn.
 		if in := m.inputs[batch[i].Key.String()]; in != nil && batch[i].Type == Deleted {
 			in.stop()
 			<-in.stopped
@@ -75,7 +83,7 @@ func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipel
 	}
 	return m.inTurn(func() error {
 		for _, in := range leaving {
-			delete(m.inputs, in.name)
+			m.remove(in)
 		}
 		var (
 			added   []*input[T]
@@ -102,27 +110,23 @@ func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipel
 			events = append(events, Event[T]{Type: Progress, Cursor: batch[len(batch)-1].Cursor})
 		}
 		// One batch, since the new health is true only once all the inputs that leave have gone.
-		for i := range events {
-			events[i].Continues = i < len(events)-1
-		}
+		SortBatch(events)
 		return m.send(events)
 	})
 }
 
 // withdrawal takes back all that the stopped inputs have announced, and ends their origins.
 func withdrawal[T any](leaving []*input[T]) []Event[T] {
-	var deletes, markers []Event[T]
+	var events []Event[T]
 	for _, in := range leaving {
-		for _, key := range slices.SortedFunc(maps.Keys(in.view), Key.Compare) {
-			last := in.view[key]
-			deletes = append(deletes, Event[T]{
-				Type: Deleted, Cause: Detached,
-				Key: key, UID: last.uid, Cursor: in.cursors[key.Origin], Object: last.object, Final: last.object,
-			})
+		for _, e := range in.view.objects {
+			ev := e.deleted(Detached)
+			ev.Cursor = in.view.Cursor(e.key.Origin)
+			events = append(events, ev)
 		}
-		for _, origin := range slices.Sorted(maps.Keys(in.cursors)) {
-			markers = append(markers, Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: origin}, Cursor: in.cursors[origin]})
+		for _, origin := range slices.Sorted(maps.Keys(in.view.cursors)) {
+			events = append(events, Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: origin}, Cursor: in.view.Cursor(origin)})
 		}
 	}
-	return append(deletes, markers...)
+	return events
 }

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -24,14 +23,17 @@ const (
 type merger[T any] struct {
 	ctx        context.Context
 	group      *errgroup.Group
-	out        chan<- Event[T]
+	to         *output[T]
 	detachable bool
 
-	turn    chan struct{} // guards what follows; not a mutex, as waiting for it must end with ctx
-	inputs  map[string]*input[T]
-	roster  Health
-	health  Health
-	started bool // the whole has been synced once
+	turn     chan struct{} // guards what follows; it is not a mutex, because a wait for it must end with ctx
+	inputs   map[string]*input[T]
+	unsynced int // how many of the inputs
+	failing  map[*input[T]]struct{}
+	worst    *input[T] // the failing input with the first name; nil if that is not known
+	roster   Health
+	health   Health
+	started  bool // the whole has been synced once
 }
 
 type input[T any] struct {
@@ -43,18 +45,12 @@ type input[T any] struct {
 	health    Health
 	failure   error
 	announced bool
-	view      map[Key]announcement[T] // kept only if the input can be detached
-	cursors   map[string]string       // likewise, by origin
-}
-
-type announcement[T any] struct {
-	uid    string
-	object T
+	view      View[T] // kept only if the input can be detached
 }
 
 func newMerger[T any](ctx context.Context, out chan<- Event[T]) *merger[T] {
 	group, ctx := errgroup.WithContext(ctx)
-	return &merger[T]{ctx: ctx, group: group, out: out, turn: make(chan struct{}, 1), inputs: map[string]*input[T]{}}
+	return &merger[T]{ctx: ctx, group: group, to: newOutput(ctx, out), turn: make(chan struct{}, 1), inputs: map[string]*input[T]{}, failing: map[*input[T]]struct{}{}}
 }
 
 func (m *merger[T]) inTurn(do func() error) error {
@@ -67,11 +63,14 @@ func (m *merger[T]) inTurn(do func() error) error {
 
 func (m *merger[T]) add(name string, p Pipeline[T]) *input[T] {
 	in := &input[T]{name: name, pipeline: p, stopped: make(chan struct{})}
-	if m.detachable {
-		in.view, in.cursors = map[Key]announcement[T]{}, map[string]string{}
-	}
 	m.inputs[name] = in
+	m.unsynced++
 	return in
+}
+
+func (m *merger[T]) remove(in *input[T]) {
+	m.setHealth(in, Health{Synced: true})
+	delete(m.inputs, in.name)
 }
 
 func (m *merger[T]) start(inputs []*input[T]) {
@@ -129,40 +128,47 @@ func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
 		ev.Key.Origin = scope.JoinOrigins(in.name, ev.Key.Origin)
 		in.announced = in.announced || ev.Type.IsChange()
 		if m.detachable {
-			in.remember(ev)
+			in.view.Apply(*ev)
 		}
 		if ev.Type.IsMarker() && (ev.Type != Progress || !ev.Health.like(in.health)) {
-			in.health = ev.Health
+			m.setHealth(in, ev.Health)
 			m.assess()
 		}
 	}
 	return m.send(batch)
 }
 
-func (in *input[T]) remember(ev *Event[T]) {
-	in.cursors[ev.Key.Origin] = cmp.Or(ev.Cursor, in.cursors[ev.Key.Origin])
+// setHealth keeps running totals, so that starting n inputs does not take n × n steps.
+func (m *merger[T]) setHealth(in *input[T], health Health) {
 	switch {
-	case ev.Type == Added || ev.Type == Modified:
-		in.view[ev.Key] = announcement[T]{ev.UID, ev.Object}
-	case ev.Type == Deleted:
-		delete(in.view, ev.Key)
-	case ev.Cause == Detached:
-		delete(in.cursors, ev.Key.Origin)
+	case health.Synced && !in.health.Synced:
+		m.unsynced--
+	case !health.Synced && in.health.Synced:
+		m.unsynced++
+	}
+	if in.health = health; health.Err == nil {
+		if delete(m.failing, in); m.worst == in {
+			m.worst = nil
+		}
+		return
+	}
+	if m.failing[in] = struct{}{}; m.worst != nil && in.name < m.worst.name {
+		m.worst = in
 	}
 }
 
-// assess works out the health of the whole. Of several reasons it gives that of the first origin.
+// assess works out the health of the whole. If several inputs are stale, the reason is that of the first by name.
 func (m *merger[T]) assess() {
-	m.health = m.roster
-	var worst *input[T]
-	for _, in := range m.inputs {
-		m.health.Synced = m.health.Synced && in.health.Synced
-		if in.health.Err != nil && (worst == nil || in.name < worst.name) {
-			worst = in
+	if m.worst == nil && len(m.failing) > 0 {
+		for in := range m.failing {
+			if m.worst == nil || in.name < m.worst.name {
+				m.worst = in
+			}
 		}
 	}
-	if m.health.Err == nil && worst != nil {
-		m.health.Err = worst.health.Err
+	m.health = Health{Synced: m.roster.Synced && m.unsynced == 0, Err: m.roster.Err}
+	if m.health.Err == nil && m.worst != nil {
+		m.health.Err = m.worst.health.Err
 	}
 	m.started = m.started || m.health.Synced
 }
@@ -174,5 +180,5 @@ func (m *merger[T]) send(events []Event[T]) error {
 			events[i].Health = m.health
 		}
 	}
-	return sendAll(m.ctx, m.out, events)
+	return m.to.sendAll(events)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kubestream/kubestream/internal/scope"
@@ -19,7 +20,7 @@ type Stats struct {
 	// Events that came out of the pipeline, by type.
 	Added, Modified, Deleted, Skipped, Synced, Stale int64
 
-	// Suppressed counts changes that dedup, a filter or a map found to be none.
+	// Suppressed counts the updates that a stage dropped because they did not change its view.
 	Suppressed int64
 
 	// Reconnects counts attempts to reach the server after a failure.
@@ -29,6 +30,7 @@ type Stats struct {
 	Relists int64
 
 	// Backlog is the number of events that [Coalesce] or a [Broadcast] subscription now holds for the reader.
+	// Unlike the counters, it can fall.
 	Backlog int64
 
 	// UnhealthyFor is how long Health has not been OK, and zero while it is.
@@ -36,16 +38,24 @@ type Stats struct {
 
 	// StaleTime is the sum of all the time for which Health.Err has been set.
 	StaleTime time.Duration
+
+	// HeldUpFor is how long events have now been waiting for the reader without a break. It is zero
+	// while the reader keeps up. The health does not show a slow reader, so watch this figure too.
+	HeldUpFor time.Duration
+
+	// HeldUpTime is the sum of all the time for which an event has waited for the reader.
+	HeldUpTime time.Duration
 }
 
 // A Monitor collects the [Stats] of a pipeline that is run by something other
 // than a [Stream], such as a store or a queue. The zero Monitor is ready for
 // [Observe], and is safe for concurrent use.
 type Monitor struct {
-	meter scope.Meter
+	meter  scope.Meter
+	holds  holds
+	events [Progress + 1]atomic.Int64
 
 	mu         sync.Mutex
-	events     [Progress + 1]int64
 	health     Health
 	ended      bool
 	notOKSince time.Time
@@ -60,13 +70,22 @@ func Observe[T any](in Pipeline[T], m *Monitor) Pipeline[T] {
 	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		m.begin()
-		err := in.Each(scope.Metered(ctx, &m.meter), func(ev Event[T]) error {
-			m.record(ev.Type, ev.Health)
-			return Send(ctx, out, ev)
-		})
+		err := in.Each(scope.Metered(ctx, &m.meter), func(ev Event[T]) error { return sendObserved(ctx, m, out, &ev) })
 		m.end(err)
 		return err
 	}
+}
+
+func sendObserved[T any](ctx context.Context, m *Monitor, out chan<- Event[T], ev *Event[T]) error {
+	if ev.Type <= Progress && !ev.endsSkip() {
+		m.events[ev.Type].Add(1)
+	}
+	if ev.Type.IsMarker() {
+		m.mu.Lock()
+		m.setHealth(ev.Health)
+		m.mu.Unlock()
+	}
+	return sendTimed(ctx, &m.holds, out, ev)
 }
 
 // Stats returns the figures as they are now.
@@ -76,18 +95,19 @@ func (m *Monitor) Stats() Stats {
 	stats := Stats{
 		Health:     m.health,
 		Ended:      m.ended,
-		Added:      m.events[Added],
-		Modified:   m.events[Modified],
-		Deleted:    m.events[Deleted],
-		Skipped:    m.events[Skipped],
-		Synced:     m.events[Synced],
-		Stale:      m.events[Stale],
+		Added:      m.events[Added].Load(),
+		Modified:   m.events[Modified].Load(),
+		Deleted:    m.events[Deleted].Load(),
+		Skipped:    m.events[Skipped].Load(),
+		Synced:     m.events[Synced].Load(),
+		Stale:      m.events[Stale].Load(),
 		Suppressed: m.meter.Load(scope.Suppressed),
 		Reconnects: m.meter.Load(scope.Reconnects),
 		Relists:    m.meter.Load(scope.Relisted),
 		Backlog:    m.meter.Load(scope.Backlog),
 		StaleTime:  m.staleTime,
 	}
+	stats.HeldUpFor, stats.HeldUpTime = m.holds.read()
 	if !m.health.OK() && !m.notOKSince.IsZero() {
 		stats.UnhealthyFor = time.Since(m.notOKSince)
 	}
@@ -102,17 +122,6 @@ func (m *Monitor) begin() {
 	defer m.mu.Unlock()
 	m.setHealth(Health{})
 	m.ended, m.notOKSince = false, time.Now()
-}
-
-func (m *Monitor) record(t Type, health Health) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if t <= Progress {
-		m.events[t]++
-	}
-	if t.IsMarker() {
-		m.setHealth(health)
-	}
 }
 
 func (m *Monitor) end(err error) {

@@ -16,7 +16,7 @@ type Pipeline[T any] func(ctx context.Context, out chan<- Event[T]) error
 
 // Each runs p and calls visit, on the caller's goroutine, with every event,
 // Progress included. It returns when p ends, visit fails or ctx ends, with the
-// reason, and leaves nothing running.
+// reason. It leaves nothing running, even if visit panics.
 //
 // A stage is a Pipeline that calls Each on its input and [Send] on its output.
 func (p Pipeline[T]) Each(ctx context.Context, visit func(Event[T]) error) error {
@@ -28,8 +28,17 @@ func (p Pipeline[T]) Each(ctx context.Context, visit func(Event[T]) error) error
 // with each whole batch, or with the one event that stands outside any. Visit may
 // keep the slice. A batch that p never finishes is not passed on.
 func (p Pipeline[T]) Batches(ctx context.Context, visit func([]Event[T]) error) error {
+	return p.Each(ctx, batcher(visit))
+}
+
+// batches is [Pipeline.Batches] with a queue, for a stage whose visit never waits.
+func (p Pipeline[T]) batches(ctx context.Context, visit func([]Event[T]) error) error {
+	return pipe.Each(ctx, pipe.Buffer, p, batcher(visit))
+}
+
+func batcher[T any](visit func([]Event[T]) error) func(Event[T]) error {
 	var batch []Event[T]
-	return p.Each(ctx, func(ev Event[T]) error {
+	return func(ev Event[T]) error {
 		batch = append(batch, ev)
 		if ev.Continues {
 			return nil
@@ -37,7 +46,7 @@ func (p Pipeline[T]) Batches(ctx context.Context, visit func([]Event[T]) error) 
 		whole := batch
 		batch = nil
 		return visit(whole)
-	})
+	}
 }
 
 // Send sends ev to out. If ctx ends while it waits, it returns the cause.
@@ -49,16 +58,7 @@ func failing[T any](err error) Pipeline[T] {
 	return func(context.Context, chan<- Event[T]) error { return err }
 }
 
-// lacking reports a nil argument, which would else panic on a goroutine where nobody can recover.
+// lacking reports a nil argument. It would otherwise cause a panic on a goroutine where nobody can recover.
 func lacking[T any](argument string) Pipeline[T] {
 	return failing[T](fmt.Errorf("stream: %s is nil", argument))
-}
-
-func sendAll[T any](ctx context.Context, out chan<- Event[T], events []Event[T]) error {
-	for i := range events {
-		if err := pipe.Send(ctx, out, events[i]); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"iter"
 
 	"github.com/kubestream/kubestream/internal/option"
-	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
@@ -39,9 +38,8 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 	s.monitor.begin()
 	go func() {
 		defer cancel(nil)
-		err := pipe.Connect(scope.Metered(ctx, &s.monitor.meter), 0, p, func(in <-chan Event[T]) error {
-			return s.deliver(ctx, in, opts)
-		})
+		last := &delivery[T]{events: s.events, monitor: &s.monitor}
+		err := last.run(scope.Metered(ctx, &s.monitor.meter), p, opts)
 		if !errors.Is(context.Cause(ctx), errClosed) {
 			s.err = err
 		}
@@ -78,7 +76,7 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 //   - Deleted carries the state last delivered.
 //   - Losing the server yields Stale, again if the reason changes, and recovery
 //     yields Synced. A quiet server yields neither.
-//   - Before the first Synced, an error that retrying will not mend ends the stream.
+//   - Before the first Synced, an error that retrying will not fix ends the stream.
 //     After it, every error is Stale and is retried.
 //   - A slow reader slows the stream and loses nothing. See [Coalesce] for the alternative.
 //   - Cancelling or closing stops everything, with no need to drain the channel.
@@ -101,8 +99,8 @@ func (s *Stream[T]) All() iter.Seq2[Event[T], error] {
 	}
 }
 
-// Err says why the stream ended: its failure, or the cause of its context. It is
-// nil while the stream runs, and if Close or the end of its input ended it.
+// Err says why the stream ended: its failure, or the cause of its context. It is nil
+// while the stream runs. It stays nil if Close was called or the input came to its end.
 func (s *Stream[T]) Err() error {
 	select {
 	case <-s.ended:
@@ -120,55 +118,3 @@ func (s *Stream[T]) Close() {
 
 // Stats returns the stream's health and counters.
 func (s *Stream[T]) Stats() Stats { return s.monitor.Stats() }
-
-// deliver is the last hop. It hides or collapses the Progress events that only move the cursor.
-func (s *Stream[T]) deliver(ctx context.Context, in <-chan Event[T], opts Options) error {
-	var (
-		inBatch  bool
-		health   Health
-		progress Event[T]        // waiting for the reader, and replaced by a newer one meanwhile
-		offer    chan<- Event[T] // non-nil while progress is waiting
-	)
-	for {
-		var (
-			ev   Event[T]
-			open bool
-		)
-		if offer == nil {
-			ev, open = <-in
-		} else {
-			select {
-			case offer <- progress:
-				offer = nil
-				continue
-			case ev, open = <-in:
-			}
-		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-
-		onlyCursor := open && ev.Type == Progress && ev.Cause == 0 && !inBatch && !ev.Continues && ev.Health.like(health)
-		if offer != nil && (!onlyCursor || ev.Key.Origin != progress.Key.Origin) {
-			if err := Send(ctx, s.events, progress); err != nil {
-				return err
-			}
-			offer = nil
-		}
-		switch {
-		case !open:
-			return nil
-		case onlyCursor && opts.Progress:
-			progress, offer = ev, s.events
-		case !onlyCursor:
-			inBatch = ev.Continues
-			if ev.Type.IsMarker() {
-				health = ev.Health
-			}
-			s.monitor.record(ev.Type, ev.Health)
-			if err := Send(ctx, s.events, ev); err != nil {
-				return err
-			}
-		}
-	}
-}

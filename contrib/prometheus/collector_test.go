@@ -56,7 +56,7 @@ func TestEachFigureOfAStreamHasItsSeries(t *testing.T) {
 	expectAmong(t, scrape(t, kubeprom.NewStreamCollector("pods", fixed(stream.Stats{
 		Health: stream.Health{Synced: true, Err: errors.New("lost")},
 		Added:  2, Modified: 3, Deleted: 4, Skipped: 5, Synced: 6, Stale: 7, Suppressed: 8, Reconnects: 9, Relists: 10, Backlog: 11,
-		UnhealthyFor: 1500 * time.Millisecond, StaleTime: time.Minute,
+		UnhealthyFor: 1500 * time.Millisecond, StaleTime: time.Minute, HeldUpFor: 168 * time.Second, HeldUpTime: time.Hour,
 	}))),
 		"gauge stream_synced stream=pods 1",
 		"gauge stream_healthy stream=pods 0",
@@ -64,6 +64,8 @@ func TestEachFigureOfAStreamHasItsSeries(t *testing.T) {
 		"gauge stream_backlog_events stream=pods 11",
 		"gauge stream_unhealthy_seconds stream=pods 1.5",
 		"counter stream_stale_seconds_total stream=pods 60",
+		"gauge stream_held_up_seconds stream=pods 168",
+		"counter stream_reader_wait_seconds_total stream=pods 3600",
 		"counter stream_events_total stream=pods type=added 2",
 		"counter stream_events_total stream=pods type=modified 3",
 		"counter stream_events_total stream=pods type=deleted 4",

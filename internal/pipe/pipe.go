@@ -12,6 +12,17 @@ import (
 // each work through a burst without waking the other for every value.
 const Buffer = 128
 
+// ErrAborted is why a stage has ended that never returned.
+var ErrAborted = errors.New("a callback panicked or ended its goroutine")
+
+// Try calls f, and reports whether it panicked. It is only for a user's
+// callback on an event's Final, which may be a state that no filter let through.
+func Try(f func()) (panicked bool) {
+	defer func() { panicked = recover() != nil }()
+	f()
+	return false
+}
+
 // Connect runs up and down with a channel between them, and returns once both have.
 //
 // The end of down cancels up. The end of up only closes the channel, so that
@@ -26,18 +37,21 @@ func Connect[E any](
 		return errors.New("a pipeline or a feed is nil")
 	}
 	upCtx, stop := context.WithCancel(ctx)
-	defer stop()
-
 	values := make(chan E, buffer)
+	upErr := ErrAborted
 	var group errgroup.Group
 	group.Go(func() error {
 		defer close(values)
-		return up(upCtx, values)
+		upErr = up(upCtx, values)
+		return nil
 	})
 
-	downErr := down(values)
-	stop()
-	upErr := group.Wait()
+	downErr := func() error {
+		// Deferred, so that nothing is left running if down panics and a caller recovers.
+		defer func() { _ = group.Wait() }()
+		defer stop()
+		return down(values)
+	}()
 	switch {
 	case downErr != nil:
 		return downErr

@@ -12,7 +12,7 @@
 //	served to other runs        Shared        relayed   relayed  cut
 //
 // The stages that use what travels add themselves with [Metered], [Audited],
-// [TrackingSkips], [Checkpointed] and [Restorable].
+// [TrackingSkips], [Checkpointed], [Restorable] and [WithOutlet].
 package scope
 
 import (
@@ -30,6 +30,7 @@ type Link struct {
 	skipEnds    bool
 	checkpoints []Checkpoint
 	table       any
+	outlet      any
 }
 
 type linkKey struct{}
@@ -105,13 +106,10 @@ func Audited(ctx context.Context) context.Context {
 func (l Link) IsAudited() bool { return l.audited }
 
 // Relist asks the source to list again. With a reason, the source goes Stale first.
-// Relist returns false if the source has not yet taken the previous request.
-func (l Link) Relist(reason error) bool {
+func (l Link) Relist(reason error) {
 	select {
 	case l.relists <- reason:
-		return true
-	default:
-		return false
+	default: // the source has not yet taken the previous request
 	}
 }
 

@@ -1,0 +1,71 @@
+package stream
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// caughtUpAfter is how long a stream must have had nothing to send for its reader to count as caught up.
+const caughtUpAfter = 100 * time.Millisecond
+
+// holds times the waits for a reader. A reader that takes each event a little too late
+// makes many short waits, so waits that follow each other count as one.
+type holds struct {
+	mu       sync.Mutex
+	epoch    time.Time // the times below count from here, as time.Since is cheaper than time.Now
+	waiting  bool
+	behind   bool // the reader was not ready for the last event
+	since    time.Duration
+	waitedAt time.Duration // when the latest wait began or, once it is over, ended
+	total    time.Duration
+}
+
+func sendTimed[T any](ctx context.Context, h *holds, out chan<- Event[T], ev *Event[T]) error {
+	select {
+	case out <- *ev:
+		h.mu.Lock()
+		h.behind = false
+		h.mu.Unlock()
+		return nil
+	default:
+	}
+	h.begin()
+	defer h.end()
+	select {
+	case out <- *ev:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (h *holds) begin() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.epoch.IsZero() {
+		h.epoch = time.Now()
+	}
+	now := time.Since(h.epoch)
+	if !h.behind || now-h.waitedAt >= caughtUpAfter {
+		h.since = now
+	}
+	h.waiting, h.behind, h.waitedAt = true, true, now
+}
+
+func (h *holds) end() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := time.Since(h.epoch)
+	h.waiting, h.total, h.waitedAt = false, h.total+now-h.waitedAt, now
+}
+
+func (h *holds) read() (current, total time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.waiting {
+		return 0, h.total
+	}
+	now := time.Since(h.epoch)
+	return now - h.since, h.total + now - h.waitedAt
+}
