@@ -25,7 +25,7 @@ import (
 
 const (
 	pageSize = 500
-	// pageTimeout keeps a stalled list from ending all audits.
+	// pageTimeout ends a stalled list, which would otherwise block all later audits.
 	pageTimeout = 2 * time.Minute
 )
 
@@ -33,9 +33,8 @@ var errNoBackend = errors.New("audit: the backend is nil")
 
 // A View is a settled state of one backend's objects. An empty one is valid.
 type View[T any] struct {
-	// Cursor is the view's own: that of its last event, or an informer's
-	// LastSyncResourceVersion. The highest version among the objects will not do,
-	// since deletes leave no trace there.
+	// Cursor is the cursor of the view's last event, or an informer's LastSyncResourceVersion.
+	// Do not use the highest version among the objects: it does not include later deletes.
 	Cursor string
 
 	// Objects are by namespace and name. Origins are ignored.
@@ -64,8 +63,8 @@ type Options[T any] struct {
 	Logger *zap.Logger
 }
 
-// Compare checks view against b, in both directions and in linear time. It lists
-// twice: at the view's cursor for the verdict, and as things are now for Behind.
+// Compare checks view against b, in both directions and in linear time. It lists twice:
+// at the view's cursor to get the verdict, and at the present moment to get [Report].Behind.
 // Objects that cannot be decoded are not judged.
 func Compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts Options[T]) (Report, error) {
 	if b == nil {
@@ -74,19 +73,26 @@ func Compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts
 	if connected, ok := b.(source.Disconnecter); ok {
 		defer connected.Disconnect()
 	}
-	return compare(ctx, b, view, opts)
+	var own stream.View[T]
+	for key, object := range view.Objects {
+		key.Origin = ""
+		own.Apply(stream.Event[T]{Type: stream.Added, Key: key, UID: object.UID, Object: object.State})
+	}
+	own.Apply(stream.Event[T]{Type: stream.Progress, Cursor: view.Cursor})
+	return compare(ctx, b, &own, opts)
 }
 
-func compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts Options[T]) (Report, error) {
-	if view.Cursor == "" {
+func compare[T any](ctx context.Context, b source.Backend[T], view *stream.View[T], opts Options[T]) (Report, error) {
+	cursor := view.Cursor("")
+	if cursor == "" {
 		return Report{}, errors.New("audit: the view has no cursor")
 	}
-	report, err := difference(ctx, b, view.Cursor, view, opts)
+	report, err := difference(ctx, b, cursor, view, opts)
 	switch {
-	case source.ClassOf(err) == source.Expired || err == nil && report.Head != view.Cursor:
+	case source.ClassOf(err) == source.Expired || err == nil && report.Head != cursor:
 		report = Report{Verdict: Inconclusive}
 	case err != nil:
-		return Report{}, fmt.Errorf("audit: list at %s: %w", view.Cursor, err)
+		return Report{}, fmt.Errorf("audit: list at %s: %w", cursor, err)
 	case report.size() > 0:
 		report.Verdict = Mismatch
 	default:
@@ -97,17 +103,14 @@ func compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts
 	if err != nil {
 		return Report{}, fmt.Errorf("audit: list: %w", err)
 	}
-	report.Cursor, report.Head, report.Behind = view.Cursor, now.Head, now.size()
+	report.Cursor, report.Head, report.Behind = cursor, now.Head, now.size()
 	return report, nil
 }
 
 // difference compares view with the list at cursor. The report's Head is that list's own cursor.
-func difference[T any](ctx context.Context, b source.Backend[T], cursor string, view View[T], opts Options[T]) (Report, error) {
-	unlisted := make(map[stream.Key]Object[T], len(view.Objects))
-	for key, object := range view.Objects {
-		key.Origin = ""
-		unlisted[key] = object
-	}
+func difference[T any](ctx context.Context, b source.Backend[T], cursor string, view *stream.View[T], opts Options[T]) (Report, error) {
+	// Each object is compared as it arrives, so the list is never held in memory.
+	unlisted := view.Clone()
 	var report Report
 	same := equal.Or(opts.Equal)
 	visit := func(item source.Item[T]) error {
@@ -115,13 +118,14 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 			return nil
 		}
 		key := stream.Key{Namespace: item.Namespace, Name: item.Name}
-		held, ok := unlisted[key]
-		delete(unlisted, key)
+		held, ok := unlisted.Get(key)
+		uid := unlisted.UID(key)
+		unlisted.Apply(stream.Event[T]{Type: stream.Deleted, Key: key})
 		switch {
 		case item.Err != nil:
 		case !ok:
 			report.Missing = append(report.Missing, key)
-		case held.UID != "" && held.UID != item.UID || !same(held.State, spelledLike(held.State, item.Object)):
+		case uid != "" && uid != item.UID || !same(held, spelledLike(held, item.Object)):
 			report.Different = append(report.Different, key)
 		}
 		return nil
@@ -143,10 +147,10 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		}
 		req.Continue = page.Continue
 	}
-	for key := range unlisted {
+	for key := range unlisted.All() {
 		report.Ghosts = append(report.Ghosts, key)
 	}
-	for _, keys := range [][]stream.Key{report.Ghosts, report.Missing, report.Different} {
+	for _, keys := range [][]stream.Key{report.Missing, report.Different} {
 		slices.SortFunc(keys, stream.Key.Compare)
 	}
 	return report, nil

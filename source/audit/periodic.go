@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -17,18 +16,25 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// minInterval keeps a slip of the unit from listing without pause.
-const minInterval = 100 * time.Millisecond
+const (
+	// minInterval refuses an interval such as 60, which is 60 ns and would list without pause.
+	minInterval = 100 * time.Millisecond
 
-// Periodic passes events on, and audits their view against b about every interval,
-// give or take a quarter. In must come from b alone, so audit before merging.
+	// mostFailures is how many audits must fail in a row for the stream to go Stale.
+	mostFailures = 3
+)
+
+// Periodic passes events on, and audits their view against b about every interval, give or
+// take a quarter. Each audit costs the server two lists. The least interval is 100 ms.
+// The events of in must come from b alone, so audit each input before merging.
 //
-// If the view is wrong, or has been behind at the same cursor for two audits, the
-// stream goes Stale with the report as its reason, lists again, and emits the
-// difference. Each audit costs the server two lists. The least interval is 100 ms.
+// If the view is wrong, or has been behind at the same cursor for two audits, the stream
+// goes Stale with the report as its reason, lists again, and emits the difference.
+// If three audits fail in a row, or if in has no source that can list again,
+// the stream stays Stale until an audit succeeds.
 //
-// A view that began at a cursor, as with a checkpoint, need not hold every object. If
-// that may be all that is wrong, it is completed by a list, with no Stale and no report.
+// A view that began at a cursor, as with a checkpoint, may lack objects or have older states.
+// If that is all that is wrong with it, it is completed by a list, with no Stale and no report.
 func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.Duration, opts Options[T]) stream.Pipeline[T] {
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
@@ -38,104 +44,177 @@ func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.D
 		if interval < minInterval {
 			return fmt.Errorf("the audit interval is %v, and must be at least %v", interval, minInterval)
 		}
-		ctx = scope.Audited(ctx)
-		a := &auditor[T]{backend: b, opts: opts, link: scope.Of(ctx), objects: map[stream.Key]Object[T]{}}
-		ctx, stop := context.WithCancel(ctx)
-		var audits sync.WaitGroup
-		audits.Go(func() {
-			for pipe.Sleep(ctx, interval*3/4+rand.N(interval/2)) == nil {
-				a.audit(ctx)
-			}
-		})
 		if connected, ok := b.(source.Disconnecter); ok {
 			defer connected.Disconnect()
 		}
-		defer audits.Wait()
-		defer stop()
-		return in.Each(ctx, func(ev stream.Event[T]) error {
-			a.apply(&ev)
-			a.setHeld(true)
-			defer a.setHeld(false)
-			return stream.Send(ctx, out, ev)
-		})
+		ctx = scope.Audited(ctx)
+		a := &auditor[T]{backend: b, opts: opts, interval: interval, link: scope.Of(ctx)}
+		a.send, _ = scope.Sender(ctx, out)
+		return pipe.Connect(ctx, 0, in, func(events <-chan stream.Event[T]) error { return a.run(ctx, events) })
 	}
 }
 
+// An auditor is one run of Periodic. While its reader holds it up, it starts no audit: the view is then late, but not wrong.
 type auditor[T any] struct {
-	backend source.Backend[T]
-	opts    Options[T]
-	link    scope.Link
-	stuckAt string // the cursor at which the last audit found the view behind
+	backend  source.Backend[T]
+	opts     Options[T]
+	interval time.Duration
+	link     scope.Link
+	send     func(context.Context, stream.Event[T]) error
 
-	mu      sync.Mutex
-	objects map[stream.Key]Object[T]
-	cursor  string
-	healthy bool
-	inBatch bool
-	held    bool // by the reader, which makes the view late but not wrong
-	lists   int
+	view   stream.View[T] // without the origin
+	origin *string        // nil before the first event
+	lists  int
+
+	stuckAt  string // the cursor at which the last audit found the view behind
+	asked    bool   // a repair was requested, and no list has come since
+	failures int    // in a row
+	alarm    error  // why the auditor itself keeps the stream Stale
 }
 
-func (a *auditor[T]) apply(ev *stream.Event[T]) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.cursor, a.inBatch = ev.Cursor, ev.Continues
-	switch {
-	case ev.Type == stream.Deleted:
-		delete(a.objects, ev.Key)
-	case ev.Type.IsChange():
-		a.objects[ev.Key] = Object[T]{UID: ev.UID, State: ev.Object}
-	case ev.Type.IsMarker():
-		a.healthy = ev.Health.OK()
-		if ev.Type == stream.Synced && ev.Cause != stream.Resumed {
-			a.lists++
+// A result is that of an audit of the view as it was at this cursor, after this many lists.
+type result struct {
+	cursor string
+	lists  int
+	report Report
+	err    error
+}
+
+func (a *auditor[T]) run(ctx context.Context, events <-chan stream.Event[T]) error {
+	var audits sync.WaitGroup
+	defer audits.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+
+	pause := func() time.Duration { return a.interval*3/4 + rand.N(a.interval/2) }
+	timer := time.NewTimer(pause())
+	defer timer.Stop()
+	results := make(chan result, 1)
+	for {
+		due, finished := timer.C, results
+		if !a.view.Settled() {
+			due, finished = nil, nil
+		}
+		var err error
+		select {
+		case ev, open := <-events:
+			if !open {
+				return nil
+			}
+			err = a.pass(ctx, ev)
+		case <-due:
+			if !a.view.Health().OK() {
+				timer.Reset(pause())
+				continue
+			}
+			view, lists := a.view.Clone(), a.lists
+			audits.Go(func() { results <- a.audit(ctx, view, lists) })
+		case found := <-finished:
+			timer.Reset(pause())
+			if ctx.Err() == nil {
+				err = a.setAlarm(ctx, a.judge(found))
+			}
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
 
-func (a *auditor[T]) setHeld(held bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.held = held
+func (a *auditor[T]) pass(ctx context.Context, ev stream.Event[T]) error {
+	if a.origin == nil {
+		a.origin = new(ev.Key.Origin)
+	}
+	if ev.Key.Origin != *a.origin {
+		return fmt.Errorf("audit: the events come from the origins %q and %q: audit each input before merging", *a.origin, ev.Key.Origin)
+	}
+	own := ev
+	own.Key.Origin = ""
+	a.view.Apply(own)
+	if ev.Type == stream.Synced && ev.Cause != stream.Resumed {
+		a.lists, a.asked = a.lists+1, false
+	}
+
+	if a.alarm == nil || !ev.Type.IsMarker() {
+		return a.send(ctx, ev)
+	}
+	// The input knows nothing of the alarm, so its markers must not end it.
+	ev.Health.Err = cmp.Or(ev.Health.Err, a.alarm)
+	if ev.Type != stream.Synced {
+		return a.send(ctx, ev)
+	}
+	stale := ev
+	stale.Type, stale.Cause, stale.Err, ev.Continues = stream.Stale, 0, a.alarm, true
+	if err := a.send(ctx, ev); err != nil {
+		return err
+	}
+	return a.send(ctx, stale)
 }
 
-func (a *auditor[T]) audit(ctx context.Context) {
-	a.mu.Lock()
-	if !a.healthy || a.inBatch {
-		a.mu.Unlock()
-		return
+// audit runs on a goroutine of its own, so that events keep flowing.
+func (a *auditor[T]) audit(ctx context.Context, view *stream.View[T], lists int) result {
+	found := result{cursor: view.Cursor(""), lists: lists}
+	found.report, found.err = compare(ctx, a.backend, view, a.opts)
+	if found.err == nil && !found.incomplete() && a.opts.Report != nil {
+		a.opts.Report(found.report)
 	}
-	view, lists := View[T]{Cursor: a.cursor, Objects: maps.Clone(a.objects)}, a.lists
-	a.mu.Unlock()
+	return found
+}
 
-	report, err := compare(ctx, a.backend, view, a.opts)
-	if err != nil {
-		if ctx.Err() == nil {
-			a.opts.Logger.Warn("the audit failed", zap.Error(err))
+// incomplete reports whether the view began at a cursor, and that alone would explain the findings.
+func (r *result) incomplete() bool {
+	return r.lists == 0 && (r.report.Verdict == Mismatch && len(r.report.Ghosts) == 0 || r.report.Verdict == Inconclusive && r.report.Behind > 0)
+}
+
+// judge asks for a repair if one is needed, and returns the reason to keep the stream Stale, if there is one.
+func (a *auditor[T]) judge(found result) (alarm error) {
+	log, report := a.opts.Logger, zap.Stringer("report", found.report)
+	if found.err != nil {
+		log.Warn("the audit failed", zap.Error(found.err))
+		if a.failures++; a.failures != mostFailures {
+			return a.alarm
 		}
-		return
+		a.link.Relist(nil) // the watch may be open to a server that has lost its storage
+		return fmt.Errorf("%d audits in a row have failed: %w", mostFailures, found.err)
 	}
-	if lists == 0 && report.mayOnlyLack() {
-		a.opts.Logger.Info("listing, to complete a view that began at a cursor", zap.Stringer("report", report))
-		a.link.Relist(nil)
-		return
-	}
-	if a.opts.Report != nil {
-		a.opts.Report(report)
-	}
+	a.failures = 0
 
-	a.mu.Lock()
-	relisted := a.lists != lists
-	stuck := report.Behind > 0 && a.cursor == view.Cursor && !a.held
-	a.mu.Unlock()
-	frozen := stuck && a.stuckAt == view.Cursor
+	stuck := found.report.Behind > 0 && a.view.Cursor("") == found.cursor
+	frozen := stuck && a.stuckAt == found.cursor
 	if a.stuckAt = ""; stuck {
-		a.stuckAt = view.Cursor
+		a.stuckAt = found.cursor
 	}
-	if relisted || report.Verdict != Mismatch && !frozen {
-		a.opts.Logger.Info("audited", zap.Stringer("report", report))
-		return
+	switch {
+	case a.lists != found.lists:
+	case found.incomplete():
+		log.Info("listing, to complete a view that began at a cursor", report)
+		a.link.Relist(nil)
+		return nil
+	case found.report.Verdict == Mismatch || frozen:
+		log.Warn("the audit found the view wrong", report)
+		reason := fmt.Errorf("audit: %s", found.report)
+		if a.link.Relist(reason); a.asked {
+			return reason
+		}
+		a.asked = true
+		return nil
+	case a.asked && found.report.Verdict == Inconclusive:
+		return a.alarm
 	}
-	a.opts.Logger.Warn("the audit found the view wrong", zap.Stringer("report", report))
-	a.link.Relist(fmt.Errorf("audit: %s", report))
+	log.Info("audited", report)
+	return nil
+}
+
+// setAlarm sends Stale when an alarm begins, and Synced when it ends.
+func (a *auditor[T]) setAlarm(ctx context.Context, alarm error) error {
+	changed := (alarm == nil) != (a.alarm == nil)
+	a.alarm = alarm
+	if !changed || !a.view.Health().OK() {
+		return nil // if the input is stale itself, its own Synced comes later
+	}
+	ev := stream.Event[T]{Type: stream.Synced, Cause: stream.Resumed, Key: stream.Key{Origin: *a.origin}, Cursor: a.view.Cursor("")}
+	if ev.Health = (stream.Health{Synced: true, Err: alarm}); alarm != nil {
+		ev.Type, ev.Cause, ev.Err = stream.Stale, 0, alarm
+	}
+	return a.send(ctx, ev)
 }

@@ -1,6 +1,7 @@
 package audit_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,10 +18,13 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/source/memory"
+	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -37,10 +41,11 @@ func configMap(name, value string) *corev1.ConfigMap {
 // audited is a stream of the objects a and b that audits itself each minute, in simulated time.
 type audited struct {
 	*kubetest.Server
-	t      *testing.T
-	stream *stream.Stream[settings]
-	logs   *observer.ObservedLogs
-	reason error // of the last Stale
+	t       *testing.T
+	stream  *stream.Stream[settings]
+	logs    *observer.ObservedLogs
+	reason  error // of the last Stale
+	checker sourcetest.Checker[settings]
 
 	mu      sync.Mutex
 	reports []string
@@ -81,12 +86,18 @@ func (a *audited) expect(span time.Duration, want string) {
 			if !open {
 				a.t.Fatalf("the stream ended: %v", a.stream.Err())
 			}
+			if err := a.checker.Next(ev); err != nil {
+				a.t.Fatal(err)
+			}
 			if ev.Key.Namespace = ""; ev.Type == stream.Stale {
 				a.reason = ev.Err
 			}
-			events = append(events, ev.String())
+			// One outage may give several reasons. Any other repeat is a fault.
+			if n := len(events); ev.Type != stream.Stale || n == 0 || events[n-1] != "stale" {
+				events = append(events, ev.String())
+			}
 		case <-timeout:
-			if got := strings.Join(slices.Compact(events), ", "); got != want {
+			if got := strings.Join(events, ", "); got != want {
 				a.t.Fatalf("events: %s\n  want: %s\n stale: %v", got, want, a.reason)
 			}
 			return
@@ -207,6 +218,7 @@ func TestAFailedAuditIsLoggedAndLeavesTheStreamAlone(t *testing.T) {
 func TestAViewThatBeganAtACursorIsCompletedWithoutAnAlarm(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
 		a.stream.Close()
+		a.checker = sourcetest.Checker[settings]{}
 		backend := kube.HTTP[settings](a.Config(), configMaps, kube.Query{})
 		feed := backoff.Reconnect(source.ListWatch(backend, source.Options{From: a.Version()}), backoff.Options{})
 		options := audit.Options[settings]{Report: a.record}
@@ -214,5 +226,49 @@ func TestAViewThatBeganAtACursorIsCompletedWithoutAnAlarm(t *testing.T) {
 		defer a.stream.Close()
 		a.expect(10*time.Minute, "synced (resumed), added a, added b, synced (listed)")
 		a.expectReports(clean)
+	})
+}
+
+func TestAuditsThatKeepFailingShowInTheHealthUntilOneSucceeds(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
+		exact := func(req kubetest.Request) bool { return req.Query.Get("resourceVersionMatch") == "Exact" }
+		lift := a.Inject(kubetest.Fault{Code: 500, Match: exact})
+		a.expect(time.Hour, "stale, synced (listed), stale")
+		a.put("c", "1")
+		a.expect(time.Hour, "added c")
+		if health := a.stream.Stats().Health; health.OK() || !strings.Contains(health.Err.Error(), "3 audits in a row have failed") {
+			t.Errorf("the health is %+v", health)
+		}
+		lift()
+		a.expect(time.Hour, "synced (resumed)")
+	})
+}
+
+func TestAWrongViewThatNoSourceCanRepairStaysStale(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var objects memory.Collection[int]
+		events := make(chan stream.Event[int], 1)
+		cursor := objects.Put("", "a", 1)
+		events <- stream.Event[int]{Type: stream.Synced, Cause: stream.Listed, Cursor: cursor, Health: stream.Health{Synced: true}}
+		r := eventtest.Start(t, audit.Periodic(eventtest.Script(events), objects.Backend(nil), time.Second, audit.Options[int]{}))
+		r.Expect("synced (listed)", "stale")
+		r.Quiet()
+		events <- stream.Event[int]{Type: stream.Added, Key: stream.Key{Name: "a"}, UID: "uid-2", Object: 1, Cursor: cursor}
+		r.Expect("added a", "synced (resumed)")
+	})
+}
+
+func TestAnAuditOfAMergeIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := new(memory.Collection[int]).Backend(nil)
+		merged := stream.Merge(map[string]stream.Pipeline[int]{"east": eventtest.Of(b), "west": eventtest.Of(b)})
+		var shared stream.Broadcast[int]
+		go func() { _ = shared.Run(t.Context(), merged) }()
+		for _, p := range []stream.Pipeline[int]{merged, shared.Subscribe()} {
+			err := audit.Periodic(p, b, time.Minute, audit.Options[int]{}).Each(context.Background(), func(stream.Event[int]) error { return nil })
+			if err == nil || !strings.Contains(err.Error(), "audit each input before merging") {
+				t.Errorf("got %v", err)
+			}
+		}
 	})
 }

@@ -14,7 +14,7 @@ type Verdict string
 const (
 	// Match means that the view is the server's state at its cursor.
 	Match Verdict = "match"
-	// Mismatch means that it is not.
+	// Mismatch means that the view differs from the server's state at its cursor.
 	Mismatch Verdict = "mismatch"
 	// Inconclusive means that the server cannot list that moment any more, because it has been compacted.
 	Inconclusive Verdict = "inconclusive"
@@ -24,24 +24,19 @@ const (
 type Report struct {
 	Verdict Verdict
 
-	// Cursor is the view's, and Head is the server's at the time of the audit.
+	// Cursor is the view's cursor. Head is the server's cursor at the time of the audit.
 	Cursor, Head string
 
 	// Ghosts are only in the view, Missing are only on the server, and Different
-	// are in both with another state or UID. Each is in order.
+	// are in both with another state or UID. Each list is sorted.
 	Ghosts, Missing, Different []stream.Key
 
 	// Behind is the number of keys in which the view differs from the server at Head.
-	// A frozen view matches at its own old cursor, and shows only here.
+	// A view that has stopped moving still matches at its own old cursor, so only Behind shows it.
 	Behind int
 }
 
 func (r Report) size() int { return len(r.Ghosts) + len(r.Missing) + len(r.Different) }
-
-// mayOnlyLack reports whether something is amiss that missing objects alone would explain.
-func (r Report) mayOnlyLack() bool {
-	return r.Verdict == Mismatch && r.size() == len(r.Missing) || r.Verdict == Inconclusive && r.Behind > 0
-}
 
 // String sums the report up in one line, with the first few keys of each kind.
 func (r Report) String() string {
