@@ -1,0 +1,190 @@
+package stream
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
+)
+
+// Lingering is an object that may have been deleted already. See [Linger].
+type Lingering[T any] struct {
+	// Object is the present state, or the state last delivered before the delete.
+	Object T `json:"object"`
+
+	// DeletedAt is when the delete reached [Linger]. It is zero while the object lives.
+	DeletedAt time.Time `json:"deletedAt,omitzero"`
+}
+
+// Live reports whether the object has not been deleted.
+func (l Lingering[T]) Live() bool { return l.DeletedAt.IsZero() }
+
+// Linger keeps each deleted object in the view for d, so that late telemetry still finds
+// its pod. A delete becomes a Modified event that sets DeletedAt. The Deleted event
+// follows d later, with the original cause.
+//
+// A new object with the same key takes over at once: the lingering one is Deleted, and
+// the new one is Added. An object that had only left a filter, and returns, is Modified
+// and is live again. The objects of an input that leaves a merge do not linger.
+func Linger[T any](in Pipeline[T], d time.Duration) Pipeline[Lingering[T]] {
+	if d < 0 {
+		return failing[Lingering[T]](fmt.Errorf("stream: Linger needs a duration of zero or more, not %v", d))
+	}
+	return func(ctx context.Context, out chan<- Event[Lingering[T]]) error {
+		l := &lingerer[T]{duration: d, byKey: map[Key]*list.Element{}, cursors: map[string]string{}}
+		return pipe.Connect(scope.Converted(ctx), pipe.Buffer, in, func(events <-chan Event[T]) error {
+			return l.run(ctx, events, out)
+		})
+	}
+}
+
+// A lingerer is one run of Linger.
+type lingerer[T any] struct {
+	duration time.Duration
+	oldest   list.List // of *heldDelete[T], in the order in which they expire
+	byKey    map[Key]*list.Element
+	cursors  map[string]string // by origin
+	health   Health
+}
+
+// A heldDelete is a Deleted event that is put off. Its states have DeletedAt set once
+// the reader has been told that the object lingers.
+type heldDelete[T any] struct {
+	event   Event[Lingering[T]]
+	expires time.Time
+}
+
+func (l *lingerer[T]) run(ctx context.Context, in <-chan Event[T], out chan<- Event[Lingering[T]]) error {
+	var (
+		batch   []Event[T]
+		timer   = time.NewTimer(0)
+		expired <-chan time.Time // nil while the timer is not set
+	)
+	defer timer.Stop()
+	for {
+		if first := l.oldest.Front(); first != nil && expired == nil {
+			timer.Reset(time.Until(first.Value.(*heldDelete[T]).expires))
+			expired = timer.C
+		}
+		var events []Event[Lingering[T]]
+		select {
+		case <-expired:
+			events, expired = l.expire(), nil
+		case ev, open := <-in:
+			if !open {
+				return nil
+			}
+			if batch = append(batch, ev); !ev.Continues {
+				events, batch = l.apply(batch), nil
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		for _, ev := range events {
+			if err := Send(ctx, out, ev); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// expire returns the deletes that are due. Each stands outside any batch.
+func (l *lingerer[T]) expire() (events []Event[Lingering[T]]) {
+	now := time.Now()
+	for first := l.oldest.Front(); first != nil && !first.Value.(*heldDelete[T]).expires.After(now); first = l.oldest.Front() {
+		events = append(events, l.release(first))
+	}
+	return events
+}
+
+// release takes an object off the list, and returns its Deleted event.
+func (l *lingerer[T]) release(held *list.Element) Event[Lingering[T]] {
+	ev := l.oldest.Remove(held).(*heldDelete[T]).event
+	delete(l.byKey, ev.Key)
+	ev.Cursor = l.cursors[ev.Key.Origin]
+	return ev
+}
+
+// apply returns what the reader gets for one batch of the input.
+func (l *lingerer[T]) apply(batch []Event[T]) (events []Event[Lingering[T]]) {
+	now := time.Now()
+	for i := range batch {
+		origin := batch[i].Key.Origin
+		l.cursors[origin] = cmp.Or(batch[i].Cursor, l.cursors[origin])
+	}
+	for i := range batch {
+		ev := asLingering(&batch[i])
+		switch held := l.byKey[ev.Key]; {
+		case ev.Type == Deleted && ev.Cause != Detached && l.duration > 0:
+			l.byKey[ev.Key] = l.oldest.PushBack(&heldDelete[T]{ev, now.Add(l.duration)})
+			continue
+		case ev.Type.IsMarker():
+			l.health = ev.Health
+			if ev.Cause == Detached {
+				events = append(events, l.detach(ev.Key.Origin)...)
+			}
+		case held == nil:
+		case errors.Is(ev.Err, scope.ErrSkipEnded):
+			ev.UID = held.Value.(*heldDelete[T]).event.UID // of the object that the reader has
+		case !held.Value.(*heldDelete[T]).isAbout(&ev):
+			events = append(events, l.release(held))
+		case ev.Type == Added:
+			ev.Type, ev.Old = Modified, l.release(held).Object
+		}
+		events = append(events, ev)
+	}
+	events = append(events, l.announce(now)...)
+	if len(events) == 1 {
+		return events
+	}
+	if last := &batch[len(batch)-1]; !last.Type.IsMarker() {
+		events = append(events, Event[Lingering[T]]{Type: Progress, Key: Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: l.health})
+	}
+	SortBatch(events)
+	return events
+}
+
+// isAbout reports whether ev concerns the very object that the reader knows as lingering.
+func (h *heldDelete[T]) isAbout(ev *Event[Lingering[T]]) bool {
+	// Without UIDs, only the cause of the delete shows whether the object can come back.
+	return !h.event.Object.Live() && h.event.UID == ev.UID && (ev.UID != "" || h.event.Cause == Filtered)
+}
+
+// announce returns a Modified event for each delete that the present batch has left on the list.
+func (l *lingerer[T]) announce(now time.Time) (events []Event[Lingering[T]]) {
+	for held := l.oldest.Back(); held != nil; held = held.Prev() {
+		deleted := &held.Value.(*heldDelete[T]).event
+		live := deleted.Object
+		if !live.Live() {
+			break
+		}
+		deleted.Object.DeletedAt, deleted.Final.DeletedAt = now, now
+		events = append(events, Event[Lingering[T]]{
+			Type: Modified, Key: deleted.Key, UID: deleted.UID, Cursor: deleted.Cursor, Old: live, Object: deleted.Object,
+		})
+	}
+	return events
+}
+
+// detach withdraws the lingering objects of an origin that has left its merge.
+func (l *lingerer[T]) detach(origin string) (events []Event[Lingering[T]]) {
+	for key, held := range l.byKey {
+		if key.Origin == origin {
+			events = append(events, l.release(held))
+		}
+	}
+	delete(l.cursors, origin)
+	return events
+}
+
+func asLingering[T any](ev *Event[T]) Event[Lingering[T]] {
+	return Event[Lingering[T]]{
+		Type: ev.Type, Cause: ev.Cause, Key: ev.Key, UID: ev.UID, Cursor: ev.Cursor, Err: ev.Err, Health: ev.Health,
+		Object: Lingering[T]{Object: ev.Object}, Old: Lingering[T]{Object: ev.Old}, Final: Lingering[T]{Object: ev.Final},
+	}
+}
