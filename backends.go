@@ -14,19 +14,20 @@ import (
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
-// Pods is the backend for the summaries of the pods that q selects, ready or not.
+// Pods returns a backend with a summary of each pod that q selects, ready or not.
 func Pods(cfg *rest.Config, q kube.Query) source.Backend[pod.Summary] {
 	return source.Project(kube.HTTP[podfields.Summary](cfg, pods(), q), podfields.Summary.Summarize)
 }
 
-// PodRuntimes is the backend for the containers of the pods that q selects.
+// PodRuntimes returns a backend with the states of the containers of each pod that q selects.
 func PodRuntimes(cfg *rest.Config, q kube.Query) source.Backend[pod.Runtime] {
 	return source.Project(kube.HTTP[podfields.Runtime](cfg, pods(), q), podfields.Runtime.Summarize)
 }
 
 func pods() kube.Resource { return kube.Resource{Version: "v1", Name: "pods", Type: &corev1.Pod{}} }
 
-// EndpointSlices is the backend for the slices of one Service. Pass its pipeline to [address.OfSlices].
+// EndpointSlices returns a backend with the slices of one Service. Pass its pipeline to
+// [address.Endpoints], or to [address.OfSlices] for only the ready addresses.
 func EndpointSlices(cfg *rest.Config, namespace, service string) source.Backend[address.Slice] {
 	res := kube.Resource{Group: discoveryv1.GroupName, Version: "v1", Name: "endpointslices", Type: &discoveryv1.EndpointSlice{}}
 	q := kube.Query{Namespace: namespace, Labels: discoveryv1.LabelServiceName + "=" + service, OmitManagedFields: true}

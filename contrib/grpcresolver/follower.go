@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -24,7 +23,10 @@ const (
 	pickFirst = `{"loadBalancingConfig":[{"pick_first":{}}]}`
 )
 
-var errNoPort = errors.New("the addresses have no port: name one, since there is not exactly one to choose")
+var errNoPort = errors.New("the addresses have no port: name one, because the Service does not have exactly one port")
+
+// A backend is the addresses of one server. It gets one share of the calls.
+type backend = []netip.AddrPort
 
 // A follower runs the pipeline for one client.
 type follower struct {
@@ -33,10 +35,10 @@ type follower struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	published []netip.AddrPort
+	published []backend
 }
 
-// ResolveNow has nothing to do: changes are pushed.
+// ResolveNow does nothing, because every change is pushed to the client anyway.
 func (f *follower) ResolveNow(resolver.ResolveNowOptions) {}
 
 func (f *follower) Close() {
@@ -44,10 +46,10 @@ func (f *follower) Close() {
 	f.running.Wait()
 }
 
-// run retries, since gRPC leaves that to its resolvers.
-func (f *follower) run(ctx context.Context, addresses stream.Pipeline[netip.AddrPort]) {
+// run runs the pipeline again after each failure, since gRPC leaves retries to its resolvers.
+func (f *follower) run(ctx context.Context, backends stream.Pipeline[backend]) {
 	for failures := 0; ; failures++ {
-		err := f.follow(ctx, addresses)
+		err := f.follow(ctx, backends)
 		if ctx.Err() != nil {
 			return
 		}
@@ -66,41 +68,41 @@ func (f *follower) run(ctx context.Context, addresses stream.Pipeline[netip.Addr
 	}
 }
 
-func (f *follower) follow(ctx context.Context, addresses stream.Pipeline[netip.AddrPort]) error {
-	var (
-		view   = map[stream.Key]netip.AddrPort{}
-		health stream.Health
-	)
-	// gRPC takes the whole set each time, so a burst of changes had better be one update.
-	return stream.Coalesce(addresses, stream.CoalesceOptions{}).Batches(ctx, func(batch []stream.Event[netip.AddrPort]) error {
-		news := false
+func (f *follower) follow(ctx context.Context, backends stream.Pipeline[backend]) error {
+	var view stream.View[backend]
+	// gRPC takes the whole set each time, so a burst of changes is made into one update.
+	return stream.Coalesce(backends, stream.CoalesceOptions{}).Batches(ctx, func(batch []stream.Event[backend]) error {
+		wasOK, news := view.Health().OK(), false
 		for _, ev := range batch {
-			switch ev.Type {
-			case stream.Added, stream.Modified:
-				view[ev.Key] = ev.Object
-			case stream.Deleted:
-				delete(view, ev.Key)
-			case stream.Synced, stream.Stale, stream.Progress:
-				news = news || ev.Health.OK() != health.OK()
-				health = ev.Health
-			}
+			view.Apply(ev)
 			news = news || ev.Type != stream.Progress
 		}
-		if news {
-			f.update(slices.Compact(slices.SortedFunc(maps.Values(view), netip.AddrPort.Compare)), health)
+		if news || wasOK != view.Health().OK() {
+			f.update(distinct(&view), view.Health())
 		}
 		return nil
 	})
 }
 
-func (f *follower) update(addresses []netip.AddrPort, health stream.Health) {
+// distinct returns the backends of a view in order. Pods on the host's network may give the same one.
+func distinct(view *stream.View[backend]) (backends []backend) {
+	for _, b := range view.All() {
+		if len(b) > 0 {
+			backends = append(backends, b)
+		}
+	}
+	slices.SortFunc(backends, func(a, b backend) int { return slices.CompareFunc(a, b, netip.AddrPort.Compare) })
+	return slices.CompactFunc(backends, slices.Equal)
+}
+
+func (f *follower) update(backends []backend, health stream.Health) {
 	reason := health.Err
-	all := len(addresses)
-	addresses = slices.DeleteFunc(addresses, func(a netip.AddrPort) bool { return a.Port() == 0 })
+	all := len(backends)
+	backends = slices.DeleteFunc(backends, func(b backend) bool { return b[0].Port() == 0 })
 	switch {
-	case len(addresses) > 0:
-		// Even before all inputs of a merge have synced: one lost cluster must not hide the others.
-		f.publish(addresses, roundRobin)
+	case len(backends) > 0:
+		// This does not wait for every input of a merge: one lost cluster must not hide the others.
+		f.publish(backends, roundRobin)
 	case all > 0:
 		f.publish(nil, pickFirst)
 		reason = cmp.Or(reason, errNoPort)
@@ -114,16 +116,20 @@ func (f *follower) update(addresses []netip.AddrPort, health stream.Health) {
 	}
 }
 
-func (f *follower) publish(addresses []netip.AddrPort, serviceConfig string) {
-	if slices.Equal(addresses, f.published) {
+func (f *follower) publish(backends []backend, serviceConfig string) {
+	if slices.EqualFunc(backends, f.published, slices.Equal) {
 		return
 	}
-	f.published = addresses
+	f.published = backends
 	state := resolver.State{ServiceConfig: f.client.ParseServiceConfig(serviceConfig)}
-	for _, address := range addresses {
-		// gRPC makes the Endpoints from these, so policies that read either form work.
-		state.Addresses = append(state.Addresses, resolver.Address{Addr: address.String()})
+	for _, b := range backends {
+		var endpoint resolver.Endpoint
+		for _, address := range b {
+			endpoint.Addresses = append(endpoint.Addresses, resolver.Address{Addr: address.String()})
+		}
+		state.Endpoints = append(state.Endpoints, endpoint)
+		state.Addresses = append(state.Addresses, endpoint.Addresses...) // older balancers read only these
 	}
-	// An error only asks to resolve again, and the next change comes anyway.
+	// An error here only asks us to resolve again, and the next change comes anyway.
 	_ = f.client.UpdateState(state)
 }

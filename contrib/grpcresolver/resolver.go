@@ -3,16 +3,18 @@
 //	web := grpcresolver.Service(cfg, "prod", "web", "grpc")
 //	conn, err := grpc.NewClient(web.Target(), grpc.WithResolvers(web), credentials)
 //
-// Nothing is registered. The client starts the watch with its first call, and ends it
+// A dual-stack pod gets one share of the calls, over whichever of its addresses connects first.
+//
+// Nothing is registered globally. The client starts the watch with its first call, and ends it
 // when it is closed or goes idle.
 //
-// While the API server is lost, calls go on to the last good addresses. While there
-// are none, calls fail with codes.Unavailable and the reason, such as missing rights
-// or no ready pod, unless they use grpc.WaitForReady. Failures are retried for ever.
+// While the API server is unreachable, calls go to the last known addresses. While there
+// are no addresses, calls fail with codes.Unavailable and the reason, such as missing rights
+// or no ready pod. Calls with grpc.WaitForReady wait instead. The resolver never stops retrying.
 //
-// The resolver brings a service config that chooses round_robin, and gRPC prefers that
-// to a default one. For another policy, or for retries, pass grpc.WithDisableServiceConfig
-// as well as your grpc.WithDefaultServiceConfig.
+// The resolver brings a service config that chooses round_robin, and gRPC prefers it
+// to the client's default config. To use another policy, or retries, pass both
+// grpc.WithDisableServiceConfig and your grpc.WithDefaultServiceConfig.
 package grpcresolver
 
 import (
@@ -41,7 +43,7 @@ const scheme = "kubestream"
 
 // Options adjust [Service] and [Pods]. For any other setting, use [New].
 type Options struct {
-	// Logger hears of failures and recoveries. The default is silence.
+	// Logger receives failures and recoveries. By default nothing is logged.
 	Logger *zap.Logger
 
 	// StallTimeout is how long the API server may be silent before the resolver
@@ -50,23 +52,26 @@ type Options struct {
 }
 
 // A Resolver finds the addresses of one target. Pass it to grpc.WithResolvers. Clients
-// may share it, and each then has a watch of its own. A mistake in its arguments is
-// the error of every call.
+// may share it, and each then has a watch of its own. If it was made with an invalid
+// argument, every call fails with an error that says so.
 type Resolver struct {
-	host      string
-	addresses stream.Pipeline[netip.AddrPort]
-	none      error // what calls are told at zero addresses
-	invalid   error
+	host     string
+	backends stream.Pipeline[backend]
+	none     error // the error of a call while there is no address
+	invalid  error
 }
 
-// Service resolves to the ready endpoints of a Service. Port is the name of one of its
-// ports, or the number that the pods listen on, which is the targetPort. It may be empty
-// if the Service has only one. The options may be left out.
+// Service resolves to the ready endpoints of a Service. If none is ready, it uses those
+// that are terminating and still serve, as kube-proxy does.
+//
+// The port is the name of one of the Service's ports, or the number that the pods listen
+// on (the targetPort). It may be empty if the Service has only one. The options may be left out.
 //
 // It needs the rights to list and watch endpointslices. TLS verifies the host NAME.NAMESPACE.svc.
 func Service(cfg *rest.Config, namespace, name, port string, options ...Options) *Resolver {
 	slices := pipeline(kubestream.EndpointSlices(cfg, namespace, name), options)
-	r := New(name+"."+namespace+".svc", address.OfSlices(slices, port))
+	endpoints := address.Endpoints(slices, port, address.Usable)
+	r := &Resolver{host: name + "." + namespace + ".svc", backends: stream.Map(endpoints, func(e address.Endpoint) backend { return e.Addresses })}
 	r.none = fmt.Errorf("the Service %s/%s has no ready endpoint%s", namespace, name, withPort(port))
 	r.invalid = errors.Join(checkName("namespace", namespace), checkName("Service", name))
 	if port != "" {
@@ -81,7 +86,8 @@ func Service(cfg *rest.Config, namespace, name, port string, options ...Options)
 // It needs the rights to list and watch pods. Pods have no host name in common, so for
 // TLS give the one in their certificates with grpc.WithAuthority.
 func Pods(cfg *rest.Config, q kube.Query, port string, options ...Options) *Resolver {
-	r := New("pods", address.OfPods(pod.Ready(pipeline(kubestream.Pods(cfg, q), options)), port))
+	ready := pod.Ready(pipeline(kubestream.Pods(cfg, q), options))
+	r := &Resolver{host: "pods", backends: stream.Map(ready, func(p pod.Summary) backend { return p.AddrPorts(port) })}
 	where := "any namespace"
 	if q.Namespace != "" {
 		where = q.Namespace
@@ -92,9 +98,11 @@ func Pods(cfg *rest.Config, q kube.Query, port string, options ...Options) *Reso
 }
 
 // New resolves to the view of any pipeline, such as [address.OfPods] over a merge of
-// clusters. Host is the calls' authority, which TLS verifies. A pipeline that fails is run again.
+// clusters. Each address gets one share of the calls. Host is the authority of the calls,
+// which TLS verifies. A pipeline that fails is run again.
 func New(host string, addresses stream.Pipeline[netip.AddrPort]) *Resolver {
-	r := &Resolver{host: host, addresses: addresses, none: fmt.Errorf("%s has no address", host)}
+	backends := stream.Map(addresses, func(a netip.AddrPort) backend { return backend{a} })
+	r := &Resolver{host: host, backends: backends, none: fmt.Errorf("%s has no address", host)}
 	if host == "" || addresses == nil {
 		r.invalid = errors.New("a resolver needs a host and a pipeline")
 	}
@@ -114,14 +122,14 @@ func (r *Resolver) Build(target resolver.Target, client resolver.ClientConn, _ r
 	switch {
 	case r.invalid != nil:
 		return nil, fmt.Errorf("grpcresolver: %w", r.invalid)
-	case r.addresses == nil:
+	case r.backends == nil:
 		return nil, errors.New("grpcresolver: make the Resolver with Service, Pods or New")
 	case target.Endpoint() != r.host:
 		return nil, fmt.Errorf("grpcresolver: the client's target is %q, but its resolver is for %q", target.String(), r.Target())
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	f := &follower{client: client, none: r.none, cancel: cancel}
-	f.running.Go(func() { f.run(ctx, r.addresses) })
+	f.running.Go(func() { f.run(ctx, r.backends) })
 	return f, nil
 }
 

@@ -1,91 +1,71 @@
-// Package address turns pods, or a Service's EndpointSlices, into the set of
-// addresses to send traffic to.
+// Package address turns pods, or the EndpointSlices of a Service, into the places to send
+// traffic to.
 //
-// An address is Added when the first object offers it, and Deleted when the last one
-// stops. That matters, since pods on the host's network share addresses, a new pod may
-// get the address of one that is going, and an endpoint may be in two slices at once.
+// [OfPods] and [OfSlices] give a plain set of addresses. An address is Added when the first
+// object has it, and Deleted when the last one no longer does. That matters because pods on
+// the host's network share addresses, a new pod may get the address of one that is
+// terminating, and an endpoint may be in two slices at once. The key of an event is only the
+// address, as its Name. After a merge the set spans all origins, so its changes have no
+// cursor. The marker that follows them has it.
 //
-// An event's key is only the address, as its Name. The set spans all origins of a
-// merge, so there the changes have no cursor: the marker that follows them has it.
+// [Endpoints] is for load balancers that need more: the pod, its node and zone, the routing
+// hints, and whether it is ready, serving or terminating. [Usable] is kube-proxy's policy.
 package address
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
 // OfPods follows the addresses of the pods in the view of in, which is usually
-// [pod.Ready]. Port is a port's name or a number. If it is empty, the ports are 0.
+// [pod.Ready]. The port is a name or a number, as [pod.Summary.AddrPorts] takes it.
+// If it is empty, every address has the port 0.
 func OfPods(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[netip.AddrPort] {
-	return union(in, port, func(s pod.Summary) []netip.AddrPort {
-		if port == "" {
-			return s.AddrPorts("0")
-		}
-		return s.AddrPorts(port)
-	})
+	return union(in, port, func(s pod.Summary) []netip.AddrPort { return s.AddrPorts(cmp.Or(port, "0")) })
 }
 
-// OfSlices follows the addresses of the ready endpoints in a Service's slices. Port is
+// OfSlices follows the addresses of the ready endpoints in a Service's slices. The port is
 // the name of one of the Service's ports, or the number that the pods listen on. It may
-// be empty if the Service has only one; if it has none or several, the ports are then 0.
+// be empty if the Service has exactly one port. If it is empty and the Service has none or
+// several, every address has the port 0.
 func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.AddrPort] {
-	return union(in, port, func(s Slice) []netip.AddrPort {
-		summary := pod.Summary{IPs: s.Ready, Ports: s.Ports}
-		if port == "" && len(s.Ports) != 1 {
-			return summary.AddrPorts("0")
+	return union(in, port, func(s Slice) (targets []netip.AddrPort) {
+		if number, ok := s.port(port); ok {
+			for _, ip := range s.Ready {
+				targets = append(targets, netip.AddrPortFrom(ip, number))
+			}
 		}
-		if port == "" {
-			return summary.AddrPorts(s.Ports[0].Name)
-		}
-		return summary.AddrPorts(port)
+		return targets
 	})
 }
 
 func union[T any](in stream.Pipeline[T], port string, offers func(T) []netip.AddrPort) stream.Pipeline[netip.AddrPort] {
 	return func(ctx context.Context, out chan<- stream.Event[netip.AddrPort]) error {
-		if number, err := strconv.Atoi(port); errors.Is(err, strconv.ErrRange) || number < 0 || number > 65535 {
-			return fmt.Errorf("the port %s is not from 0 to 65535", port)
-		}
-		if strings.Trim(port, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" {
-			return fmt.Errorf("the port %q is neither a number nor a name that Kubernetes allows", port)
+		if err := checkPort(port); err != nil {
+			return err
 		}
 		s := &set[T]{offers: offers, holders: map[netip.AddrPort]int{}}
-		return in.Batches(ctx, func(batch []stream.Event[T]) error {
-			for _, ev := range s.apply(batch) {
-				if err := stream.Send(ctx, out, ev); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		return rewrite(ctx, in, out, s.apply)
 	}
 }
 
+// A set counts the objects that have each address.
 type set[T any] struct {
 	offers  func(T) []netip.AddrPort
 	holders map[netip.AddrPort]int
-	health  stream.Health
 }
 
-// apply returns the net effect of a batch, so an address that moves within it causes no event.
+// apply returns the net changes of a batch, so an address that moves within it causes no event.
 func (s *set[T]) apply(batch []stream.Event[T]) []stream.Event[netip.AddrPort] {
-	var (
-		shift  = map[netip.AddrPort]int{}
-		causes = map[netip.AddrPort]stream.Cause{}
-		others []stream.Event[netip.AddrPort]
-	)
+	shift, causes := map[netip.AddrPort]int{}, map[netip.AddrPort]stream.Cause{}
 	for i := range batch {
-		ev := &batch[i]
-		switch ev.Type {
+		switch ev := &batch[i]; ev.Type {
 		case stream.Added:
 			s.count(shift, ev.Object, +1)
 		case stream.Modified:
@@ -95,31 +75,15 @@ func (s *set[T]) apply(batch []stream.Event[T]) []stream.Event[netip.AddrPort] {
 			for _, target := range s.count(shift, ev.Object, -1) {
 				causes[target] = ev.Cause
 			}
-		default:
-			if ev.Type.IsMarker() {
-				s.health = ev.Health
-			}
-			others = append(others, stream.Event[netip.AddrPort]{
-				Type: ev.Type, Cause: ev.Cause, Key: ev.Key, UID: ev.UID, Cursor: ev.Cursor, Err: ev.Err, Health: ev.Health,
-			})
 		}
 	}
-
-	last := &batch[len(batch)-1]
-	events := append(s.settle(shift, causes), others...)
-	merged := last.Key.Origin != ""
-	if last.Type.IsChange() && (len(events) != 1 || merged) {
-		events = append(events, stream.Event[netip.AddrPort]{
-			Type: stream.Progress, Key: stream.Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: s.health,
-		})
-	}
-	for i := range events {
-		events[i].Continues = i < len(events)-1
-		if events[i].Type.IsChange() && !merged {
-			events[i].Cursor = last.Cursor
+	changes := s.settle(shift, causes)
+	if last := &batch[len(batch)-1]; last.Key.Origin == "" {
+		for i := range changes {
+			changes[i].Cursor = last.Cursor
 		}
 	}
-	return events
+	return changes
 }
 
 func (s *set[T]) count(shift map[netip.AddrPort]int, object T, by int) []netip.AddrPort {

@@ -125,8 +125,8 @@ func TestTheSetIsTheUnionAfterRandomWrites(t *testing.T) {
 	})
 }
 
-func TestAPortOutOfRangeIsRefused(t *testing.T) {
-	for _, port := range []string{"-1", "65536", "99999999999999999999"} {
+func TestAPortThatNoPodCanHaveIsRefused(t *testing.T) {
+	for _, port := range []string{"-1", "65536", "99999999999999999999", "HTTP", "dns/QUIC"} {
 		err := eventtest.Start(t, address.OfPods(ready(new(memory.Collection[pod.Summary])), port)).End()
 		if err == nil || !strings.Contains(err.Error(), port) {
 			t.Errorf("the port %s gives the error %v", port, err)
@@ -142,6 +142,7 @@ func TestOfSlicesChoosesThePort(t *testing.T) {
 	}{
 		"by name":             {two, "dns", "[10.0.0.1:53]"},
 		"by number":           {two, "8080", "[10.0.0.1:8080]"},
+		"another protocol":    {two, "dns/UDP", "[]"},
 		"an unknown name":     {two, "grpc", "[]"},
 		"none among several":  {two, "", "[10.0.0.1:0]"},
 		"the only one":        {two[:1], "", "[10.0.0.1:8080]"},
@@ -166,13 +167,13 @@ func TestASliceHasItsReadyAddressesInOrder(t *testing.T) {
 		Endpoints: []discoveryv1.Endpoint{
 			{Addresses: []string{"10.0.0.3", "10.0.0.9"}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}},
 			{Addresses: []string{"10.0.0.2"}, Conditions: discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true)}},
-			{Addresses: []string{"10.0.0.1"}},
+			{Addresses: []string{"010.0.0.01"}},
 			{Addresses: []string{"db.example.com"}},
 			{},
 		},
 		Ports: []discoveryv1.EndpointPort{{Port: new(int32(80))}, {Name: new("all")}},
 	})
-	if want := "{[10.0.0.1 10.0.0.3] [{ 80 }]}"; fmt.Sprint(got) != want {
+	if want := "[10.0.0.1 10.0.0.3] [{ 80 }]"; fmt.Sprint(got.Ready, got.Ports) != want {
 		t.Errorf("got %v, want %s", got, want)
 	}
 }

@@ -1,0 +1,137 @@
+package address
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+// An Endpoint is one backend of a Service, which is usually a pod.
+type Endpoint struct {
+	// Addresses has at most one address of each family, IPv4 first.
+	Addresses []netip.AddrPort `json:"addresses"`
+
+	// Pod and PodUID name the pod behind the endpoint. They are empty if it is not a pod.
+	Pod    stream.Key `json:"pod,omitzero"`
+	PodUID string     `json:"podUID,omitempty"`
+
+	Node string `json:"node,omitempty"`
+	Zone string `json:"zone,omitempty"`
+
+	// ForZones and ForNodes are the hints for topology-aware routing: the zones and the
+	// nodes whose clients should use this endpoint.
+	ForZones []string `json:"forZones,omitempty"`
+	ForNodes []string `json:"forNodes,omitempty"`
+
+	// Ready means that the endpoint should get new traffic.
+	Ready bool `json:"ready"`
+
+	// Serving means that the endpoint can answer, even if it is terminating.
+	Serving bool `json:"serving"`
+
+	// Terminating means that the pod has been marked for deletion.
+	Terminating bool `json:"terminating"`
+}
+
+// The standings of an endpoint, from the least useful to the most.
+const (
+	unusable = iota
+	draining
+	ready
+)
+
+func (e *Endpoint) standing() int {
+	switch {
+	case e.Ready:
+		return ready
+	case e.Serving && e.Terminating:
+		return draining
+	default:
+		return unusable
+	}
+}
+
+// Usable is kube-proxy's policy for the endpoints of one Service. It returns the ready
+// ones. If none is ready, it returns those that are terminating and still serve, so that
+// traffic flows during a scale to zero or a rollout of a single replica. It does not
+// change its argument, and it does not look at the hints.
+func Usable(endpoints []Endpoint) []Endpoint {
+	wanted := draining
+	if slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.Ready }) {
+		wanted = ready
+	}
+	return slices.DeleteFunc(slices.Clone(endpoints), func(e Endpoint) bool { return e.standing() != wanted })
+}
+
+// EndpointsOf returns the endpoints in the slices of one Service, ready or not, in the
+// order of their addresses. The port is given as for [OfSlices]. Slices that do not have
+// that port are left out.
+//
+// A dual-stack pod is in two slices, and becomes one endpoint with two addresses. While
+// those slices disagree on whether it is usable, it is two endpoints. An address that is
+// listed twice appears once, with the conditions that make it more usable.
+func EndpointsOf(service []Slice, port string) []Endpoint {
+	byAddress := map[netip.AddrPort]*Endpoint{}
+	for _, slice := range service {
+		number, ok := slice.port(port)
+		if !ok {
+			continue
+		}
+		for i := range slice.Endpoints {
+			e := &slice.Endpoints[i]
+			for _, listed := range e.Addresses {
+				target := netip.AddrPortFrom(listed.Addr(), number)
+				if other := byAddress[target]; other == nil || preference(e, other) > 0 {
+					byAddress[target] = e
+				}
+			}
+		}
+	}
+
+	type identity struct {
+		pod      stream.Key
+		uid      string
+		standing int
+	}
+	endpoints := make([]Endpoint, 0, len(byAddress))
+	unpaired := map[identity]int{} // where the IPv4 endpoint of each pod is
+	for _, target := range slices.SortedFunc(maps.Keys(byAddress), netip.AddrPort.Compare) {
+		e := *byAddress[target]
+		id := identity{e.Pod, e.PodUID, e.standing()}
+		if i, found := unpaired[id]; found && target.Addr().Is6() {
+			endpoints[i].Addresses = append(endpoints[i].Addresses, target)
+			delete(unpaired, id)
+			continue
+		}
+		if e.Pod.Name != "" && target.Addr().Is4() {
+			unpaired[id] = len(endpoints)
+		}
+		e.Addresses = []netip.AddrPort{target}
+		endpoints = append(endpoints, e)
+	}
+	return endpoints
+}
+
+// preference orders two entries for one address. It compares every field, so that the
+// choice does not depend on the order of the slices.
+func preference(a, b *Endpoint) int {
+	return cmp.Or(
+		cmp.Compare(a.standing(), b.standing()), compareBools(a.Serving, b.Serving), compareBools(b.Terminating, a.Terminating),
+		a.Pod.Compare(b.Pod), cmp.Compare(a.PodUID, b.PodUID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Zone, b.Zone),
+		slices.Compare(a.ForZones, b.ForZones), slices.Compare(a.ForNodes, b.ForNodes),
+	)
+}
+
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	default:
+		return -1
+	}
+}
