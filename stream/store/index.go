@@ -5,87 +5,157 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/google/btree"
-
 	"github.com/kubestream/kubestream/stream"
 )
 
 // An Index finds the objects of a store by values of type V, such as their node or their owner.
 type Index[T any, V comparable] struct {
-	values  func(T) []V
-	seed    maphash.Seed
-	slot    int
-	working *btree.BTreeG[posting[T]]
+	values func(stream.Key, T) []V
+	slot   int // in Snapshot.indexes
 }
 
-// postings are ordered by the hash of their value, since V need not have an order.
-type posting[T any] struct {
-	hash  uint64
-	entry *entry[T]
-}
-
-type indexer[T any] interface {
-	replace(before, after *entry[T])
-	freeze() frozenIndex[T]
-}
-
-// A frozenIndex is an index as of one snapshot.
-type frozenIndex[T any] struct {
-	owner    indexer[T]
-	postings *btree.BTreeG[posting[T]]
-}
-
-// NewIndex adds an index to s, which may be running. Values gives the values that an
-// object is to be found under, and must always give the same for the same state.
+// NewIndex adds an index to s, which may be running. The function returns the values under
+// which an object is to be found. It must always return the same values for the same state.
 func NewIndex[T any, V comparable](s *Store[T], values func(T) []V) *Index[T, V] {
-	index := &Index[T, V]{values: values, seed: maphash.MakeSeed()}
-	index.working = btree.NewG(degree, func(a, b posting[T]) bool {
-		if a.hash != b.hash {
-			return a.hash < b.hash
-		}
-		return b.entry != nil && (a.entry == nil || a.entry.key.Compare(b.entry.key) < 0)
+	return NewKeyedIndex(s, func(_ stream.Key, object T) []V { return values(object) })
+}
+
+// NewKeyedIndex is [NewIndex] for a function that also needs the object's key. That is
+// so whenever a value names another object, since the name is only unique within a
+// namespace and an origin:
+//
+//	func(key stream.Key, p Pod) []stream.Key { return []stream.Key{key.WithName(p.Owner)} }
+func NewKeyedIndex[T any, V comparable](s *Store[T], values func(stream.Key, T) []V) *Index[T, V] {
+	index := &Index[T, V]{values: values}
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.Snapshot() // readers now use this one, so the epoch stands still
+
+	filled := &buckets[T, V]{index: index}
+	s.working.ordered.Ascend(func(e *entry[T]) bool {
+		filled.prepare(e.key, nil, &e.value.object)
+		filled.apply(s.epoch, e, true)
+		return true
 	})
-	s.update(func(*Snapshot[T]) {
-		s.objects.Ascend(func(e *entry[T]) bool {
-			index.replace(nil, e)
-			return true
-		})
-		index.slot = len(s.indexes)
-		s.indexes = append(s.indexes, index)
-	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	index.slot = len(s.working.indexes)
+	s.working.indexes = append(s.working.indexes, filled)
+	if !s.unsettled {
+		s.publish(nil)
+	}
 	return index
 }
 
 // Lookup yields the objects of a snapshot that have this value, in the order of their keys.
 func (x *Index[T, V]) Lookup(in *Snapshot[T], value V) iter.Seq2[stream.Key, T] {
-	return func(yield func(stream.Key, T) bool) {
-		// The check tells apart values with the same hash.
-		visit := func(e *entry[T]) bool {
-			return !slices.Contains(x.values(e.object), value) || yield(e.key, e.object)
-		}
-		if x.slot >= len(in.indexes) || in.indexes[x.slot].owner != x {
-			in.objects.Ascend(visit) // the snapshot is older than the index
-			return
-		}
-		hash := maphash.Comparable(x.seed, value)
-		in.indexes[x.slot].postings.AscendGreaterOrEqual(posting[T]{hash: hash}, func(p posting[T]) bool {
-			return p.hash == hash && visit(p.entry)
+	// This is small enough to be inlined, so a loop over it allocates nothing.
+	return func(yield func(stream.Key, T) bool) { x.lookup(in, value, yield) }
+}
+
+func (x *Index[T, V]) lookup(in *Snapshot[T], value V, yield func(stream.Key, T) bool) {
+	var all *buckets[T, V]
+	if x.slot < len(in.indexes) {
+		all, _ = in.indexes[x.slot].(*buckets[T, V])
+	}
+	if all == nil || all.index != x { // the snapshot is older than the index
+		in.ordered.Ascend(func(e *entry[T]) bool {
+			return !slices.Contains(x.values(e.key, e.value.object), value) || yield(e.key, e.value.object)
 		})
+		return
+	}
+	switch found, _ := all.byValue.find(maphash.Comparable(seed, value), value); {
+	case found == nil:
+	case found.value.only != nil:
+		yield(found.value.only.key, found.value.only.value.object)
+	default:
+		found.value.several.Ascend(func(e *entry[T]) bool { return yield(e.key, e.value.object) })
 	}
 }
 
-func (x *Index[T, V]) replace(before, after *entry[T]) {
+// postings are the contents of one index in one view, whatever the type of its values.
+type postings[T any] interface {
+	// prepare works out the values of an object before and after a change. Either state may be nil.
+	prepare(key stream.Key, before, after *T)
+
+	// apply makes the prepared change. If fresh is true, e replaces the entry that had its key.
+	apply(now epoch, e *entry[T], fresh bool)
+
+	freeze() postings[T]
+	reset()
+}
+
+type buckets[T any, V comparable] struct {
+	index         *Index[T, V]
+	byValue       table[V, bucket[T]]
+	before, after []V // of the prepared change
+}
+
+// A bucket has the objects with one value. Values such as addresses mostly have one, which needs no tree.
+type bucket[T any] struct {
+	only    *entry[T]
+	several tree[*entry[T]]
+}
+
+func (b *buckets[T, V]) prepare(key stream.Key, before, after *T) {
+	b.before, b.after = b.before[:0], b.after[:0]
 	if before != nil {
-		for _, value := range x.values(before.object) {
-			x.working.Delete(posting[T]{maphash.Comparable(x.seed, value), before})
-		}
+		b.before = append(b.before, b.index.values(key, *before)...)
 	}
 	if after != nil {
-		for _, value := range x.values(after.object) {
-			x.working.ReplaceOrInsert(posting[T]{maphash.Comparable(x.seed, value), after})
+		b.after = append(b.after, b.index.values(key, *after)...)
+	}
+}
+
+func (b *buckets[T, V]) apply(now epoch, e *entry[T], fresh bool) {
+	switch {
+	case !slices.Equal(b.before, b.after):
+		for _, value := range b.before {
+			b.remove(now, value, e)
+		}
+	case !fresh:
+		return // the buckets point to e already
+	}
+	for _, value := range b.after {
+		if value == value { //nolint:staticcheck,gocritic // NaN could be neither found nor removed
+			b.add(now, value, e)
 		}
 	}
 }
 
-//nolint:unused // it is called through indexer, which the linter does not match with a generic type
-func (x *Index[T, V]) freeze() frozenIndex[T] { return frozenIndex[T]{x, x.working.Clone()} }
+func (b *buckets[T, V]) add(now epoch, value V, e *entry[T]) {
+	found, _ := b.byValue.edit(now, maphash.Comparable(seed, value), value)
+	to := &found.value
+	if to.several.BTreeG == nil {
+		if to.only == nil || to.only.key == e.key {
+			to.only = e
+			return
+		}
+		to.several = newEntryTree[T](now)
+		to.several.ReplaceOrInsert(to.only)
+		to.only = nil
+	}
+	to.several.edit(now).ReplaceOrInsert(e)
+}
+
+func (b *buckets[T, V]) remove(now epoch, value V, e *entry[T]) {
+	hash := maphash.Comparable(seed, value)
+	switch found, _ := b.byValue.find(hash, value); {
+	case found == nil: // the function gave this value twice
+	case found.value.only == nil:
+		found, _ = b.byValue.edit(now, hash, value)
+		if found.value.several.edit(now).Delete(e); found.value.several.Len() == 0 {
+			b.byValue.delete(now, hash, value)
+		}
+	case found.value.only.key == e.key:
+		b.byValue.delete(now, hash, value)
+	}
+}
+
+//nolint:unused // it is called through postings, which the linter does not match with a generic type
+func (b *buckets[T, V]) freeze() postings[T] {
+	return &buckets[T, V]{index: b.index, byValue: b.byValue}
+}
+
+//nolint:unused // likewise
+func (b *buckets[T, V]) reset() { b.byValue = table[V, bucket[T]]{} }

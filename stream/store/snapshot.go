@@ -1,58 +1,82 @@
 package store
 
 import (
+	"hash/maphash"
 	"iter"
-
-	"github.com/google/btree"
 
 	"github.com/kubestream/kubestream/stream"
 )
 
-// A Snapshot is a settled view. It never changes, so it needs no lock and may be
-// kept. Its objects are shared: do not change them.
+// A Snapshot is the view of a store at one moment, between two batches. It never changes,
+// so it needs no lock and may be kept. Its objects are shared: do not change them.
 type Snapshot[T any] struct {
-	objects *btree.BTreeG[*entry[T]]
-	origins *btree.BTreeG[position]
-	indexes []frozenIndex[T]
+	objects table[stream.Key, state[T]]
+	ordered tree[*entry[T]]
+	indexes []postings[T]
+	skipped tree[skip]
+	origins tree[position]
 	health  stream.Health
-	changes int   // applied since the start; equal counts mean equal objects
-	ended   error // set on the last snapshot
 
-	lastHealth stream.Health // likewise: the health just before the end
+	changes int  // grows with each change of an object, of a skipped key or of an origin's health
+	stopped bool // the run that delivered the objects has ended
+
+	// These are set from the end of a run until the next one starts.
+	ended      error
+	lastHealth stream.Health // the health just before the end
 }
 
-type entry[T any] struct {
-	key    stream.Key
+type state[T any] struct {
 	uid    string
 	object T
+}
+
+type entry[T any] = item[stream.Key, state[T]]
+
+type skip struct {
+	key    stream.Key
+	reason error
 }
 
 // A position is how far one origin has come.
 type position struct {
 	origin, cursor string
-	live           bool // it has synced, and has not gone stale since
+	health         stream.Health
 }
 
-func newObjects[T any]() *btree.BTreeG[*entry[T]] {
-	return btree.NewG(degree, func(a, b *entry[T]) bool { return a.key.Compare(b.key) < 0 })
+var seed = maphash.MakeSeed()
+
+func hashOf(key stream.Key) uint64 {
+	hash := maphash.String(seed, key.Name) + 3*maphash.String(seed, key.Namespace)
+	if key.Origin != "" {
+		hash += 5 * maphash.String(seed, key.Origin)
+	}
+	return hash
 }
 
-func newOrigins() *btree.BTreeG[position] {
-	return btree.NewG(degree, func(a, b position) bool { return a.origin < b.origin })
+func newEntryTree[T any](now epoch) tree[*entry[T]] {
+	return newTree(now, func(a, b *entry[T]) bool {
+		if a.key.Namespace == b.key.Namespace && a.key.Origin == b.key.Origin {
+			return a.key.Name < b.key.Name // the usual case, at a third of the cost
+		}
+		return a.key.Compare(b.key) < 0
+	})
 }
 
-// Get returns the object with this key, if there is one.
+// Get returns the object with this key, if there is one. To tell an object that does
+// not exist from one that could not be decoded, call [Snapshot.Skipped].
+//
+// After a merge the key must have its origin. Make it from another key, with [stream.Key.WithName].
 func (s *Snapshot[T]) Get(key stream.Key) (object T, ok bool) {
-	if e, ok := s.objects.Get(&entry[T]{key: key}); ok {
-		return e.object, true
+	if e, _ := s.objects.find(hashOf(key), key); e != nil {
+		return e.value.object, true
 	}
 	return object, false
 }
 
 // UID returns the UID of the object with this key, or "" if there is none.
 func (s *Snapshot[T]) UID(key stream.Key) string {
-	if e, ok := s.objects.Get(&entry[T]{key: key}); ok {
-		return e.uid
+	if e, _ := s.objects.find(hashOf(key), key); e != nil {
+		return e.value.uid
 	}
 	return ""
 }
@@ -60,12 +84,27 @@ func (s *Snapshot[T]) UID(key stream.Key) string {
 // All yields every object, in the order of the keys.
 func (s *Snapshot[T]) All() iter.Seq2[stream.Key, T] {
 	return func(yield func(stream.Key, T) bool) {
-		s.objects.Ascend(func(e *entry[T]) bool { return yield(e.key, e.object) })
+		s.ordered.Ascend(func(e *entry[T]) bool { return yield(e.key, e.value.object) })
 	}
 }
 
 // Len returns the number of objects.
-func (s *Snapshot[T]) Len() int { return s.objects.Len() }
+func (s *Snapshot[T]) Len() int { return s.objects.len }
+
+// Skipped returns the reason if the server has an object with this key whose present state
+// could not be decoded, and nil otherwise. For such an object, [Snapshot.Get] returns the
+// last good state if there was one, and nothing otherwise.
+func (s *Snapshot[T]) Skipped(key stream.Key) error {
+	found, _ := s.skipped.Get(skip{key: key})
+	return found.reason
+}
+
+// AllSkipped yields every key for which [Snapshot.Skipped] has a reason, in order, with that reason.
+func (s *Snapshot[T]) AllSkipped() iter.Seq2[stream.Key, error] {
+	return func(yield func(stream.Key, error) bool) {
+		s.skipped.Ascend(func(found skip) bool { return yield(found.key, found.reason) })
+	}
+}
 
 // Cursor returns the moment that the view shows for an origin. Without a merge, the origin is "".
 func (s *Snapshot[T]) Cursor(origin string) string {
@@ -73,5 +112,23 @@ func (s *Snapshot[T]) Cursor(origin string) string {
 	return at.cursor
 }
 
-// Health says whether the view was complete, and following the server, when the snapshot was made.
+// Health says whether the whole view was complete, and following the server, when the snapshot was made.
 func (s *Snapshot[T]) Health() stream.Health { return s.health }
+
+// OriginHealth is [Snapshot.Health] for one input of a merge, such as the Origin of a key.
+// An origin that has not reported yet, or that has left, is not Synced.
+func (s *Snapshot[T]) OriginHealth(origin string) stream.Health {
+	at, _ := s.origins.Get(position{origin: origin})
+	if s.stopped {
+		at.health.Err = s.health.Err
+	}
+	return at.health
+}
+
+// Origins yields the names of the origins that have synced or have reported a failure, in
+// order. The roster of a [stream.MergeEach] is among them, with the name "".
+func (s *Snapshot[T]) Origins() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		s.origins.Ascend(func(at position) bool { return !at.health.Synced && at.health.Err == nil || yield(at.origin) })
+	}
+}

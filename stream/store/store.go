@@ -1,7 +1,7 @@
-// Package store keeps the view of a pipeline where any goroutine can ask about it.
+// Package store keeps the view of a pipeline, so that any goroutine can query it or wait on it.
 //
-// Readers work on a [Snapshot], which never changes and never shows half a batch.
-// Taking one costs nothing, and applying an event costs the logarithm of the store's size.
+// Readers work on a [Snapshot], which never changes and never shows half a batch. Taking one
+// copies no objects and does not wait for a list to be applied, and a lookup allocates nothing.
 package store
 
 import (
@@ -9,158 +9,190 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
-	"github.com/google/btree"
-
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
-
-// degree is small because each change copies the nodes on its path.
-const degree = 8
 
 // A Store holds the view of one pipeline. The zero Store is empty and ready for
 // [Store.Run] or [Store.Track], and is safe for concurrent use.
 type Store[T any] struct {
-	mu      sync.Mutex
-	current *Snapshot[T]
-	changed chan struct{} // closed when current is replaced; nil if nobody waits
-	tracked bool
+	// current is the latest snapshot. It is nil from a change until a reader asks for the next one.
+	current atomic.Pointer[Snapshot[T]]
 
-	writing sync.Mutex // guards the working copies that snapshots are cloned from
-	objects *btree.BTreeG[*entry[T]]
-	origins *btree.BTreeG[position]
-	indexes []indexer[T]
+	// writing is held by whoever changes the store, also while the users' index functions run.
+	writing sync.Mutex
+
+	// mu is what readers take. A writer holds both locks to change the fields below.
+	mu        sync.Mutex
+	working   Snapshot[T]
+	epoch     epoch         // a reader moves it on, but only while current is nil
+	changed   chan struct{} // closed at the next change; nil if nobody waits
+	unsettled bool          // working must not be shown, as in a batch. Then current is never nil
+	resuming  bool          // a later run has begun, and has delivered nothing to replace the old view with
+	running   bool
+	used      bool
 }
 
-// ErrEnded is why waiting fails when the store's pipeline has ended with no error of its own.
+// ErrEnded is the error of a wait when the store's pipeline has ended with no error of its own.
 var ErrEnded = errors.New("store: the pipeline has ended")
 
-// Run keeps s up to date from p until p or ctx ends, and returns the reason. The
-// last view stays readable, with that reason in its health.
+// Run keeps s up to date from p until p or ctx ends, and returns the reason. The last view
+// stays readable, with that reason in its health. That is also so if an index function panics
+// and the caller recovers. Run fails if s has been run before.
 func (s *Store[T]) Run(ctx context.Context, p stream.Pipeline[T]) error {
-	return s.follow(ctx, p, func([]stream.Event[T]) error { return nil })
+	return s.follow(false, func() error {
+		var ev stream.Event[T] // outside the loop, since its address escapes
+		// A store keeps up, so a buffer here delays nothing and saves a wake-up for each event.
+		return pipe.Each(scope.TrackingSkips(ctx), pipe.Buffer, p, func(next stream.Event[T]) error {
+			ev = next
+			s.apply(&ev)
+			return nil
+		})
+	})
 }
 
 // Track is [Store.Run] as a stage. It passes each event on once s shows it, so whoever
-// reacts to an event finds the store at least that new. A store follows one run only.
+// reacts to an event finds the store at least that new.
+//
+// Like any pipeline the result may be run again, as a merge does with an input that failed.
+// The store keeps the old view, marked as stale, until the new run has listed. A store
+// follows one run at a time, so a second run that overlaps the first fails.
 func (s *Store[T]) Track(p stream.Pipeline[T]) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
-		return s.follow(ctx, p, func(batch []stream.Event[T]) error {
-			for _, ev := range batch {
-				if err := stream.Send(ctx, out, ev); err != nil {
-					return err
+		return s.follow(true, func() error {
+			var (
+				health       stream.Health
+				passSkipEnds = scope.Of(ctx).TracksSkips()
+			)
+			return p.Batches(scope.TrackingSkips(ctx), func(batch []stream.Event[T]) error {
+				for i := range batch {
+					s.apply(&batch[i])
 				}
-			}
-			return nil
+				for _, ev := range batch {
+					switch {
+					case ev.Type.IsMarker():
+						health = ev.Health
+					case passSkipEnds || !errors.Is(ev.Err, scope.ErrSkipEnded):
+					case ev.Continues:
+						continue
+					default:
+						ev = stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: health}
+					}
+					if err := stream.Send(ctx, out, ev); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
 		})
 	}
 }
 
-func (s *Store[T]) follow(ctx context.Context, p stream.Pipeline[T], then func([]stream.Event[T]) error) error {
-	s.mu.Lock()
-	again := s.tracked
-	s.tracked = true
-	s.mu.Unlock()
-	if again {
-		return errors.New("store: this Store has been run already")
+func (s *Store[T]) follow(repeatable bool, run func() error) error {
+	if err := s.begin(repeatable); err != nil {
+		return err
 	}
-
-	err := p.Batches(ctx, func(batch []stream.Event[T]) error {
-		s.update(func(next *Snapshot[T]) {
-			for i := range batch {
-				s.apply(&batch[i], next)
-			}
-		})
-		return then(batch)
-	})
-	s.update(func(next *Snapshot[T]) {
-		if next.ended = err; err == nil {
-			next.ended = ErrEnded
-		}
-		next.lastHealth, next.health.Err = next.health, next.ended
-	})
+	err := pipe.ErrAborted // unless run returns
+	defer func() { s.end(cmp.Or(err, ErrEnded)) }()
+	err = run()
 	return err
 }
 
-// Snapshot returns the view as it is now. Until its health is Synced it is empty, or
-// has only some inputs of a merge.
-func (s *Store[T]) Snapshot() *Snapshot[T] {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.snapshot()
-}
-
-func (s *Store[T]) snapshot() *Snapshot[T] {
-	if s.current == nil {
-		s.current = &Snapshot[T]{objects: newObjects[T](), origins: newOrigins()}
-	}
-	return s.current
-}
-
-// update publishes the snapshot that change makes of the present one.
-func (s *Store[T]) update(change func(next *Snapshot[T])) {
+func (s *Store[T]) begin(repeatable bool) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if s.objects == nil {
-		s.objects, s.origins = newObjects[T](), newOrigins()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.running:
+		return errors.New("store: this Store is already following a pipeline")
+	case s.used && !repeatable:
+		return errors.New("store: this Store has been run already")
 	}
-	previous := s.Snapshot()
-	next := *previous
-	change(&next)
+	old := *s.snapshot()
+	if s.used {
+		// The new run announces every object again, so it starts from an empty view.
+		s.working.reset(s.epoch)
+		s.unsettled, s.resuming, old.ended = true, true, nil
+		s.publish(&old)
+	}
+	s.running, s.used = true, true
+	return nil
+}
 
-	next.origins = s.origins.Clone()
-	if next.changes != previous.changes || len(next.indexes) != len(s.indexes) {
-		next.objects = s.objects.Clone()
-		next.indexes = make([]frozenIndex[T], len(s.indexes))
-		for i, index := range s.indexes {
-			next.indexes[i] = index.freeze()
-		}
-	}
+func (s *Store[T]) apply(ev *stream.Event[T]) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.working.prepare(ev)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.current = &next
+	if ev.Continues {
+		s.snapshot() // for the readers that come during the batch
+		s.unsettled = true
+	}
+	s.working.apply(s.epoch, ev)
+	s.resuming = s.resuming && (ev.Type == stream.Stale || ev.Type == stream.Progress)
+	switch {
+	case ev.Continues:
+	case s.resuming:
+		old := *s.snapshot()
+		old.health.Err = cmp.Or(ev.Health.Err, old.health.Err)
+		s.publish(&old)
+	default:
+		s.unsettled = false
+		s.publish(nil)
+	}
+}
+
+func (s *Store[T]) end(reason error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := *s.snapshot() // which lacks a batch that was cut short
+	for _, view := range []*Snapshot[T]{&last, &s.working} {
+		view.lastHealth, view.health.Err, view.ended, view.stopped = view.health, reason, reason, true
+	}
+	s.running = false
+	s.publish(&last)
+}
+
+// publish replaces the latest snapshot, and wakes whoever waits. After nil, the next reader makes one.
+func (s *Store[T]) publish(next *Snapshot[T]) {
+	if s.current.Load() != next {
+		s.current.Store(next)
+	}
 	if s.changed != nil {
 		close(s.changed)
 		s.changed = nil
 	}
 }
 
-func (s *Store[T]) apply(ev *stream.Event[T], next *Snapshot[T]) {
-	s.advance(ev)
-	if ev.Type.IsMarker() {
-		next.health = ev.Health
+// Snapshot returns the view as it is now. Until its health is Synced, it is empty or
+// has only some of the inputs of a merge.
+func (s *Store[T]) Snapshot() *Snapshot[T] {
+	if now := s.current.Load(); now != nil {
+		return now
 	}
-	if !ev.Type.IsChange() {
-		return
-	}
-
-	next.changes++
-	var before *entry[T]
-	after := &entry[T]{key: ev.Key, uid: ev.UID, object: ev.Object}
-	if ev.Type == stream.Deleted {
-		before, _ = s.objects.Delete(after)
-		after = nil
-	} else {
-		before, _ = s.objects.ReplaceOrInsert(after)
-	}
-	for _, index := range s.indexes {
-		index.replace(before, after)
-	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.snapshot()
 }
 
-func (s *Store[T]) advance(ev *stream.Event[T]) {
-	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
-		s.origins.Delete(position{origin: ev.Key.Origin})
-		return
+// snapshot is Snapshot for a caller that holds mu.
+func (s *Store[T]) snapshot() *Snapshot[T] {
+	now := s.current.Load()
+	if now == nil {
+		if s.epoch == 0 {
+			s.working.reset(s.epoch)
+		}
+		now = s.working.freeze()
+		s.epoch++
+		s.current.Store(now)
 	}
-	before, _ := s.origins.Get(position{origin: ev.Key.Origin})
-	after := position{
-		origin: ev.Key.Origin,
-		cursor: cmp.Or(ev.Cursor, before.cursor),
-		live:   ev.Type == stream.Synced || before.live && ev.Type != stream.Stale,
-	}
-	if after != before {
-		s.origins.ReplaceOrInsert(after)
-	}
+	return now
 }

@@ -117,7 +117,7 @@ func TestEachOriginHasItsCursorUntilItLeaves(t *testing.T) {
 	})
 }
 
-func TestTheLastViewOutlivesThePipelineAndAStoreRunsOnce(t *testing.T) {
+func TestTheLastViewOutlivesThePipelineAndRunWorksOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		objects, s := follow(t, "a")
 		objects.Fail(errFatal)
@@ -242,55 +242,66 @@ func TestAnIndexAgreesWithAScanAfterRandomWrites(t *testing.T) {
 	})
 }
 
-// filled returns a function that changes one object of an indexed store of that size, and waits for it.
-func filled(tb testing.TB, size int) (change func()) {
-	var s store.Store[int]
-	store.NewIndex(&s, func(n int) []int { return []int{n % 3} })
-	events := make(chan stream.Event[int], size+1)
-	keys := make([]stream.Key, size)
-	for i := range keys {
-		keys[i].Name = strconv.Itoa(i)
-		events <- stream.Event[int]{Type: stream.Added, Key: keys[i], Continues: true}
+func TestEverySnapshotKeepsItsObjectsWhileTheStoreGrowsAndShrinks(t *testing.T) {
+	s, send := scripted(t)
+	byDigit, byState := store.NewIndex(s, digits), store.NewIndex(s, func(n int) []int { return []int{n} })
+	random, truth := rand.New(rand.NewPCG(7, 8)), map[stream.Key]int{}
+	kept := map[*store.Snapshot[int]]map[stream.Key]int{}
+	for step := range 12_000 {
+		key := stream.Key{Namespace: strconv.Itoa(random.IntN(3)), Name: strconv.Itoa(random.IntN(500))}
+		ev := stream.Event[int]{Type: stream.Added, Key: key, Object: random.IntN(2000)}
+		if truth[key] = ev.Object; step >= 3000 && step < 11_000 && random.IntN(30) > 0 {
+			ev.Type = stream.Deleted
+			delete(truth, key)
+		}
+		if send(ev); step%1000 < 3 {
+			kept[s.Snapshot()] = maps.Clone(truth)
+		}
 	}
-	events <- synced
+	for then, want := range kept {
+		var keys []stream.Key
+		for key, state := range then.All() {
+			keys = append(keys, key)
+			got, ok := then.Get(key)
+			if _, indexed := maps.Collect(byState.Lookup(then, state))[key]; !ok || !indexed || got != state || want[key] != state {
+				t.Fatalf("%v is %d in All and %d in Get, want %d; indexed: %v", key, state, got, want[key], indexed)
+			}
+		}
+		if !slices.Equal(keys, slices.SortedFunc(maps.Keys(want), stream.Key.Compare)) || then.Len() != len(want) {
+			t.Fatalf("a snapshot has %d keys, want %d in order", len(keys), len(want))
+		}
+		maps.DeleteFunc(want, func(_ stream.Key, n int) bool { return !slices.Contains(digits(n), '1') })
+		if got := maps.Collect(byDigit.Lookup(then, '1')); !maps.Equal(got, want) {
+			t.Fatalf("the index finds %d objects, want %d", len(got), len(want))
+		}
+	}
+}
+
+// scripted returns a synced store, and a function that gives it events and waits until it shows them.
+func scripted(tb testing.TB) (*store.Store[int], func(...stream.Event[int])) {
+	s, events := new(store.Store[int]), make(chan stream.Event[int])
 	tracked := s.Track(eventtest.Script(events)).Start(tb.Context())
 	tb.Cleanup(tracked.Close)
-	for range size + 1 {
-		<-tracked.Events()
-	}
-	n := 0
-	return func() {
-		n++
-		events <- stream.Event[int]{Type: stream.Modified, Key: keys[n*7919%size], Object: n, Cursor: strconv.Itoa(n)}
-		<-tracked.Events()
-	}
-}
-
-func TestAnEventCopiesOnlyAPathOfTheStore(t *testing.T) {
-	bytesPerEvent := func(size int) uint64 {
-		const events = 500
-		change := filled(t, size)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		for range events {
-			change()
+	send := func(batch ...stream.Event[int]) {
+		for _, ev := range batch {
+			events <- ev
 		}
-		runtime.ReadMemStats(&after)
-		return (after.TotalAlloc - before.TotalAlloc) / events
+		for range batch {
+			<-tracked.Events()
+		}
 	}
-	if small, large := bytesPerEvent(100), bytesPerEvent(30_000); large > 3*small {
-		t.Errorf("an event allocates %d bytes among 100 objects, and %d among 30,000", small, large)
-	}
+	send(synced)
+	return s, send
 }
 
-func BenchmarkOneEvent(b *testing.B) {
-	for _, size := range []int{100, 10_000, 1_000_000} {
-		b.Run(fmt.Sprint("objects=", size), func(b *testing.B) {
-			change := filled(b, size)
-			b.ReportAllocs()
-			for b.Loop() {
-				change()
-			}
-		})
-	}
+func TestAnIndexFunctionSeesTheKeyAndSoKeepsOriginsApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var objects memory.Collection[int]
+		objects.Put("prod", "a", 7)
+		both := stream.Merge(map[string]stream.Pipeline[int]{"east": eventtest.Of(objects.Backend(nil)), "west": eventtest.Of(objects.Backend(nil))})
+		s := run(t, both)
+		byOwner := store.NewKeyedIndex(s, func(key stream.Key, owner int) []stream.Key { return []stream.Key{key.WithName(strconv.Itoa(owner))} })
+		settle()
+		wantObjects(t, byOwner.Lookup(s.Snapshot(), stream.Key{Origin: "west", Namespace: "prod", Name: "7"}), "west:prod/a=7")
+	})
 }

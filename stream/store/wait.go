@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // Snapshots yields the view once it has synced, and again whenever its objects or its
-// health have changed. A slow reader skips to the newest. When ctx or the store's
-// pipeline ends, the last pair has the reason and no snapshot.
+// health have changed. That includes the health of an origin, and the set of skipped keys. A
+// slow reader gets only the newest view. When ctx or the store's pipeline ends, the last pair
+// has the reason and a nil snapshot.
 func (s *Store[T]) Snapshots(ctx context.Context) iter.Seq2[*Snapshot[T], error] {
 	return func(yield func(*Snapshot[T], error) bool) {
 		var last *Snapshot[T]
@@ -30,10 +33,11 @@ func (s *Store[T]) Snapshots(ctx context.Context) iter.Seq2[*Snapshot[T], error]
 	}
 }
 
-// Until waits until holds is true of the live view, and returns that snapshot. It
-// returns at once if it is true already. A view that is unsynced or stale is not
-// judged, and nor is every passing state if they come faster than holds runs.
-// If ctx ends first, the error wraps its cause, and says if the view could not be judged.
+// Until waits until holds returns true for the view, and returns that snapshot. It returns
+// at once if the condition holds already. It does not call holds while the view is unsynced
+// or stale. If changes come faster than holds runs, it sees only the newest view.
+//
+// If ctx ends first, the error wraps its cause, and says whether the view was unsynced or stale.
 func (s *Store[T]) Until(ctx context.Context, holds func(*Snapshot[T]) bool) (*Snapshot[T], error) {
 	now, err := s.await(ctx, func(now *Snapshot[T]) bool { return now.health.OK() && holds(now) })
 	return now, s.explain(err)
@@ -43,19 +47,19 @@ func (s *Store[T]) Until(ctx context.Context, holds func(*Snapshot[T]) bool) (*S
 // resource version of your own write. Compare is the backend's order of cursors, such
 // as kube.CompareCursors. In a merge, the health of the other origins does not matter.
 //
-// A write that the query does not select is only passed by a later one, or by a
-// bookmark, which may take a minute. After a Reset an old cursor may never be reached,
-// so give ctx a deadline. A delete that returns no version is waited for with
+// If the query does not select the written object, the cursor passes the write only with
+// a later write or a bookmark, which may take a minute. After a Reset an old cursor may never
+// be reached, so give ctx a deadline. To wait for a delete, which returns no version, use
 // [Store.Until] and [Snapshot.UID].
 func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare func(a, b string) (int, error)) (*Snapshot[T], error) {
 	var failure error
 	now, err := s.await(ctx, func(now *Snapshot[T]) bool {
 		at, known := now.origins.Get(position{origin: origin})
 		switch {
-		case !known && now.health.OK() || at.live && at.cursor == "":
+		case !known && now.health.OK() || at.health.OK() && at.cursor == "" && !now.stopped:
 			failure = fmt.Errorf("the view has no cursor for the origin %q", origin)
 			return true
-		case !at.live || now.ended != nil:
+		case !at.health.OK() || now.stopped:
 			return false // the server may have gone back in time, and then the cursor proves nothing
 		}
 		var order int
@@ -68,10 +72,41 @@ func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare
 	return now, nil
 }
 
-// explain adds to the error of a wait why the view could not be judged.
+// Waitable is a [*Store] of any type.
+type Waitable interface {
+	untilSynced(context.Context) error
+}
+
+// UntilSynced waits until each of the stores has synced. A store that has synced counts even
+// if it is stale now. The wait fails as soon as the pipeline of an unsynced store ends. If ctx
+// ends first, the error wraps its cause, and says why a store has not synced.
+func UntilSynced(ctx context.Context, stores ...Waitable) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for i, s := range stores {
+		group.Go(func() error {
+			if err := s.untilSynced(ctx); err != nil {
+				return fmt.Errorf("store: wait for store %d of %d to sync: %w", i+1, len(stores), err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+//nolint:unused // it is called through Waitable, which the linter does not match with a generic type
+func (s *Store[T]) untilSynced(ctx context.Context) error {
+	isSynced := func(now *Snapshot[T]) bool { return now.health.Synced }
+	if isSynced(s.Snapshot()) {
+		return nil
+	}
+	_, err := s.await(ctx, isSynced)
+	return s.explain(err)
+}
+
+// explain adds to the error of a wait that the view was unsynced or stale, if it was.
 func (s *Store[T]) explain(err error) error {
 	s.mu.Lock()
-	now, tracked := s.snapshot(), s.tracked
+	now, used := s.snapshot(), s.used
 	s.mu.Unlock()
 	health := now.health
 	if now.ended != nil {
@@ -85,7 +120,7 @@ func (s *Store[T]) explain(err error) error {
 		return err
 	case health.Err != nil:
 		return fmt.Errorf("%w (the view is stale: %w)", err, health.Err)
-	case !tracked:
+	case !used:
 		return fmt.Errorf("%w (the view has not synced: nothing runs the store)", err)
 	default:
 		return fmt.Errorf("%w (the view has not synced)", err)

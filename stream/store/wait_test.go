@@ -214,3 +214,36 @@ func TestSnapshotsYieldsNewsAndSkipsAheadForASlowReader(t *testing.T) {
 		}
 	})
 }
+
+func TestUntilSyncedWaitsForEveryStoreAndSaysWhichHasNotSynced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, numbers := follow(t, "a")
+		first.Fail(errLost) // it has synced, so this does not matter
+		var (
+			second memory.Collection[string]
+			words  store.Store[string]
+		)
+		second.Fail(errLost)
+		go func() { _ = words.Run(t.Context(), eventtest.Of(second.Backend(nil))) }()
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		err := store.UntilSynced(ctx, numbers, &words)
+		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, errLost) || !strings.Contains(err.Error(), "store 2 of 2") {
+			t.Errorf("got %v", err)
+		}
+		second.Fail(nil)
+		if err := store.UntilSynced(t.Context(), numbers, &words); err != nil || !words.Snapshot().Health().OK() {
+			t.Errorf("got %v, with the health %+v", err, words.Snapshot().Health())
+		}
+	})
+}
+
+func TestUntilSyncedFailsAsSoonAsOneStoreCannotSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		failed := run(t, func(context.Context, chan<- stream.Event[int]) error { return errFatal })
+		if err := store.UntilSynced(t.Context(), new(store.Store[string]), failed); !errors.Is(err, errFatal) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

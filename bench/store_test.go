@@ -1,0 +1,197 @@
+//go:build unix
+
+package bench_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"runtime"
+	"strconv"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/bench/internal/workload"
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/memory"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/stream/store"
+)
+
+// runStore runs s until the returned function is called.
+func runStore[T any](ctx context.Context, s *store.Store[T], p stream.Pipeline[T]) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { _ = s.Run(ctx, p) }) // its error also ends every wait
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// BenchmarkStoreLookup reads the same pods from a store and from client-go's indexer, on
+// four goroutines for each CPU. Both are given keys that were made beforehand.
+func BenchmarkStoreLookup(b *testing.B) {
+	var (
+		cluster memory.Collection[*corev1.Pod]
+		ours    store.Store[*corev1.Pod]
+		keys    []stream.Key
+		names   []string
+		nodes   []string
+	)
+	nodeOf := func(p *corev1.Pod) []string { return []string{p.Spec.NodeName} }
+	byNode := store.NewIndex(&ours, nodeOf)
+	theirs := cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{
+		"node": func(object any) ([]string, error) { return nodeOf(object.(*corev1.Pod)), nil },
+	})
+	for _, i := range rand.New(rand.NewPCG(1, 2)).Perm(*podCount) {
+		whole := workload.Pod(i, *podCount, true, i)
+		p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: whole.Namespace, Name: whole.Name}, Spec: corev1.PodSpec{NodeName: whole.Spec.NodeName}}
+		cluster.Put(p.Namespace, p.Name, p)
+		check(b, theirs.Add(p))
+		// These are copies, so that neither side can tell equal strings by their addresses.
+		name := p.Namespace + "/" + p.Name
+		keys = append(keys, stream.Key{Namespace: name[:len(p.Namespace)], Name: name[len(p.Namespace)+1:]})
+		names, nodes = append(names, name), append(nodes, fmt.Sprint(p.Spec.NodeName))
+	}
+	defer runStore(b.Context(), &ours, kubestream.Pipeline(cluster.Backend(nil)))()
+	check(b, store.UntilSynced(b.Context(), &ours))
+
+	compareLookups(b, "key", func(i int) bool {
+		_, found, _ := theirs.GetByKey(names[i])
+		return found
+	}, func(i int) bool {
+		_, found := ours.Snapshot().Get(keys[i])
+		return found
+	})
+	compareLookups(b, "index", func(i int) (found bool) {
+		pods, _ := theirs.ByIndex("node", nodes[i])
+		for _, p := range pods {
+			found = p.(*corev1.Pod) != nil
+		}
+		return found
+	}, func(i int) (found bool) {
+		for _, p := range byNode.Lookup(ours.Snapshot(), nodes[i]) {
+			found = p != nil
+		}
+		return found
+	})
+}
+
+func compareLookups(b *testing.B, by string, indexer, ours func(i int) bool) {
+	measure := func(client string, lookup func(int) bool, peer float64) (each float64) {
+		b.Run("by="+by+"/client="+client, func(b *testing.B) {
+			b.ReportAllocs()
+			b.SetParallelism(4)
+			each = cost(b, b.N, func() {
+				b.RunParallel(func(pb *testing.PB) {
+					for pb.Next() {
+						if !lookup(rand.IntN(*podCount)) {
+							b.Error("a lookup found nothing")
+							return
+						}
+					}
+				})
+			})[cpuUnit]
+			if b.ReportMetric(each, "cpu-ns/op"); peer > 0 {
+				b.ReportMetric(each/peer, "cpu/indexer")
+			}
+		})
+		return each
+	}
+	measure("kubestream", ours, measure("indexer", indexer, 0))
+}
+
+// BenchmarkStoreScaling follows pod summaries into a store with two indexes, from the wire. With
+// -large it does so at ten times the size too, and reports that cost as a multiple of the first.
+func BenchmarkStoreScaling(b *testing.B) {
+	sizes := []int{*podCount}
+	if *large {
+		sizes = append(sizes, 10**podCount)
+	}
+	var firstList, firstChurn float64
+	for _, pods := range sizes {
+		b.Run(fmt.Sprint("pods=", pods), func(b *testing.B) {
+			server, err := workload.Start(workload.Spec{Pods: pods, Updates: 4 * *podCount})
+			check(b, err)
+			defer server.Close()
+			var list, churn float64
+			for b.Loop() {
+				listOnce, churnOnce := followIntoStore(b, server)
+				list, churn = list+listOnce, churn+churnOnce
+			}
+			list, churn = list/float64(b.N), churn/float64(b.N)
+			b.ReportMetric(0, "ns/op") // which would include the set-up
+			b.ReportMetric(list, "list-cpu-ns/object")
+			b.ReportMetric(churn, "churn-cpu-ns/event")
+			if firstList == 0 {
+				firstList, firstChurn = list, churn
+				return
+			}
+			b.ReportMetric(list/firstList, "list/small")
+			b.ReportMetric(churn/firstChurn, "churn/small")
+		})
+	}
+}
+
+func followIntoStore(b *testing.B, server *workload.Server) (list, churn float64) {
+	var s store.Store[pod.Summary]
+	store.NewIndex(&s, func(p pod.Summary) []string { return []string{p.Node} })
+	byIP := store.NewIndex(&s, func(p pod.Summary) []netip.Addr { return p.IPs })
+	_, err := server.Do(workload.Reset)
+	check(b, err)
+	runtime.GC()
+
+	// The stage only signals. A wait on the store would take a snapshot after every change.
+	churned, last := make(chan struct{}), strconv.Itoa(server.Pods+server.Updates)
+	pods := kubestream.Pipeline(kubestream.Pods(server.Config(), kube.Query{}))
+	var stop func()
+	list = cost(b, server.Pods, func() {
+		stop = runStore(b.Context(), &s, signalAt(pods, last, sync.OnceFunc(func() { close(churned) })))
+		check(b, store.UntilSynced(b.Context(), &s))
+	})[cpuUnit]
+	defer stop()
+
+	var now *store.Snapshot[pod.Summary]
+	churn = cost(b, server.Updates, func() {
+		_, err := server.Do(workload.Churn)
+		check(b, err)
+		<-churned
+		now, err = s.UntilSeen(b.Context(), "", last, kube.CompareCursors)
+		check(b, err)
+	})[cpuUnit]
+
+	var digest uint64
+	for _, listed := range now.All() {
+		for key, p := range byIP.Lookup(now, listed.IPs[0]) {
+			if p.Ready {
+				digest += workload.Digest(key.Name, p.IPs[0])
+			}
+		}
+	}
+	if digest != server.Churned {
+		b.Fatal("the store ended with the wrong view")
+	}
+	return list, churn
+}
+
+// signalAt calls reached when in comes to a cursor.
+func signalAt[T any](in stream.Pipeline[T], cursor string, reached func()) stream.Pipeline[T] {
+	return func(ctx context.Context, out chan<- stream.Event[T]) error {
+		defer reached()
+		return pipe.Each(ctx, pipe.Buffer, in, func(ev stream.Event[T]) error {
+			if ev.Cursor == cursor {
+				reached()
+			}
+			return stream.Send(ctx, out, ev)
+		})
+	}
+}

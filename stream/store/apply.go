@@ -1,0 +1,139 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// The methods in this file are for a store's working view only, which no reader has.
+
+// reset empties the view, and keeps its indexes.
+func (s *Snapshot[T]) reset(now epoch) {
+	*s = Snapshot[T]{
+		ordered: newEntryTree[T](now),
+		skipped: newTree(now, func(a, b skip) bool { return a.key.Compare(b.key) < 0 }),
+		origins: newTree(now, func(a, b position) bool { return a.origin < b.origin }),
+		indexes: s.indexes,
+		changes: s.changes + 1,
+	}
+	for _, index := range s.indexes {
+		index.reset()
+	}
+}
+
+// freeze returns a copy of the view that is good for as long as later changes are made in a later epoch.
+func (s *Snapshot[T]) freeze() *Snapshot[T] {
+	frozen := *s
+	frozen.indexes = make([]postings[T], len(s.indexes))
+	for i, index := range s.indexes {
+		frozen.indexes[i] = index.freeze()
+	}
+	return &frozen
+}
+
+// prepare calls the users' index functions for the next event. It changes nothing that
+// freeze copies, so a function that is slow, or that panics, harms no reader.
+func (s *Snapshot[T]) prepare(ev *stream.Event[T]) {
+	if len(s.indexes) == 0 || !ev.Type.IsChange() {
+		return
+	}
+	var before, after *T
+	if e, _ := s.objects.find(hashOf(ev.Key), ev.Key); e != nil {
+		before = &e.value.object
+	}
+	if ev.Type != stream.Deleted {
+		after = &ev.Object
+	}
+	for _, index := range s.indexes {
+		index.prepare(ev.Key, before, after)
+	}
+}
+
+// apply applies the event that prepare was last given.
+func (s *Snapshot[T]) apply(now epoch, ev *stream.Event[T]) {
+	s.advance(now, ev)
+	switch {
+	case ev.Type.IsChange():
+		s.change(now, ev)
+		s.unskip(now, ev.Key)
+	case ev.Type.IsMarker():
+		s.health = ev.Health
+	case errors.Is(ev.Err, scope.ErrSkipEnded):
+		s.unskip(now, ev.Key)
+	default:
+		if _, known := s.skipped.edit(now).ReplaceOrInsert(skip{ev.Key, ev.Err}); !known {
+			s.changes++
+		}
+	}
+}
+
+func (s *Snapshot[T]) change(now epoch, ev *stream.Event[T]) {
+	var (
+		e     *entry[T]
+		fresh bool
+	)
+	if ev.Type == stream.Deleted {
+		if e = s.objects.delete(now, hashOf(ev.Key), ev.Key); e == nil {
+			return
+		}
+		s.ordered.edit(now).Delete(e)
+	} else {
+		e, fresh = s.objects.edit(now, hashOf(ev.Key), ev.Key)
+		if e.value.uid, e.value.object = ev.UID, ev.Object; fresh {
+			s.ordered.edit(now).ReplaceOrInsert(e)
+		}
+	}
+	s.changes++
+	for _, index := range s.indexes {
+		index.apply(now, e, fresh)
+	}
+}
+
+func (s *Snapshot[T]) unskip(now epoch, key stream.Key) {
+	if s.skipped.Has(skip{key: key}) {
+		s.skipped.edit(now).Delete(skip{key: key})
+		s.changes++
+	}
+}
+
+// advance keeps the cursor and the health of the event's origin.
+func (s *Snapshot[T]) advance(now epoch, ev *stream.Event[T]) {
+	origin := ev.Key.Origin
+	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
+		s.detach(now, origin)
+		return
+	}
+	before, _ := s.origins.Get(position{origin: origin})
+	after := position{origin, cmp.Or(ev.Cursor, before.cursor), before.health}
+	switch {
+	case ev.Type == stream.Synced:
+		after.health = stream.Health{Synced: true}
+	case ev.Type == stream.Stale:
+		after.health.Err = cmp.Or(ev.Err, ev.Health.Err)
+	case after.cursor == before.cursor:
+		return
+	}
+	if after.health.Synced != before.health.Synced || (after.health.Err == nil) != (before.health.Err == nil) {
+		s.changes++
+	}
+	s.origins.edit(now).ReplaceOrInsert(after)
+}
+
+// detach forgets an origin that has left its merge. Its objects have been deleted already.
+func (s *Snapshot[T]) detach(now epoch, origin string) {
+	s.origins.edit(now).Delete(position{origin: origin})
+	s.changes++
+	var keys []stream.Key
+	s.skipped.AscendGreaterOrEqual(skip{key: stream.Key{Origin: origin}}, func(found skip) bool {
+		if found.key.Origin == origin {
+			keys = append(keys, found.key)
+		}
+		return found.key.Origin == origin
+	})
+	for _, key := range keys {
+		s.unskip(now, key)
+	}
+}
