@@ -31,7 +31,7 @@ func Example() {
 	q := queue.New("sets", func(_ context.Context, key stream.Key) error {
 		set, _ := sets.Snapshot().Get(key) // the zero Set if it has gone
 		for n := range set.Replicas {
-			pod := stream.Key{Namespace: key.Namespace, Name: fmt.Sprint(key.Name, "-", n)}
+			pod := key.WithName(fmt.Sprint(key.Name, "-", n))
 			if _, ok := pods.Snapshot().Get(pod); !ok {
 				fmt.Println("create", pod)
 				podServer.Put(pod.Namespace, pod.Name, Pod{Owner: key.Name})
@@ -44,7 +44,7 @@ func Example() {
 	err := q.Run(ctx,
 		queue.Keys(sets.Track(setEvents)),
 		queue.KeysOf(pods.Track(podEvents), func(key stream.Key, p Pod) []stream.Key {
-			return []stream.Key{{Namespace: key.Namespace, Name: p.Owner}}
+			return []stream.Key{key.WithName(p.Owner)}
 		}),
 	)
 	fmt.Println(err)

@@ -3,10 +3,11 @@ package queue
 import (
 	"context"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
-// An Input is a pipeline of any type as a source of keys. Make one with [Keys] or [KeysOf].
+// An Input makes a pipeline of any type into a source of keys. Make one with [Keys] or [KeysOf].
 //
 // If the handler reads a store, pass the pipeline through that store's Track first.
 // The handler then finds the store at least as new as the change that woke it.
@@ -21,9 +22,12 @@ func Keys[T any](p stream.Pipeline[T]) Input {
 	})
 }
 
-// KeysOf asks, for each change in p, for runs of the keys that related gives, such as
-// that of the object's owner. It is asked about the state before the change and the
-// state after it, so an object that changes hands wakes both owners.
+// KeysOf asks for runs of the keys that related returns for each changed object of p, such as
+// the key of its owner. Build them with [stream.Key.WithName], which keeps the origin of a merge.
+//
+// Related is called with the state before the change and with the state after it, so an object
+// that changes owners wakes both. The Final state of a deleted object may be one that a filter
+// of p rejects. If related panics on that state, the state is ignored.
 func KeysOf[T any](p stream.Pipeline[T], related func(key stream.Key, object T) []stream.Key) Input {
 	if related == nil {
 		return Input{}
@@ -35,7 +39,7 @@ func KeysOf[T any](p stream.Pipeline[T], related func(key stream.Key, object T) 
 		case stream.Modified:
 			others = related(ev.Key, ev.Old)
 		case stream.Deleted:
-			others = related(ev.Key, ev.Final)
+			pipe.Try(func() { others = related(ev.Key, ev.Final) })
 		}
 		// Under one lock, so that a key that is named twice runs once.
 		q.mu.Lock()

@@ -9,7 +9,7 @@
 //   - Work starts once every input has synced, and goes on while one is stale.
 //   - A key is never handled twice at once. If it changes meanwhile, it runs again.
 //   - A change is never delayed, even if its key is waiting for a retry.
-//   - The last run of a key alone decides whether and when it runs again.
+//   - Only the latest run of a key decides whether and when it runs again.
 //   - An object that takes the name of another inherits neither its timer nor its backoff.
 package queue
 
@@ -35,6 +35,8 @@ const (
 	maxWorkers  = 100_000
 )
 
+var errUsed = errors.New("the queue has been run already")
+
 // A Handler does the work for one key, whose object may have gone. It returns nil when
 // it is done, an error to be retried with backoff, or the result of [After] or [GiveUp].
 // Its context ends when the queue stops.
@@ -49,7 +51,7 @@ type Options struct {
 	// its first failure, and twice as long after each further one, up to a minute.
 	RateLimiter workqueue.TypedRateLimiter[stream.Key]
 
-	// Logger hears of failures and of keys given up. The default is silence.
+	// Logger receives failures and the keys that were given up. By default nothing is logged.
 	Logger *zap.Logger
 }
 
@@ -69,12 +71,18 @@ type Queue struct {
 	// The delays of workqueue cannot be withdrawn, so they would outlive their object.
 	timers map[stream.Key]*time.Timer
 	stats  Stats
+
+	firstLeft int             // the keys of the first lists that have not been handled
+	firstDone chan struct{}   // closed when there are none
+	ended     context.Context // ends when Run returns, with the same error
+	end       context.CancelCauseFunc
 }
 
-// A request is why a key is to run.
+// A request is a run that a key is waiting for.
 type request struct {
 	since time.Time
 	fresh bool // the key's object has come or gone, so earlier failures no longer count
+	first bool // the key was due when work started
 }
 
 // New returns a queue that does nothing until it is run. The name is for logs, errors
@@ -90,6 +98,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 	if opts.Logger == nil {
 		opts.Logger = zap.NewNop()
 	}
+	ended, end := context.WithCancelCause(context.Background())
 	return &Queue{
 		invalid: err,
 		handle:  handle,
@@ -101,6 +110,10 @@ func New(name string, handle Handler, options ...Options) *Queue {
 		due:    map[stream.Key]request{},
 		timers: map[stream.Key]*time.Timer{},
 		stats:  Stats{Name: name},
+
+		firstDone: make(chan struct{}),
+		ended:     ended,
+		end:       end,
 	}
 }
 
@@ -109,15 +122,25 @@ func New(name string, handle Handler, options ...Options) *Queue {
 // and returns the reason. A queue runs only once.
 func (q *Queue) Run(ctx context.Context, inputs ...Input) error {
 	if err := cmp.Or(q.invalid, q.claim(inputs)); err != nil {
-		return fmt.Errorf("queue %q: %w", q.stats.Name, err)
+		err = fmt.Errorf("queue %q: %w", q.stats.Name, err)
+		if !errors.Is(err, errUsed) {
+			q.end(err)
+		}
+		return err
 	}
+	err := q.serveInputs(ctx, inputs)
+	q.end(err)
+	return err
+}
+
+func (q *Queue) serveInputs(ctx context.Context, inputs []Input) error {
 	group, running := errgroup.WithContext(ctx)
 	synced := make(chan struct{}, len(inputs))
 	for i, input := range inputs {
 		group.Go(func() error {
 			err := input.follow(running, q, sync.OnceFunc(func() { synced <- struct{}{} }))
 			if err == nil {
-				// To go on would be to act on a view that no longer moves.
+				// The queue stops, since the handler would act on a view that is no longer updated.
 				err = fmt.Errorf("input %d has ended", i+1)
 			}
 			return fmt.Errorf("queue %q: %w", q.stats.Name, err)
@@ -128,6 +151,9 @@ func (q *Queue) Run(ctx context.Context, inputs ...Input) error {
 		case <-synced:
 		case <-running.Done():
 		}
+	}
+	if running.Err() == nil {
+		q.markFirst()
 	}
 	for range q.workers {
 		group.Go(func() error {
@@ -150,7 +176,7 @@ func (q *Queue) claim(inputs []Input) error {
 	defer q.mu.Unlock()
 	switch {
 	case q.used:
-		return errors.New("it has been run already")
+		return errUsed
 	case q.handle == nil:
 		return errors.New("the handler is nil")
 	case q.workers < 0 || q.workers > maxWorkers:
@@ -203,7 +229,7 @@ func (q *Queue) addAfter(key stream.Key, delay time.Duration) {
 	timer = time.AfterFunc(delay, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.timers[key] == timer { // or it was stopped too late
+		if q.timers[key] == timer { // otherwise it was stopped just as it fired
 			q.addLocked(key, false)
 		}
 	})

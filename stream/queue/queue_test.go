@@ -184,3 +184,64 @@ func TestMistakesAreReportedByRun(t *testing.T) {
 		}
 	})
 }
+
+func TestKeysOfAfterAFilterWakesTheFormerOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, queue.Options{}, succeed)
+		owned := stream.Filter(r.in.run, func(owner string) bool { return owner != "" })
+		r.start(queue.KeysOf(owned, func(key stream.Key, owner string) []stream.Key { return []stream.Key{key.WithName(owner[:1])} }))
+		r.in.sync()
+		key := stream.Key{Origin: "east", Name: "pod"}
+		r.in.send(stream.Event[string]{Type: stream.Modified, Key: key, Old: "a"})
+		r.expect(0, "east:a@0s")
+		r.in.send(stream.Event[string]{Type: stream.Deleted, Cause: stream.Removed, Key: key, Object: "b"})
+		r.expect(0, "east:b@0s")
+	})
+}
+
+func TestUntilHandledWaitsForOneRunOfEachListedKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, queue.Options{}, func(_ context.Context, name string, _ int) error {
+			if time.Sleep(time.Second); name == "broken" {
+				return errors.New("it always fails")
+			}
+			return nil
+		})
+		r.start(queue.Keys(r.in.run))
+		r.in.change(stream.Added, "broken", "a")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if err := r.UntilHandled(ctx); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("before the sync: %v", err)
+		}
+		r.in.sync()
+		r.in.change(stream.Added, "later")
+		start := time.Now()
+		if err := r.UntilHandled(t.Context()); err != nil || time.Since(start) != 2*time.Second {
+			t.Errorf("got %v after %v", err, time.Since(start))
+		}
+		r.stop()
+		if <-r.ended; r.UntilHandled(t.Context()) != nil {
+			t.Error("the queue forgets it when it stops")
+		}
+	})
+}
+
+func TestUntilHandledEndsWithAnEmptyListOrWithTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if err := synced(t, queue.Options{}, succeed).UntilHandled(t.Context()); err != nil {
+			t.Errorf("an empty list gives %v", err)
+		}
+		forbidden := errors.New("forbidden")
+		r := newRig(t, queue.Options{}, succeed)
+		r.start(queue.Keys(func(context.Context, chan<- stream.Event[int]) error { return forbidden }))
+		if err := r.UntilHandled(t.Context()); !errors.Is(err, forbidden) {
+			t.Errorf("a failed input gives %v", err)
+		}
+		r = newRig(t, queue.Options{Workers: -1}, succeed)
+		r.start()
+		if err := r.UntilHandled(t.Context()); err == nil || !strings.Contains(err.Error(), "workers") {
+			t.Errorf("a queue that cannot start gives %v", err)
+		}
+	})
+}

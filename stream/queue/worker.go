@@ -11,14 +11,14 @@ import (
 )
 
 // After is what a handler returns when it has succeeded and wants to run again after
-// delay. A change of the key runs it sooner, and that run must then ask anew.
+// delay. If the key changes first, it runs at once and the timer is cancelled.
 func After(delay time.Duration) error { return afterError(delay) }
 
 type afterError time.Duration
 
 func (e afterError) Error() string { return "run again after " + time.Duration(e).String() }
 
-// GiveUp is what a handler returns for a failure that retrying will not mend. The key
+// GiveUp is what a handler returns for a failure that retrying will not fix. The key
 // runs again only when it changes. GiveUp(nil) is nil.
 func GiveUp(err error) error {
 	if err == nil {
@@ -61,8 +61,11 @@ func (q *Queue) run(ctx context.Context, key stream.Key) {
 		s.WaitTime += start.Sub(req.since)
 		s.HandleTime += time.Since(start)
 	})
-	if ctx.Err() == nil { // a handler that was interrupted has not failed
-		q.settle(key, err)
+	if ctx.Err() != nil {
+		return // a handler that was interrupted has neither failed nor finished
+	}
+	if q.settle(key, err); req.first {
+		q.handledFirst()
 	}
 }
 
@@ -96,8 +99,8 @@ func (q *Queue) settle(key stream.Key, err error) {
 	}
 }
 
-// verdictOf finds After or GiveUp under wrappers. Unlike errors.As it does not look
-// into joined errors, where it would lose the retry that another of them needs.
+// verdictOf finds the result of After or GiveUp in a wrapped error. Unlike errors.As, it does
+// not look into several joined errors, because one of the others may need a retry.
 func verdictOf(err error) error {
 	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
 		switch inner := inner.(type) { //nolint:errorlint // this loop unwraps

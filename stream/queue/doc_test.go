@@ -1,0 +1,54 @@
+package queue_test
+
+import (
+	"context"
+	"log"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/queue"
+	"github.com/kubestream/kubestream/stream/store"
+)
+
+// The functions in this file are the snippet of docs/controllers.md.
+var _ = countPods
+
+func countPods(ctx context.Context, cfg *rest.Config) error {
+	var sets store.Store[*appsv1.ReplicaSet]
+	var pods store.Store[*corev1.Pod]
+	podsOfSet := store.NewKeyedIndex(&pods, owner)
+
+	q := queue.New("sets", func(_ context.Context, key stream.Key) error {
+		set, ok := sets.Snapshot().Get(key)
+		if !ok {
+			return nil // it has been deleted
+		}
+		count := 0
+		for range podsOfSet.Lookup(pods.Snapshot(), key) {
+			count++
+		}
+		log.Println(key, "has", count, "pods and wants", *set.Spec.Replicas)
+		return nil
+	})
+
+	setBackend := kube.HTTP[*appsv1.ReplicaSet](cfg, kube.Resource{Group: "apps", Version: "v1", Name: "replicasets"}, kube.Query{})
+	podBackend := kube.HTTP[*corev1.Pod](cfg, kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})
+	return q.Run(ctx,
+		queue.Keys(sets.Track(kubestream.Pipeline(setBackend))),
+		queue.KeysOf(pods.Track(kubestream.Pipeline(podBackend)), owner),
+	)
+}
+
+// owner returns the key of the pod's ReplicaSet, if it has one.
+func owner(key stream.Key, p *corev1.Pod) []stream.Key {
+	if ref := metav1.GetControllerOf(p); ref != nil && ref.Kind == "ReplicaSet" {
+		return []stream.Key{key.WithName(ref.Name)}
+	}
+	return nil
+}
