@@ -27,7 +27,7 @@ type write struct {
 
 // write sends a request on behalf of a set, and leaves a note of it for the next step.
 func (c *controller) write(verb string, set *orderedSet, resource kube.Resource, target metav1.Object, send func() (metav1.Object, error)) error {
-	w := &write{resource: resource, key: stream.Key{Namespace: set.Namespace, Name: target.GetName()}, uid: string(target.GetUID())}
+	w := &write{resource: resource, key: set.key().WithName(target.GetName()), uid: string(target.GetUID())}
 	c.unseen.Store(set.key(), w)
 	result, err := send()
 	if err != nil {

@@ -42,9 +42,9 @@ func runController(ctx context.Context, cfg *rest.Config, namespace string, log 
 	if c.dynamic, err = dynamic.NewForConfig(cfg); err != nil {
 		return err
 	}
-	c.podsOfSet = store.NewIndex(&c.pods, setOf)
+	c.podsOfSet = store.NewKeyedIndex(&c.pods, setOf)
 
-	// There is no selector, so the views get to see every write of ours.
+	// There is no selector, so each of our writes shows up in the views.
 	all := kube.Query{Namespace: namespace, OmitManagedFields: true}
 	sets := kubestream.Pipeline(kube.HTTP[*orderedSet](cfg, setResource, all), kubestream.Options[*orderedSet]{Logger: log})
 	pods := kubestream.Pipeline(kube.HTTP[*member](cfg, podResource, all), kubestream.Options[*member]{Logger: log})
@@ -52,7 +52,7 @@ func runController(ctx context.Context, cfg *rest.Config, namespace string, log 
 	q := queue.New("orderedset", c.step, queue.Options{Workers: 4, Logger: log})
 	return q.Run(ctx,
 		queue.Keys(c.sets.Track(sets)),
-		queue.KeysOf(c.pods.Track(pods), func(_ stream.Key, p *member) []stream.Key { return setOf(p) }),
+		queue.KeysOf(c.pods.Track(pods), setOf),
 	)
 }
 
@@ -67,6 +67,10 @@ func (c *controller) step(ctx context.Context, key stream.Key) error {
 	set, ok := sets.Get(key)
 	if !ok {
 		return nil // the garbage collector removes its pods
+	}
+	if err := sets.Skipped(key); err != nil {
+		// The view has an older spec, which may ask for fewer pods. The end of a skip may cause no event, so this is retried.
+		return fmt.Errorf("the set cannot be read: %w", err)
 	}
 	if !sets.Health().OK() || !pods.Health().OK() {
 		return queue.After(time.Second) // a pod that looks ready may no longer be

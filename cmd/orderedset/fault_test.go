@@ -44,7 +44,7 @@ func TestEveryKindOfWriteIsRetriedAfterAServerError(t *testing.T) {
 			}
 			// Only retries move it on: expect would wake the controller.
 			await := func(writes int) {
-				r.eventually("writes", func() bool { return len(r.writesSoFar()) >= writes && r.statusIsTrue() })
+				r.Eventually("writes", func() bool { return len(r.writesSoFar()) >= writes && r.statusIsTrue() })
 			}
 			r.start().createSet(2)
 			await(1)
@@ -97,9 +97,9 @@ func TestNoStepIsTakenOnAViewOlderThanTheLastWrite(t *testing.T) {
 					return answer(send)
 				}
 				r.start().createSet(1)
-				r.eventually("a pod", func() bool { return len(r.takeWrites()) == 1 })
+				r.Eventually("a pod", func() bool { return len(r.takeWrites()) == 1 })
 				r.makeReady(0)
-				r.eventually("a true status", r.statusIsTrue)
+				r.Eventually("a true status", r.statusIsTrue)
 
 				armed.Store(true)
 				want := "create web-1"
@@ -130,7 +130,7 @@ func TestNoStepIsTakenOnAStaleView(t *testing.T) {
 	r := running(t, 1)
 	r.podsLost.Store(true)
 	r.setStatus(0, "Running", "False")
-	r.eventually("attempts to reconnect", func() bool { return r.refusals.Load() >= 2 })
+	r.Eventually("attempts to reconnect", func() bool { return r.refusals.Load() >= 2 })
 	r.scale(2)
 	time.Sleep(lag)
 	if writes := r.writesSoFar(); len(writes) > 0 {
@@ -179,13 +179,13 @@ func TestARolloutSurvivesARestartOfTheAPIServer(t *testing.T) {
 		// The worst moment: the second pod is stored, and the controller never hears so.
 		defer close(killed)
 		defer freeze(&r.podsFrozen)()
-		defer r.cp.KillAPIServer()
+		defer r.Plane.KillAPIServer()
 		return loseAnswer(send)
 	}
 	r.start().createSet(4)
 	r.bringUp(0)
 	<-killed
-	r.cp.StartAPIServer(t)
+	r.Plane.StartAPIServer(t)
 	r.awaitServed()
 	r.bringUp(1, 2, 3)
 	r.expect()

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-	"io"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -33,21 +31,9 @@ func TestMistakesGetAStatusAndAReason(t *testing.T) {
 
 func TestTheCommandManagesSetsUntilItIsInterrupted(t *testing.T) {
 	r := newRig(t)
-	ctx, interrupt := context.WithCancel(t.Context())
-	defer interrupt()
-	status := make(chan int, 1)
-	go func() {
-		status <- run(ctx, []string{"--namespace", r.namespace, "--kubeconfig", r.cp.Kubeconfig()}, io.Discard)
-	}()
+	r.StartCommand(run, "--namespace", r.Namespace)
 	r.createSet(1)
-	r.eventually("a pod", func() bool {
-		_, err := r.pods.Get(ctx, "web-0", metav1.GetOptions{})
-		return err == nil
-	})
-	interrupt()
-	if got := <-status; got != 0 {
-		t.Errorf("status %d", got)
-	}
+	r.Eventually("a pod", func() bool { return r.FindPod("web-0") != nil })
 }
 
 func TestTheServerRefusesANameThatMakesNoHostname(t *testing.T) {
@@ -67,7 +53,7 @@ func TestASetThatCannotBeDecodedHoldsUpNoOther(t *testing.T) {
 	broken.SetName("broken")
 	broken.Object["spec"].(object)["template"] = object{"spec": object{"containers": "none"}}
 	_, err := r.sets.Create(t.Context(), broken, metav1.CreateOptions{})
-	r.must(err)
+	r.Must(err)
 	r.start().createSet(1)
 	r.bringUp(0)
 }

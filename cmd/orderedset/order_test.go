@@ -33,7 +33,7 @@ func TestASetScalesFrom0To3To4To0InOrderAndKeepsItsClaims(t *testing.T) {
 	r.expect()
 
 	claims, err := r.claims.List(t.Context(), metav1.ListOptions{})
-	r.must(err)
+	r.Must(err)
 	if len(claims.Items) != 4 {
 		t.Errorf("%d claims are left, want 4", len(claims.Items))
 	}
@@ -86,7 +86,7 @@ func TestScalingDownWaitsForThePodsThatStayToBeReady(t *testing.T) {
 func TestDeletedPodsComeBackInOrderWithTheirClaims(t *testing.T) {
 	r := running(t, 5)
 	claim, err := r.claims.Get(t.Context(), "data-web-2", metav1.GetOptions{})
-	r.must(err)
+	r.Must(err)
 	for _, index := range []int{0, 2, 4} {
 		r.remove(index)
 	}
@@ -109,11 +109,11 @@ func TestAFailedPodIsRecreated(t *testing.T) {
 
 func TestAPodWaitsWhileItsOldClaimIsBeingDeleted(t *testing.T) {
 	r := running(t, 1)
-	r.must(r.claims.Delete(t.Context(), "data-web-0", metav1.DeleteOptions{}))
+	r.Must(r.claims.Delete(t.Context(), "data-web-0", metav1.DeleteOptions{}))
 	r.remove(0)
 	r.expect()
 	_, err := r.claims.Patch(t.Context(), "data-web-0", types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
-	r.must(err)
+	r.Must(err)
 	r.bringUp(0)
 }
 

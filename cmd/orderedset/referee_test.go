@@ -37,14 +37,10 @@ type referee struct {
 	writes []string // of pods, that the server has accepted or found needless
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
 var verbs = map[string]string{http.MethodPost: "create", http.MethodPatch: "patch", http.MethodDelete: "delete"}
 
 func (f *referee) roundTrip(req *http.Request, next http.RoundTripper) (*http.Response, error) {
-	_, target, _ := strings.Cut(req.URL.Path, f.rig.namespace+"/")
+	_, target, _ := strings.Cut(req.URL.Path, f.rig.Namespace+"/")
 	resource, _, _ := strings.Cut(target, "/")
 	if req.Method == http.MethodGet {
 		if target == "pods" && f.podsLost.Load() {
@@ -89,7 +85,7 @@ func (f *referee) writePod(verb string, req *http.Request, next http.RoundTrippe
 		}
 		name, req.Body = p.Name, io.NopCloser(bytes.NewReader(body))
 	}
-	before, err := f.rig.pods.List(req.Context(), metav1.ListOptions{})
+	before, err := f.rig.Pods.List(req.Context(), metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +100,7 @@ func (f *referee) writePod(verb string, req *http.Request, next http.RoundTrippe
 	}
 
 	f.checkOrder(verb, name, before.Items)
-	if after, err := f.rig.pods.List(req.Context(), metav1.ListOptions{}); err == nil {
+	if after, err := f.rig.Pods.List(req.Context(), metav1.ListOptions{}); err == nil {
 		f.checkStorage(after.Items, claims.Items)
 	}
 	f.mu.Lock()
@@ -127,7 +123,7 @@ func isReady(p *corev1.Pod) bool {
 }
 
 func (f *referee) checkOrder(verb, name string, before []corev1.Pod) {
-	t, index := f.rig.t, indexOf(name)
+	t, index := f.rig.T, indexOf(name)
 	pods := map[int]*corev1.Pod{}
 	for i := range before {
 		pods[indexOf(before[i].Name)] = &before[i]
@@ -160,7 +156,7 @@ func (f *referee) checkStorage(pods []corev1.Pod, claims []corev1.PersistentVolu
 		})
 		exists := slices.ContainsFunc(claims, func(c corev1.PersistentVolumeClaim) bool { return c.Name == claim && c.DeletionTimestamp == nil })
 		if !mounted || !exists || p.Spec.Hostname != p.Name || p.Spec.Subdomain != "web" {
-			f.rig.t.Errorf("%s: claim mounted %t, exists %t; host %s.%s", p.Name, mounted, exists, p.Spec.Hostname, p.Spec.Subdomain)
+			f.rig.T.Errorf("%s: claim mounted %t, exists %t; host %s.%s", p.Name, mounted, exists, p.Spec.Hostname, p.Spec.Subdomain)
 		}
 	}
 }

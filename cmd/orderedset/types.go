@@ -91,9 +91,9 @@ func splitName(name string) (set string, index int, ok bool) {
 
 // setOf goes by the pod's name, not its owner, since a set also has to hear of
 // orphans, and of strangers that have taken one of its names.
-func setOf(p *member) []stream.Key {
-	if set, _, ok := splitName(p.Name); ok {
-		return []stream.Key{{Namespace: p.Namespace, Name: set}}
+func setOf(key stream.Key, _ *member) []stream.Key {
+	if set, _, ok := splitName(key.Name); ok {
+		return []stream.Key{key.WithName(set)}
 	}
 	return nil
 }

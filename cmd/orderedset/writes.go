@@ -36,13 +36,13 @@ func (c *controller) ensureClaim(ctx context.Context, claim *corev1.PersistentVo
 	}
 	existing, err := claims.Get(ctx, claim.Name, metav1.GetOptions{})
 	if err == nil && existing.DeletionTimestamp != nil {
-		return errors.New("its predecessor is still being deleted")
+		return errors.New("an older claim of that name is still being deleted")
 	}
 	return err
 }
 
 func (c *controller) deletePod(ctx context.Context, set *orderedSet, p *member) error {
-	// The UID spares a successor, and the version a pod that has just been put on hold.
+	// The UID protects a new pod of the same name. The version protects a pod that has just been put on hold.
 	only := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &p.UID, ResourceVersion: &p.ResourceVersion}}
 	return c.write("delete", set, podResource, p, func() (metav1.Object, error) {
 		return nil, c.core.Pods(p.Namespace).Delete(ctx, p.Name, only)

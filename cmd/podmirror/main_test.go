@@ -1,9 +1,7 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
-	"io"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -35,32 +33,22 @@ func TestMistakesGetAStatusAndAReason(t *testing.T) {
 
 func TestTheCommandMirrorsUntilItIsInterrupted(t *testing.T) {
 	r := newRig(t)
-	ctx, interrupt := context.WithCancel(t.Context())
-	defer interrupt()
-	status := make(chan int, 1)
-	go func() {
-		status <- run(ctx, []string{"--node", r.node, "--dir", r.dir, "--kubeconfig", r.cp.Kubeconfig()}, io.Discard)
-	}()
+	r.StartCommand(run, "--node", r.node, "--dir", r.dir)
 	r.awaitHeld(r.create("a"))
 
 	p := r.inFolder("a")
 	exit(p)
 	edited, err := json.Marshal(p)
-	r.must(err)
+	r.Must(err)
 	r.writeFile(r.node+"_a.json", string(edited))
 	r.awaitPhase("a", corev1.PodFailed)
-
-	interrupt()
-	if got := <-status; got != 0 {
-		t.Errorf("status %d", got)
-	}
 }
 
 func TestWithoutRightsTheCommandFailsAndDeletesNothing(t *testing.T) {
 	r := newRig(t)
-	r.must(r.write(r.create("a")))
+	r.Must(r.write(r.create("a")))
 	var stderr strings.Builder
-	status := run(t.Context(), []string{"--node", r.node, "--dir", r.dir, "--kubeconfig", r.cp.NobodyKubeconfig()}, &stderr)
+	status := run(t.Context(), []string{"--node", r.node, "--dir", r.dir, "--kubeconfig", r.Plane.NobodyKubeconfig()}, &stderr)
 	if status != 1 || !strings.Contains(stderr.String(), "forbidden") || r.inFolder("a") == nil {
 		t.Errorf("status %d and %q, and the folder has %v", status, &stderr, r.inFolder("a"))
 	}

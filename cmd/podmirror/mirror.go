@@ -31,7 +31,7 @@ const (
 )
 
 // A mirror compares two views, the cluster's and the provider's, one name at a time.
-// Both are listed at the start, so whatever happened in its absence is just a difference.
+// Both are listed at the start, so a change made while the mirror was down shows as a difference.
 type mirror struct {
 	client      corev1client.PodsGetter
 	provider    Provider
@@ -59,10 +59,13 @@ func runMirror(ctx context.Context, cfg *rest.Config, node string, provider Prov
 func (m *mirror) step(ctx context.Context, key stream.Key) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	want, bound := m.bound.Snapshot().Get(key)
+	cluster := m.bound.Snapshot()
+	want, bound := cluster.Get(key)
 	have, held := m.held.Snapshot().Get(key)
 
 	switch {
+	case cluster.Skipped(key) != nil: // the pod exists, so the provider must keep it
+		return fmt.Errorf("the pod cannot be read: %w", cluster.Skipped(key))
 	case held && (!bound || have.UID != want.UID):
 		return m.remove(ctx, key, have)
 	case !bound:
@@ -136,7 +139,7 @@ func (m *mirror) writeStatus(ctx context.Context, want, have *corev1.Pod) error 
 		return nil
 	}
 	written, err := m.client.Pods(want.Namespace).UpdateStatus(ctx, &next, metav1.UpdateOptions{})
-	if apierrors.IsInvalid(err) { // no retry would mend it, and it must not hold up a deletion
+	if apierrors.IsInvalid(err) { // no retry would fix it, and it must not hold up a deletion
 		m.log.Error("the provider's status is not valid", zap.Error(err))
 		return nil
 	}

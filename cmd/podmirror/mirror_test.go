@@ -44,7 +44,7 @@ func TestAPodIsCreatedOnceAndEachChangeOfSpecUpdatesItOnce(t *testing.T) {
 
 	r.patch("before", `{"status":{"message":"only the status"}}`, "status")
 	r.expectCalls()
-	r.stop()
+	r.Stop()
 	r.start().expectCalls()
 }
 
@@ -65,7 +65,7 @@ func TestTheProvidersStatusIsWrittenBackOnceAndKept(t *testing.T) {
 
 	r.edit("a", exit)
 	r.awaitPhase("a", corev1.PodFailed)
-	if got := r.inCluster("a").Status.ContainerStatuses; len(got) != 1 || got[0].State.Terminated.ExitCode != 3 {
+	if got := r.FindPod("a").Status.ContainerStatuses; len(got) != 1 || got[0].State.Terminated.ExitCode != 3 {
 		t.Errorf("the containers are %v", got)
 	}
 	r.expectCalls("create a")
@@ -93,12 +93,12 @@ func TestAWriteThatIsOvertakenByASuccessorDoesNotTouchIt(t *testing.T) {
 			r.start().awaitHeld(r.create("a"))
 			r.edit("a", cause)
 			<-sent
-			r.forceDelete("a")
+			r.ForceDelete("a")
 			successor := r.create("a")
 			close(replaced)
 
 			r.expectCalls("create a", "delete a", "create a")
-			if now := r.inCluster("a"); now == nil || now.ResourceVersion != successor.ResourceVersion {
+			if now := r.FindPod("a"); now == nil || now.ResourceVersion != successor.ResourceVersion {
 				t.Errorf("the successor has become %v", now)
 			}
 		})
@@ -107,7 +107,7 @@ func TestAWriteThatIsOvertakenByASuccessorDoesNotTouchIt(t *testing.T) {
 
 func TestAMarkedPodLeavesTheProviderAndThenTheCluster(t *testing.T) {
 	for name, mark := range map[string]func(*rig){
-		"by the cluster":  func(r *rig) { r.must(r.pods.Delete(r.t.Context(), "a", metav1.DeleteOptions{})) },
+		"by the cluster":  func(r *rig) { r.Must(r.Rig.Pods.Delete(r.T.Context(), "a", metav1.DeleteOptions{})) },
 		"by the provider": func(r *rig) { r.edit("a", evict) },
 		"after it exited": func(r *rig) { r.edit("a", func(p *corev1.Pod) { exit(p); evict(p) }) },
 	} {
@@ -118,7 +118,7 @@ func TestAMarkedPodLeavesTheProviderAndThenTheCluster(t *testing.T) {
 				if call != "delete a" {
 					return nil
 				}
-				if p := r.inCluster("a"); p == nil {
+				if p := r.FindPod("a"); p == nil {
 					t.Error("the pod left the cluster first")
 				} else if name == "after it exited" && p.Status.Phase != corev1.PodFailed {
 					t.Error("the last status was lost")
@@ -147,7 +147,7 @@ func TestAnEvictedPodStaysDeadIfTheProgramStopsBetweenTheTwoDeletions(t *testing
 	r.start().awaitHeld(r.create("a"))
 	r.edit("a", evict)
 	r.expectCalls("create a", "delete a")
-	r.stop()
+	r.Stop()
 	r.onRequest = nil
 	r.start().awaitGone("a")
 	r.expectCalls()
@@ -158,7 +158,7 @@ func TestPodsThatHaveFinishedOrAreBeingDeletedAreNotStarted(t *testing.T) {
 	r.create("finished")
 	r.patch("finished", `{"status":{"phase":"Succeeded"}}`, "status")
 	r.create("leaving")
-	r.must(r.pods.Delete(t.Context(), "leaving", metav1.DeleteOptions{}))
+	r.Must(r.Rig.Pods.Delete(t.Context(), "leaving", metav1.DeleteOptions{}))
 	r.start().awaitGone("leaving")
 	r.expectCalls()
 }
@@ -209,10 +209,10 @@ func TestBrokenAndForeignFilesAreLeftAlone(t *testing.T) {
 	r.start().expectCalls("create a", "create "+long)
 	r.writeFile(r.file("a"), `{"metadata":`)
 	r.expectCalls()
-	r.forceDelete("a")
+	r.ForceDelete("a")
 	r.expectCalls("delete a")
 	for name := range foreign {
 		_, err := os.Stat(filepath.Join(r.dir, name))
-		r.must(err)
+		r.Must(err)
 	}
 }

@@ -17,22 +17,22 @@ func missChanges(r *rig, leave, comeBack func()) {
 	r.start().expectCalls("create kept", "create changed", "create deleted", "create replaced")
 	leave()
 	r.patch("changed", newImage)
-	r.forceDelete("deleted")
-	r.forceDelete("replaced")
+	r.ForceDelete("deleted")
+	r.ForceDelete("replaced")
 	successor := r.create("replaced")
 	r.edit("replaced", exit)
 	comeBack()
 
 	r.expectCalls("update changed", "delete deleted", "delete replaced", "create replaced")
 	r.awaitHeld(successor)
-	if r.inFolder("deleted") != nil || r.inCluster("replaced").ResourceVersion != successor.ResourceVersion {
-		r.t.Error("a pod that has gone has left its file or its status behind")
+	if r.inFolder("deleted") != nil || r.FindPod("replaced").ResourceVersion != successor.ResourceVersion {
+		r.T.Error("a pod that has gone has left its file or its status behind")
 	}
 }
 
 func TestPodsDeletedOrReplacedWhileTheProgramWasDownAreCleanedUp(t *testing.T) {
 	r := newRig(t)
-	missChanges(r, func() { r.stop() }, func() { r.start() })
+	missChanges(r, func() { r.Stop() }, func() { r.start() })
 }
 
 func TestPodsDeletedOrReplacedDuringAnOutageAreCleanedUp(t *testing.T) {
