@@ -1,6 +1,8 @@
 package repocheck_test
 
 import (
+	"fmt"
+	"go/ast"
 	"go/doc"
 	"go/parser"
 	"go/token"
@@ -47,6 +49,60 @@ func TestGoCodeInTheManualIsAnExcerptOfACompiledFile(t *testing.T) {
 				t.Errorf("%s:%d: no compiled file has these lines:\n%s", name, block.line, block.text)
 			}
 		}
+	}
+}
+
+func TestGoCodeInTheManualCanBePasted(t *testing.T) {
+	for _, name := range manual(t) {
+		for _, block := range parsePage(read(t, filepath.Join(root, name))).goBlocks {
+			if err := checkSnippet(block.text, filepath.Base(name) == "testing.md"); err != nil {
+				t.Errorf("%s:%d: %v:\n%s", name, block.line, err, block.text)
+			}
+		}
+	}
+}
+
+// scaffolding has the names that mean something only inside this repository's tests.
+var scaffolding = []string{"t", "tb", "must", "check", "synctest", "eventtest", "controlplane", "exampleCluster"}
+
+// checkSnippet accepts whole declarations or whole statements. They may use scaffolding
+// only inside a test function that they declare, or on a page about testing.
+func checkSnippet(code string, aboutTesting bool) error {
+	file, err := parser.ParseFile(token.NewFileSet(), "", "package p;"+code, 0)
+	if err != nil {
+		if file, err = parser.ParseFile(token.NewFileSet(), "", "package p; func _() {"+code+"\n}", 0); err != nil {
+			return fmt.Errorf("the snippet is not whole: %w", err)
+		}
+	}
+	for _, name := range file.Unresolved { //nolint:staticcheck // names are all that matters here, so types are not needed
+		inTest := slices.ContainsFunc(file.Decls, func(decl ast.Decl) bool {
+			f, ok := decl.(*ast.FuncDecl)
+			return ok && strings.HasPrefix(f.Name.Name, "Test") && f.Pos() <= name.Pos() && name.Pos() < f.End()
+		})
+		if slices.Contains(scaffolding, name.Name) && !inTest && !aboutTesting {
+			return fmt.Errorf("the snippet uses %s, which a reader's program does not have", name.Name)
+		}
+	}
+	return nil
+}
+
+func TestSnippetsThatCannotBePastedAreRefused(t *testing.T) {
+	for code, accepted := range map[string]bool{
+		"s := p.Start(ctx)\ndefer s.Close()":               true,
+		"type Pod struct{}\nfunc f() {}":                   true,
+		"for _, t := range all { t.check() }":              true,
+		"func TestIt(t *testing.T) { must(run(t)) }":       true,
+		"q := queue.New(func() error {\n\tset := get(key)": false,
+		"s := p.Start(t.Context())":                        false,
+		"cfg := must(load())":                              false,
+		"func f() { check(run()) }":                        false,
+	} {
+		if err := checkSnippet(code, false); (err == nil) != accepted {
+			t.Errorf("%q gives %v", code, err)
+		}
+	}
+	if err := checkSnippet("cfg := must(load(t))", true); err != nil {
+		t.Errorf("on the page about testing: %v", err)
 	}
 }
 
