@@ -2,8 +2,8 @@ package pod
 
 import corev1 "k8s.io/api/core/v1"
 
-// A Runtime is the summary for log tailers: which containers a pod runs and has run.
-// Do not filter it by readiness: a short pod can go from Pending straight to Succeeded.
+// A Runtime is the summary for log tailers. It says which containers a pod runs and has run.
+// Do not filter it by readiness, because a short-lived pod can go from Pending straight to Succeeded.
 type Runtime struct {
 	Node  string          `json:"node,omitempty"`
 	Phase corev1.PodPhase `json:"phase,omitempty"`
@@ -20,7 +20,7 @@ type Container struct {
 	// ID names the present instance, and changes with each restart. It is empty before the first start.
 	ID string `json:"id,omitempty"`
 
-	// PreviousID names the instance before, whose log the kubelet still has.
+	// PreviousID names the previous instance, whose log the kubelet still has.
 	PreviousID string `json:"previousID,omitempty"`
 
 	// PreviousReason and PreviousExitCode say how that instance ended, as in "OOMKilled" and 137.

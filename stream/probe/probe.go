@@ -16,16 +16,16 @@ import (
 // Ready returns a handler that answers 200 while every one of the streams is ready,
 // and 503 otherwise. Pass the Stats method of each [stream.Stream] or [stream.Monitor].
 //
-// A stream is ready once it has synced, and until it ends or has been stale for longer
-// than grace without a break. Choose a long grace: every replica loses the API server at
-// the same moment, and an old view usually serves better than no replica at all. A merge
-// that the handler has seen synced has the same grace while it lists a new input.
+// A stream is ready once it has synced. It stops being ready when it ends, or when it has been
+// stale for longer than grace without a break. Choose a long grace: every replica loses the API
+// server at the same moment, and an old view is usually better than no replica at all. Once the
+// handler has seen a merge synced, the same grace applies while that merge lists a new input.
 //
-// The answer is plain text with a line for each stream, numbered from 1. Probes need no
-// credentials, so it never has an error's text or the name of anything in the cluster.
+// The answer is plain text with a line for each stream, numbered from 1. Anyone can call a
+// probe, so the answer never has the text of an error or the name of anything in the cluster.
 func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
 	streams = slices.Clone(streams)
-	// A merge is unsynced again whenever it gains an input, which must not take a replica out.
+	// A merge is unsynced again whenever it gains an input, which must not make the replica unready.
 	wasSynced := make([]atomic.Bool, len(streams))
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		var lines strings.Builder
