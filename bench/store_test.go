@@ -9,18 +9,20 @@ import (
 	"net/netip"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source/kube"
-	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/store"
@@ -37,33 +39,45 @@ func runStore[T any](ctx context.Context, s *store.Store[T], p stream.Pipeline[T
 	}
 }
 
-// BenchmarkStoreLookup reads the same pods from a store and from client-go's indexer, on
-// four goroutines for each CPU. Both are given keys that were made beforehand.
+// BenchmarkStoreLookup reads random pods from a store and from an informer's indexer, on four
+// goroutines for each CPU. Both were filled by one server, and both are given ready-made keys.
 func BenchmarkStoreLookup(b *testing.B) {
-	var (
-		cluster memory.Collection[*corev1.Pod]
-		ours    store.Store[*corev1.Pod]
-		keys    []stream.Key
-		names   []string
-		nodes   []string
-	)
+	server, err := workload.Start(workload.Spec{Pods: *podCount})
+	check(b, err)
+	defer server.Close()
+
+	var ours store.Store[*corev1.Pod]
 	nodeOf := func(p *corev1.Pod) []string { return []string{p.Spec.NodeName} }
 	byNode := store.NewIndex(&ours, nodeOf)
-	theirs := cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{
+	backend := kube.HTTP[*corev1.Pod](server.Config(), kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})
+	stop := runStore(b.Context(), &ours, kubestream.Pipeline(backend))
+	check(b, store.UntilSynced(b.Context(), &ours))
+	stop()
+
+	_, err = server.Do(workload.Reset)
+	check(b, err)
+	pods := coreinformers.NewPodInformer(kubernetes.NewForConfigOrDie(server.Config()), metav1.NamespaceAll, 0, cache.Indexers{
 		"node": func(object any) ([]string, error) { return nodeOf(object.(*corev1.Pod)), nil },
 	})
-	for _, i := range rand.New(rand.NewPCG(1, 2)).Perm(*podCount) {
-		whole := workload.Pod(i, *podCount, true, i)
-		p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: whole.Namespace, Name: whole.Name}, Spec: corev1.PodSpec{NodeName: whole.Spec.NodeName}}
-		cluster.Put(p.Namespace, p.Name, p)
-		check(b, theirs.Add(p))
+	ctx, cancel := context.WithCancel(b.Context())
+	go func() {
+		defer cancel()
+		cache.WaitForCacheSync(ctx.Done(), pods.HasSynced)
+	}()
+	pods.RunWithContext(ctx)
+	theirs := pods.GetIndexer()
+
+	var (
+		keys         []stream.Key
+		names, nodes []string
+	)
+	for key, p := range ours.Snapshot().All() {
 		// These are copies, so that neither side can tell equal strings by their addresses.
-		name := p.Namespace + "/" + p.Name
-		keys = append(keys, stream.Key{Namespace: name[:len(p.Namespace)], Name: name[len(p.Namespace)+1:]})
-		names, nodes = append(names, name), append(nodes, fmt.Sprint(p.Spec.NodeName))
+		name := key.String()
+		keys = append(keys, stream.Key{Namespace: name[:len(key.Namespace)], Name: name[len(key.Namespace)+1:]})
+		names, nodes = append(names, name), append(nodes, strings.Clone(p.Spec.NodeName))
 	}
-	defer runStore(b.Context(), &ours, kubestream.Pipeline(cluster.Backend(nil)))()
-	check(b, store.UntilSynced(b.Context(), &ours))
+	runtime.GC()
 
 	compareLookups(b, "key", func(i int) bool {
 		_, found, _ := theirs.GetByKey(names[i])
