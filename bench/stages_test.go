@@ -2,59 +2,18 @@ package bench_test
 
 import (
 	"context"
-	"encoding/json"
-	"reflect"
 	"strconv"
 	"testing"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/podfields"
-	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/address"
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/store"
 )
-
-func BenchmarkDecode(b *testing.B) {
-	object := workload.Pod(0, 1, true, 1)
-	binary, _ := object.Marshal()
-	text, _ := json.Marshal(object)
-	for _, format := range []struct {
-		name string
-		raw  wire.Raw
-	}{{"protobuf", wire.Raw{Format: wire.Protobuf, Body: binary}}, {"json", wire.Raw{Body: text}}} {
-		for _, want := range []reflect.Type{reflect.TypeFor[podfields.Summary](), reflect.TypeFor[corev1.Pod]()} {
-			b.Run("format="+format.name+"/into="+want.Name(), func(b *testing.B) {
-				plan, err := wire.NewPlan(want, reflect.TypeFor[corev1.Pod](), wire.Options{})
-				if err != nil {
-					b.Fatal(err)
-				}
-				decoder, into := plan.NewDecoder(), reflect.New(want).Elem()
-				b.ReportAllocs()
-				for b.Loop() {
-					into.SetZero()
-					if err := decoder.Decode(format.raw, into); err != nil {
-						b.Fatal(err)
-					}
-				}
-			})
-		}
-	}
-	b.Run("format=protobuf/into=generated", func(b *testing.B) {
-		b.ReportAllocs()
-		for b.Loop() {
-			if err := new(corev1.Pod).Unmarshal(binary); err != nil {
-				b.Fatal(err)
-			}
-		}
-	})
-}
 
 // BenchmarkStage feeds each stage through dedup, so a stage's own cost is its excess over "dedup".
 func BenchmarkStage(b *testing.B) {

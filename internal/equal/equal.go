@@ -6,9 +6,11 @@
 package equal
 
 import (
+	"maps"
 	"math"
 	"net/netip"
 	"reflect"
+	"sync"
 	"time"
 )
 
@@ -24,12 +26,11 @@ func For[T any]() func(a, b T) bool {
 			return same
 		}
 	}
-	c := &comparer{funcs: map[reflect.Type]*compareFunc{}}
-	compare := c.funcFor(reflect.TypeFor[T]())
+	c, compare := new(comparer), funcFor(reflect.TypeFor[T]())
 	leftValue, rightValue := reflect.ValueOf(&left).Elem(), reflect.ValueOf(&right).Elem()
 	return func(a, b T) bool {
 		left, right = a, b
-		same := (*compare)(leftValue, rightValue)
+		same := compare(c, leftValue, rightValue)
 		left, right, c.entered = zero, zero, nil
 		return same
 	}
@@ -43,10 +44,10 @@ func Or[T any](custom func(a, b T) bool) func(a, b T) bool {
 	return For[T]()
 }
 
-type compareFunc func(a, b reflect.Value) bool
+type compareFunc func(c *comparer, a, b reflect.Value) bool
 
+// A comparer is the state of one comparison.
 type comparer struct {
-	funcs   map[reflect.Type]*compareFunc
 	depth   int
 	entered map[visit]bool
 }
@@ -59,50 +60,72 @@ type visit struct {
 // cycleDepth is deeper than any API object, so those never pay for cycle detection.
 const cycleDepth = 200
 
-// funcFor returns a pointer so that a recursive type can refer to its own function.
-func (c *comparer) funcFor(t reflect.Type) *compareFunc {
-	f, ok := c.funcs[t]
+// Each type is compiled once, since a program may run thousands of streams of it.
+var (
+	compiling sync.Mutex
+	funcs     = map[reflect.Type]*compareFunc{} // guarded by compiling
+	complete  sync.Map                          // those of funcs that are ready to be called
+)
+
+func funcFor(t reflect.Type) compareFunc {
+	if f, ok := complete.Load(t); ok {
+		return f.(compareFunc)
+	}
+	compiling.Lock()
+	defer compiling.Unlock()
+	f := *compile(t)
+	complete.Store(t, f)
+	return f
+}
+
+// compile returns a pointer so that a recursive type can refer to its own function.
+func compile(t reflect.Type) *compareFunc {
+	f, ok := funcs[t]
 	if !ok {
 		f = new(compareFunc)
-		c.funcs[t] = f
-		*f = c.build(t)
+		funcs[t] = f
+		*f = build(t)
 	}
 	return f
 }
 
-func (c *comparer) build(t reflect.Type) compareFunc {
+func identical(_ *comparer, a, b reflect.Value) bool { return a.Equal(b) }
+
+func build(t reflect.Type) compareFunc {
 	if t == reflect.TypeFor[netip.Addr]() {
-		return reflect.Value.Equal
+		return identical
 	}
 	if own := ownEqual(t); own != nil {
 		return own
 	}
 	switch t.Kind() {
 	case reflect.Struct:
-		return c.structs(t)
+		return structs(t)
 	case reflect.Pointer:
-		return c.pointers(t)
+		return pointersTo(t)
 	case reflect.Slice, reflect.Array:
-		return c.lists(t)
+		return listsOf(t)
 	case reflect.Map:
-		return c.maps(t)
+		return mapsOf(t)
 	case reflect.Interface:
-		return c.interfaces
+		return (*comparer).interfaces
+	case reflect.String:
+		return func(_ *comparer, a, b reflect.Value) bool { return a.String() == b.String() }
 	case reflect.Float32, reflect.Float64:
-		return func(a, b reflect.Value) bool {
+		return func(_ *comparer, a, b reflect.Value) bool {
 			return a.Float() == b.Float() || math.IsNaN(a.Float()) && math.IsNaN(b.Float())
 		}
 	case reflect.Func:
-		return func(a, b reflect.Value) bool { return a.Pointer() == b.Pointer() }
+		return func(_ *comparer, a, b reflect.Value) bool { return a.Pointer() == b.Pointer() }
 	default:
-		return reflect.Value.Equal
+		return identical
 	}
 }
 
 // ownEqual finds Equal(T) bool or Equal(*T) bool, on T or *T.
 func ownEqual(t reflect.Type) compareFunc {
 	if t == reflect.TypeFor[time.Time]() {
-		return func(a, b reflect.Value) bool {
+		return func(_ *comparer, a, b reflect.Value) bool {
 			return (*time.Time)(address(a).UnsafePointer()).Equal(*(*time.Time)(address(b).UnsafePointer()))
 		}
 	}
@@ -115,7 +138,7 @@ func ownEqual(t reflect.Type) compareFunc {
 	if argument != t && argument != pointer {
 		return nil
 	}
-	return func(a, b reflect.Value) bool {
+	return func(_ *comparer, a, b reflect.Value) bool {
 		other := address(b)
 		if argument == t {
 			other = other.Elem()
@@ -134,14 +157,14 @@ func address(v reflect.Value) reflect.Value {
 	return clone
 }
 
-func (c *comparer) structs(t reflect.Type) compareFunc {
+func structs(t reflect.Type) compareFunc {
 	fields := make([]*compareFunc, t.NumField())
 	private := false
 	for i := range fields {
-		fields[i] = c.funcFor(t.Field(i).Type)
+		fields[i] = compile(t.Field(i).Type)
 		private = private || !t.Field(i).IsExported()
 	}
-	return func(a, b reflect.Value) bool {
+	return func(c *comparer, a, b reflect.Value) bool {
 		if private {
 			a, b = address(a).Elem(), address(b).Elem()
 		}
@@ -151,7 +174,7 @@ func (c *comparer) structs(t reflect.Type) compareFunc {
 				// Taking the address afresh lifts reflect's ban on passing unexported fields on.
 				x, y = address(x).Elem(), address(y).Elem()
 			}
-			if !(*compare)(x, y) {
+			if !(*compare)(c, x, y) {
 				return false
 			}
 		}
@@ -159,10 +182,10 @@ func (c *comparer) structs(t reflect.Type) compareFunc {
 	}
 }
 
-func (c *comparer) pointers(t reflect.Type) compareFunc {
-	elem := c.funcFor(t.Elem())
-	contents := func(a, b reflect.Value) bool { return (*elem)(a.Elem(), b.Elem()) }
-	return func(a, b reflect.Value) bool {
+func pointersTo(t reflect.Type) compareFunc {
+	elem := compile(t.Elem())
+	contents := func(c *comparer, a, b reflect.Value) bool { return (*elem)(c, a.Elem(), b.Elem()) }
+	return func(c *comparer, a, b reflect.Value) bool {
 		if a.IsNil() || b.IsNil() {
 			return a.IsNil() == b.IsNil()
 		}
@@ -170,11 +193,11 @@ func (c *comparer) pointers(t reflect.Type) compareFunc {
 	}
 }
 
-func (c *comparer) lists(t reflect.Type) compareFunc {
-	elem := c.funcFor(t.Elem())
-	contents := func(a, b reflect.Value) bool {
+func listsOf(t reflect.Type) compareFunc {
+	elem := compile(t.Elem())
+	contents := func(c *comparer, a, b reflect.Value) bool {
 		for i := range a.Len() {
-			if !(*elem)(a.Index(i), b.Index(i)) {
+			if !(*elem)(c, a.Index(i), b.Index(i)) {
 				return false
 			}
 		}
@@ -184,31 +207,46 @@ func (c *comparer) lists(t reflect.Type) compareFunc {
 		return contents
 	}
 	if t.Elem() == reflect.TypeFor[byte]() {
-		return func(a, b reflect.Value) bool { return string(a.Bytes()) == string(b.Bytes()) }
+		return func(_ *comparer, a, b reflect.Value) bool { return string(a.Bytes()) == string(b.Bytes()) }
 	}
-	return func(a, b reflect.Value) bool { return a.Len() == b.Len() && c.follow(a, b, contents) }
+	return func(c *comparer, a, b reflect.Value) bool { return a.Len() == b.Len() && c.follow(a, b, contents) }
 }
 
-func (c *comparer) maps(t reflect.Type) compareFunc {
-	elem := c.funcFor(t.Elem())
-	contents := func(a, b reflect.Value) bool {
+func mapsOf(t reflect.Type) compareFunc {
+	elem := compile(t.Elem())
+	contents := func(c *comparer, a, b reflect.Value) bool {
 		for entries := a.MapRange(); entries.Next(); {
 			other := b.MapIndex(entries.Key())
-			if !other.IsValid() || !(*elem)(entries.Value(), other) {
+			if !other.IsValid() || !(*elem)(c, entries.Value(), other) {
 				return false
 			}
 		}
 		return true
 	}
-	return func(a, b reflect.Value) bool { return a.Len() == b.Len() && c.follow(a, b, contents) }
+	switch t { // labels and unstructured objects are too common for the cost of reflection
+	case reflect.TypeFor[map[string]string]():
+		contents = func(_ *comparer, a, b reflect.Value) bool {
+			return maps.Equal(a.Interface().(map[string]string), b.Interface().(map[string]string))
+		}
+	case reflect.TypeFor[map[string]any]():
+		contents = func(c *comparer, a, b reflect.Value) bool {
+			return maps.EqualFunc(a.Interface().(map[string]any), b.Interface().(map[string]any), c.values)
+		}
+	}
+	return func(c *comparer, a, b reflect.Value) bool { return a.Len() == b.Len() && c.follow(a, b, contents) }
+}
+
+func (c *comparer) values(a, b any) bool {
+	switch a.(type) {
+	case nil, string, bool, int64:
+		return a == b
+	}
+	t := reflect.TypeOf(a)
+	return t == reflect.TypeOf(b) && funcFor(t)(c, reflect.ValueOf(a), reflect.ValueOf(b))
 }
 
 func (c *comparer) interfaces(a, b reflect.Value) bool {
-	if a.IsNil() || b.IsNil() {
-		return a.IsNil() == b.IsNil()
-	}
-	a, b = a.Elem(), b.Elem()
-	return a.Type() == b.Type() && (*c.funcFor(a.Type()))(a, b)
+	return c.values(a.Interface(), b.Interface())
 }
 
 // follow compares what two references lead to. A pair met again is part of a
@@ -228,7 +266,7 @@ func (c *comparer) follow(a, b reflect.Value, contents compareFunc) bool {
 		c.entered[pair] = true
 	}
 	c.depth++
-	same := contents(a, b)
+	same := contents(c, a, b)
 	c.depth--
 	return same
 }

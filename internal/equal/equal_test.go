@@ -52,6 +52,18 @@ func TestStatesAreComparedByValue(t *testing.T) {
 	expect(t, "bytes", []byte("a"), []byte("b"), false)
 	expect[any](t, "numbers of other types", int64(1), 1.0, false)
 	expect[any](t, "nested unstructured", map[string]any{"a": []any{nil, "x"}}, map[string]any{"a": []any{nil, "x"}}, true)
+	expect[any](t, "unstructured that differs deep down", map[string]any{"a": []any{map[string]any{"b": 1.5}}}, map[string]any{"a": []any{map[string]any{"b": 2.5}}}, false)
+	expect[any](t, "null and an absent key", map[string]any{"a": nil}, map[string]any{"b": nil}, false)
+	expect[any](t, "a string and a map", map[string]any{"a": "x"}, map[string]any{"a": map[string]any{}}, false)
+	expect(t, "labels", map[string]string{"a": ""}, map[string]string{"b": ""}, false)
+	type hidden struct {
+		labels map[string]string
+		value  any
+	}
+	expect(t, "unexported maps", hidden{map[string]string{"a": "b"}, map[string]any{"c": true}}, hidden{map[string]string{"a": "b"}, map[string]any{"c": true}}, true)
+	loop, otherLoop := map[string]any{}, map[string]any{}
+	loop["self"], otherLoop["self"] = loop, otherLoop
+	expect(t, "maps that contain themselves", loop, otherLoop, true)
 	expect(t, "addresses", []netip.Addr{netip.MustParseAddr("::1")}, []netip.Addr{netip.MustParseAddr("::2")}, false)
 	expect(t, "equal cycles", newRing(1), newRing(1), true)
 	expect(t, "different cycles", newRing(1), newRing(2), false)

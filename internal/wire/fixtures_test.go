@@ -132,7 +132,7 @@ func TestRandomSubsetsOfFieldsDecodeAlikeFromBothFormats(t *testing.T) {
 				expected := parseJSON(t, want, f.json.Body)
 				expectSame(t, "protobuf against the generated code", fromProtobuf, parseJSON(t, want, viaGenerated))
 				expectSame(t, "protobuf against JSON", fromProtobuf, expected)
-				expectSame(t, "pruned against whole JSON", decode(t, want, f.api, f.json), expected)
+				expectSame(t, "JSON against the standard parser", decode(t, want, f.api, f.json), expected)
 			}
 		})
 	}

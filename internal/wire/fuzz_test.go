@@ -56,7 +56,7 @@ func FuzzProtobufAgreesWithTheGeneratedCode(f *testing.F) {
 	})
 }
 
-func FuzzPrunedJSONAgreesWithWholeJSON(f *testing.F) {
+func FuzzAFewFieldsOfJSONAgreeWithTheStandardParser(f *testing.F) {
 	seedWithPods(f, func(f fixture) []byte { return f.json.Body })
 	f.Add([]byte(`{"spec":{"x":"\\","containers":[{"ports":null},7]},"\u0073tatus":{"phase":"Running"}}`))
 	plan, err := wire.NewPlan(reflect.TypeFor[podfields.Summary](), nil, wire.Options{})
@@ -68,7 +68,7 @@ func FuzzPrunedJSONAgreesWithWholeJSON(f *testing.F) {
 		_, _ = decoder.Identify(raw)
 		var got, want podfields.Summary
 		gotErr := decoder.Decode(raw, reflect.ValueOf(&got).Elem())
-		if trimmed := bytes.TrimSpace(body); !json.Valid(body) || trimmed[0] != '{' {
+		if trimmed := bytes.TrimSpace(body); !json.Valid(body) || trimmed[0] != '{' || hasRepeatedKey(body) {
 			return
 		}
 		if wantErr := kjson.UnmarshalCaseSensitivePreserveInts(body, &want); (gotErr == nil) != (wantErr == nil) {

@@ -1,9 +1,9 @@
 package wire
 
 import (
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/rand"
-	"crypto/sha256"
-	"hash"
 	"maps"
 	"reflect"
 	"sync"
@@ -17,7 +17,7 @@ import (
 // Most updates leave most of an object as it was. This file lets a new version take its large
 // parts from an earlier one that is still in memory, so they are neither decoded nor compared again.
 //
-// A part is recognised by the SHA-256 of its bytes, since keeping those would cost a third more
+// A part is recognised by a digest of its bytes, since keeping those would cost a third more
 // memory. It is found through a weak pointer, so nothing here keeps an object alive.
 
 type partKind byte
@@ -52,10 +52,22 @@ func partKindOf(name string, t reflect.Type) partKind {
 	}
 }
 
-// A digest is the first half of a SHA-256. Its input starts with a secret, so nobody can search for two that are equal.
+// A digest is the GMAC of a part, under a random key that never leaves the process. Whatever two
+// different parts within [MaxFrame] are, the chance that they have the same digest is below 2^-100.
+// It is several times faster than SHA-256.
 type digest [16]byte
 
-var digestSecret = rand.Text()
+// digester returns nil if Go is restricted to FIPS 140, which forbids this use. Parts are then not reused.
+var digester = sync.OnceValue(func() cipher.AEAD {
+	key := make([]byte, aes.BlockSize)
+	rand.Read(key)
+	block, _ := aes.NewCipher(key) // it fails only for a key of another size
+	gcm, _ := cipher.NewGCM(block)
+	return gcm
+})
+
+// digestNonce can be constant, since no digest is ever shown.
+var digestNonce [12]byte
 
 // liveParts finds the parts that were decoded with one plan, as long as something else keeps them.
 type liveParts struct {
@@ -91,8 +103,7 @@ func (l *liveParts) add(id digest, place unsafe.Pointer) {
 type reuser struct {
 	live  *liveParts // nil if nothing may be shared
 	owner string     // the UID of the object, if its spec and status may be reused
-	hash  hash.Hash
-	input []byte
+	input []byte     // for digest
 
 	// The spec and the status are offered only once their object is complete and will not change.
 	offers [fieldsPart]struct {
@@ -103,22 +114,18 @@ type reuser struct {
 
 // reuses reports whether a field of this name is that part, and not a namesake further down.
 func (r *reuser) reuses(kind partKind, depth int) bool {
-	return r.live != nil && (kind == fieldsPart && depth <= fieldsDepth || depth == 1 && r.owner != "")
+	return r.live != nil && digester() != nil && (kind == fieldsPart && depth <= fieldsDepth || depth == 1 && r.owner != "")
 }
 
 func (r *reuser) digest(kind partKind, t reflect.Type, encoded []byte) digest {
-	if r.hash == nil {
-		r.hash = sha256.New()
-	}
-	r.input = append(append(r.input[:0], digestSecret...), byte(kind), byte(t.Kind()))
+	// The second digest adds where the part belongs, with no need to copy the part.
+	r.input = append(digester().Seal(r.input[:0], digestNonce[:], nil, encoded), byte(kind), byte(t.Kind()))
 	if kind != fieldsPart {
-		r.input = protowire.AppendString(r.input, r.owner)
+		r.input = append(r.input, r.owner...)
 	}
-	r.hash.Reset()
-	r.hash.Write(r.input)
-	r.hash.Write(encoded)
-	r.input = r.hash.Sum(r.input[:0])
-	return digest(r.input)
+	n := len(r.input)
+	r.input = digester().Seal(r.input, digestNonce[:], nil, r.input)
+	return digest(r.input[n:])
 }
 
 func (r *reuser) finish(complete bool) {
