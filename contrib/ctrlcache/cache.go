@@ -1,0 +1,229 @@
+// Package ctrlcache runs controller-runtime's cache on kubestream. It takes one line, and
+// no reconciler changes:
+//
+//	mgr, err := ctrl.NewManager(cfg, ctrl.Options{NewCache: ctrlcache.New})
+//
+// The cache is controller-runtime's own, so all of cache.Options applies. Only the list and
+// watch of each informer are replaced: package informer says what that changes for handlers.
+//
+// [With] decodes only the fields that you name, [NewClient] keeps such partial objects from
+// being written back, and [Ready] reports a stale cache to the readiness probe.
+//
+// The package works with controller-runtime v0.22 to v0.25.
+package ctrlcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/contrib/informer"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// Options are the settings that cache.Options does not have.
+type Options struct {
+	// Only gives the fields to decode and keep for each kind, as paths such as
+	// "spec.containers.image". Other kinds stay whole. The paths apply to typed and
+	// unstructured objects, but not to metadata-only ones.
+	//
+	// The name, namespace, UID and resource version are always kept. Every other field
+	// reads as empty unless it is named, so name what controller-runtime reads too:
+	// metadata.ownerReferences for Owns, metadata.generation for its predicate, and the
+	// fields of your indexes.
+	//
+	// Set the manager's NewClient to [NewClient] as well. With the stock client, an Update
+	// of a cached object erases in the cluster every field that is not named here.
+	Only map[client.Object][]string
+
+	// Stream adjusts the stream of every informer.
+	Stream kubestream.Options[runtime.Object]
+}
+
+// New is a cache.NewCacheFunc. It returns a cache of whole objects.
+func New(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+	return With(Options{})(cfg, opts)
+}
+
+// With returns a function like [New] whose caches have the given options.
+func With(options Options) cache.NewCacheFunc {
+	return func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+		c, err := newStreamCache(cfg, opts, options)
+		if err != nil {
+			return nil, fmt.Errorf("ctrlcache: %w", err)
+		}
+		return c, nil
+	}
+}
+
+// A streamCache is the stock cache, with informers that run on kubestream.
+type streamCache struct {
+	cache.Cache
+	scheme *runtime.Scheme
+	mapper meta.RESTMapper
+	only   partialKinds
+	source informer.Source // the settings that all informers have in common
+
+	running   atomic.Bool
+	hasClient atomic.Bool // NewClient has made a client for this cache
+
+	mu        sync.Mutex
+	informers []tracked
+}
+
+type tracked struct {
+	*informer.Informer
+	id   informerID
+	name string // as in "pods in prod"
+}
+
+// An informerID is shared by the informers that one call of RemoveInformer removes.
+type informerID struct {
+	kind                   schema.GroupVersionKind
+	unstructured, metadata bool
+}
+
+func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (*streamCache, error) {
+	if cfg == nil {
+		return nil, errors.New("the rest.Config is nil")
+	}
+	streamConfig, err := throughClient(cfg, opts.HTTPClient)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Scheme == nil {
+		opts.Scheme = scheme.Scheme
+	}
+	if opts.Mapper == nil {
+		if opts.Mapper, err = newMapper(cfg, opts.HTTPClient); err != nil {
+			return nil, err
+		}
+	}
+	c := &streamCache{
+		scheme: opts.Scheme, mapper: opts.Mapper,
+		source: informer.Source{Config: streamConfig, Options: options.Stream, NewInformer: opts.NewInformer},
+	}
+	if c.only, err = parseOnly(options.Only, opts.Scheme); err != nil {
+		return nil, err
+	}
+	opts.HTTPClient, opts.NewInformer = recordingClient(), c.newInformer
+	c.Cache, err = cache.New(cfg, opts)
+	return c, err
+}
+
+func newMapper(cfg *rest.Config, httpClient *http.Client) (mapper meta.RESTMapper, err error) {
+	if httpClient == nil {
+		if httpClient, err = rest.HTTPClientFor(cfg); err != nil {
+			return nil, err
+		}
+	}
+	return apiutil.NewDynamicRESTMapper(cfg, httpClient)
+}
+
+func (c *streamCache) identify(object runtime.Object) (id informerID, err error) {
+	_, id.unstructured = object.(runtime.Unstructured)
+	_, id.metadata = object.(*metav1.PartialObjectMetadata)
+	id.kind, err = apiutil.GVKForObject(object, c.scheme)
+	return id, err
+}
+
+func (c *streamCache) newInformer(stock toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	t := tracked{name: fmt.Sprintf("%T", example)}
+	var (
+		source informer.Source
+		err    error
+	)
+	if t.id, err = c.identify(example); err == nil {
+		source, err = c.sourceFor(t.id, stock, example)
+	}
+	if err == nil {
+		t.Informer = source.New(resync, indexers)
+		if t.name = source.Resource.String(); source.Query.Namespace != "" {
+			t.name += " in " + source.Query.Namespace
+		}
+	} else { // this function cannot fail, so the watch error handler is told, as in the stock cache
+		t.Informer = informer.New(func(context.Context, chan<- stream.Event[runtime.Object]) error { return err }, resync, indexers)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.informers = append(c.informers, t)
+	return t.Informer
+}
+
+func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, example runtime.Object) (informer.Source, error) {
+	source := c.source
+	mapping, err := c.mapper.RESTMapping(id.kind.GroupKind(), id.kind.Version)
+	if err != nil {
+		return source, err
+	}
+	if id.unstructured {
+		example = &unstructured.Unstructured{}
+		example.GetObjectKind().SetGroupVersionKind(id.kind)
+	}
+	source.Resource = kube.Resource{Group: id.kind.Group, Version: id.kind.Version, Name: mapping.Resource.Resource, Type: example}
+
+	var bookmarks bool
+	if source.Query, bookmarks, err = queryOf(stock); err != nil {
+		return source, err
+	}
+	if !bookmarks {
+		source.Config = withoutBookmarks(source.Config)
+		source.Options.PagedLists = true // a streaming list ends with a bookmark
+	}
+	if partial := c.only[id.kind]; partial != nil && !id.metadata {
+		source.Query.Only = partial.paths
+	}
+	return source, nil
+}
+
+func (c *streamCache) Start(ctx context.Context) error {
+	if len(c.only) > 0 && !c.hasClient.Load() {
+		log.Log.WithName("ctrlcache").Info("The cache holds partial objects, and an Update of one would erase its other fields. Set NewClient to ctrlcache.NewClient.")
+	}
+	if !c.running.Swap(true) {
+		defer c.running.Store(false)
+	}
+	return c.Cache.Start(ctx)
+}
+
+func (c *streamCache) RemoveInformer(ctx context.Context, object client.Object) error {
+	if id, err := c.identify(object); err == nil {
+		c.mu.Lock()
+		c.informers = slices.DeleteFunc(c.informers, func(t tracked) bool { return t.id == id })
+		c.mu.Unlock()
+	}
+	return c.Cache.RemoveInformer(ctx, object)
+}
+
+// List refuses to select by a label that is not kept, since the result would silently be wrong.
+func (c *streamCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	if _, metadata := list.(*metav1.PartialObjectMetadataList); len(c.only) > 0 && !metadata {
+		kind, _ := apiutil.GVKForObject(list, c.scheme) // the stock cache reports a failure
+		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
+		if err := c.only[kind].checkSelector(new(client.ListOptions).ApplyOptions(opts).LabelSelector); err != nil {
+			return err
+		}
+	}
+	return c.Cache.List(ctx, list, opts...)
+}

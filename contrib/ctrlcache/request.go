@@ -1,0 +1,102 @@
+package ctrlcache
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/kubestream/kubestream/source/kube"
+)
+
+const bookmarksParameter = "allowWatchBookmarks"
+
+type roundTripperFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripperFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// recordKey is the context key of the *url.URL that a recording client fills in.
+type recordKey struct{}
+
+// recordingClient sends nothing. It records the URL of a watch, and answers that the watch has ended.
+func recordingClient() *http.Client {
+	return &http.Client{Transport: roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+		record, ok := req.Context().Value(recordKey{}).(*url.URL)
+		if !ok {
+			return nil, errors.New("ctrlcache: this version of controller-runtime's cache makes a request that is not supported")
+		}
+		*record = *req.URL
+		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}, Body: http.NoBody}, nil
+	})}
+}
+
+// queryOf finds out what the stock cache would watch. Its NewInformer hook is told neither
+// the namespace nor the selectors, and their defaults follow intricate rules. So the stock
+// watch is opened on a recording client, and its URL has the answer.
+func queryOf(stock toolscache.ListerWatcher) (q kube.Query, bookmarks bool, err error) {
+	var record url.URL
+	ctx := context.WithValue(context.Background(), recordKey{}, &record)
+	watcher, err := toolscache.ToListerWatcherWithContext(stock).WatchWithContext(ctx, metav1.ListOptions{})
+	if err != nil {
+		return q, false, err
+	}
+	watcher.Stop()
+	if record.Path == "" {
+		return q, false, errors.New("ctrlcache: cannot tell which objects this version of controller-runtime's cache selects")
+	}
+	if parts := strings.Split(record.Path, "/"); len(parts) > 3 && parts[len(parts)-3] == "namespaces" {
+		q.Namespace = parts[len(parts)-2]
+	}
+	values := record.Query()
+	q.Labels, q.Fields = values.Get("labelSelector"), values.Get("fieldSelector")
+	return q, values.Get(bookmarksParameter) == "true", nil
+}
+
+// throughClient returns a config whose requests go through httpClient, unless that is nil.
+// Such a client has its own credentials and TLS settings, which replace those of cfg.
+func throughClient(cfg *rest.Config, httpClient *http.Client) (*rest.Config, error) {
+	if httpClient == nil {
+		own := *cfg
+		return &own, nil
+	}
+	server, _, err := rest.DefaultServerUrlFor(cfg)
+	if err != nil {
+		return nil, err
+	}
+	untimed := *httpClient
+	untimed.Timeout = 0 // it would cut every watch; a stream has its stall timeout instead
+
+	through := rest.AnonymousClientConfig(cfg)
+	through.Host, through.TLSClientConfig, through.Dial, through.Proxy = server.String(), rest.TLSClientConfig{}, nil, nil
+	through.Transport = roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		req.Header.Del("User-Agent") // the client sets its own only if there is none
+		resp, err := untimed.Do(req)
+		if withURL, ok := errors.AsType[*url.Error](err); ok {
+			err = withURL.Err // the URL differs at each try, and the same failure would look like a new one
+		}
+		return resp, err
+	})
+	return through, nil
+}
+
+// withoutBookmarks returns a config whose watches ask for no bookmarks.
+func withoutBookmarks(cfg *rest.Config) *rest.Config {
+	without := *cfg
+	without.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			values := req.URL.Query()
+			values.Del(bookmarksParameter)
+			req.URL.RawQuery = values.Encode()
+			return next.RoundTrip(req)
+		})
+	})
+	return &without
+}
