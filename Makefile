@@ -1,9 +1,14 @@
-.PHONY: test lint api pin controlplane
+.PHONY: test test-between lint api pin controlplane
 
-# Builds, vets, lints and tests every module, against a real API server too. Then installs
-# them as a user would, and builds them for macOS and Windows.
+# Builds, vets, lints and tests every module, against a real API server too, and repeats the library's
+# tests on the oldest Kubernetes modules. Then installs the modules as a user would, and compiles
+# them for macOS and Windows.
 test:
-	@scripts/check.sh build lint test install cross
+	@scripts/check.sh
+
+# Tests the library and the two bridges on the Kubernetes releases between the oldest and the newest.
+test-between:
+	@scripts/check.sh between
 
 lint:
 	@scripts/check.sh lint
@@ -12,7 +17,7 @@ lint:
 api:
 	@go test ./test/repocheck -count=1 -run TestTheAPIIsAsListed -update $(if $(filter 1,$(BREAK)),-allow-breaks)
 
-# Makes the contrib modules require the library as it is at HEAD.
+# Makes bench and the contrib modules require the library as it is at HEAD.
 pin:
 	@scripts/pin.sh
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the command, the library and each contrib module as a user would, outside the
+# Installs the command, the library, each contrib module and bench as a user would, outside the
 # checkout. A local git repository with the working tree stands in for the module's home.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -101,7 +101,7 @@ check_library() {
   quietly go run .
   printf '%s\n' 'added [127.0.0.10]' 'synced []' 'added [127.0.0.11]' 'deleted [127.0.0.10]' |
     diff - "$work/log" || fail "the new program did not follow the ready pods"
-  if grep -Ei 'grpc|prometheus|etcd|lint|honnef' go.mod "$root/go.mod"; then fail "a user of the library would gain the modules above"; fi
+  if grep -Ei 'grpc|prometheus|controller-runtime|apiextensions|apiserver|kubectl|etcd|lint|honnef' go.mod "$root/go.mod"; then fail "a user of the library would gain the modules above"; fi
 }
 
 # Only the contrib module is asked for, so the library is the version that it requires.
@@ -109,11 +109,34 @@ check_contrib() {
   local pinned
   new_module "uses-$1"
   printf 'package user\n\nimport _ "%s"\n' "$module/contrib/$1" >user.go
-  pinned=$(awk -v module="$module" '$1 == module { print $2 }' "$root/contrib/$1/go.mod")
+  pinned=$(awk -v module="$module" '$1 == module && $2 ~ /^v/ { print $2 }' "$root/contrib/$1/go.mod")
   (quietly go get "$module/contrib/$1@latest" && quietly go build .) ||
     fail "contrib/$1 does not work with the version of the library that it requires, $pinned: commit, and run make pin"
   [[ $(go list -m -f '{{.Version}}' "$module") == "$pinned" ]] ||
     fail "contrib/$1 needs a newer library than the $pinned that it requires: commit, and run make pin"
+}
+
+kubernetes_modules() { go list -m -f '{{.Path}} {{.Version}}' all | grep -E '^(sigs\.)?k8s\.io/' | LC_ALL=C sort; }
+
+# A project on the oldest supported release keeps its Kubernetes modules when it adds all of ours.
+check_versions_stay() {
+  local file wanted=("$module@latest")
+  for file in "$root"/contrib/*/go.mod; do wanted+=("$module/contrib/$(basename "$(dirname "$file")")@latest"); done
+  new_module operator
+  printf 'package operator\n\nimport _ "sigs.k8s.io/controller-runtime"\n' >operator.go
+  quietly go get sigs.k8s.io/controller-runtime@v0.22.0
+  kubernetes_modules >before
+  grep -qx 'k8s.io/client-go v0.34.0' before || fail "the sample project is not on k8s.io v0.34.0"
+  quietly go get "${wanted[@]}"
+  kubernetes_modules >after
+  if LC_ALL=C join before after | awk '$2 != $3' | grep .; then fail "adding our modules moved the modules above"; fi
+}
+
+# The benchmarks are a module of their own, which must resolve in a fresh clone, in the workspace and alone.
+check_bench() {
+  quietly git clone "$work/home" "$work/clone"
+  quietly env GOWORK="$work/clone/go.work" go -C "$work/clone" list -deps -test ./bench/...
+  quietly go -C "$work/clone/bench" list -deps -test ./...
 }
 
 step() {
@@ -130,5 +153,7 @@ git config --global protocol.file.allow always
 step check_root_module
 step check_library
 for file in contrib/*/go.mod; do step check_contrib "$(basename "$(dirname "$file")")"; done
+step check_versions_stay
+step check_bench
 step check_command
 step check_copied_binary

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs a pinned tool into the user's cache, unless it is there, and prints where it is.
 #
-#   tools.sh controlplane    the folder that holds etcd and kube-apiserver
+#   tools.sh controlplane    the folder that holds etcd, kube-apiserver and, from micromamba, kube-controller-manager
 #   tools.sh golangci-lint   the program
 set -euo pipefail
 
