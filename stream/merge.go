@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -28,6 +29,7 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 			return errAuditedMerge
 		}
 		m := newMerger(ctx, out)
+		defer m.close()
 		m.roster.Synced = true
 		var added []*input[T]
 		for name, p := range inputs {
@@ -64,10 +66,13 @@ func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipelin
 		}
 		m := newMerger(ctx, out)
 		m.detachable = true
-		m.group.Go(func() error {
-			return roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error { return followRoster(m, batch, open) })
-		})
-		return m.group.Wait()
+		// On this goroutine, so that open is called like any other stage's function.
+		defer m.close()
+		err := roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error { return followRoster(m, batch, open) })
+		if err != nil {
+			m.cancel(err)
+		}
+		return cmp.Or(m.group.Wait(), err)
 	}
 }
 
@@ -101,7 +106,7 @@ func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipel
 				}
 			}
 		}
-		defer m.start(added)
+		defer m.start(added) // after the send, so that the roster's markers come first
 
 		before := m.health
 		m.assess()

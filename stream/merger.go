@@ -22,6 +22,7 @@ const (
 // to send a whole batch.
 type merger[T any] struct {
 	ctx        context.Context
+	cancel     context.CancelCauseFunc
 	group      *errgroup.Group
 	to         *output[T]
 	detachable bool
@@ -49,8 +50,18 @@ type input[T any] struct {
 }
 
 func newMerger[T any](ctx context.Context, out chan<- Event[T]) *merger[T] {
+	ctx, cancel := context.WithCancelCause(ctx)
 	group, ctx := errgroup.WithContext(ctx)
-	return &merger[T]{ctx: ctx, group: group, to: newOutput(ctx, out), turn: make(chan struct{}, 1), inputs: map[string]*input[T]{}, failing: map[*input[T]]struct{}{}}
+	return &merger[T]{
+		ctx: ctx, cancel: cancel, group: group, to: newOutput(ctx, out), turn: make(chan struct{}, 1),
+		inputs: map[string]*input[T]{}, failing: map[*input[T]]struct{}{},
+	}
+}
+
+// close stops the inputs, which are still running if a callback has panicked.
+func (m *merger[T]) close() {
+	m.cancel(nil)
+	_ = m.group.Wait()
 }
 
 func (m *merger[T]) inTurn(do func() error) error {

@@ -1,14 +1,14 @@
-// Package checkpoint lets a stream go on after its process restarts: with no list
-// while the cursor is valid, and with the deletes that it missed when it is not.
+// Package checkpoint lets a stream go on after its process restarts. While the saved cursor
+// is valid, it needs no list. Once the cursor has expired, it still reports the deletes that it missed.
 //
 // A checkpoint has two ends. [Checkpoint.ListWatch], which kubestream.Options sets up
 // for you, starts the pipeline from the saved view. [Checkpoint.Run] hands the events
-// to your code, and saves the view of those that it has finished with. Between the two
-// there may be filters, merges and coalescing. Use source.Project in place of Map.
+// to your code, and saves the view of those that your code has finished with. Any stages may
+// stand between the two. After a stage that changes the states, such as Map, every start needs a list.
 //
 // Delivery is at least once: after a crash, the events since the last save come again.
-// If the cursor has expired by then, or with Coalesce, their net effect comes instead, so a
-// change that was handled after the last save and then undone is not taken back.
+// If the cursor has expired by then, or with Coalesce, only their net effect comes. So if a
+// change was handled after the last save and then undone on the server, no event takes it back.
 package checkpoint
 
 import (
@@ -16,7 +16,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/kubestream/kubestream/internal/pipe"
@@ -25,13 +24,18 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// Errors for a checkpoint that cannot be used. It is left as it is.
+// Errors for a checkpoint that cannot be used. The stored data is left as it is.
 var (
-	// ErrDamaged means that it is cut short, altered, or no checkpoint at all.
+	// ErrDamaged means that the data is cut short or altered, or is not a checkpoint.
 	ErrDamaged = errors.New("the checkpoint is damaged")
-	// ErrMismatch means that it is for another query, type or cluster, or from a later release.
+	// ErrMismatch means that the checkpoint is for another query, type or cluster, or is from a later release.
 	ErrMismatch = errors.New("the checkpoint does not fit")
+	// ErrInUse means that another run, in this process or another, is using the same [File].
+	ErrInUse = errors.New("the checkpoint is in use by another process or stream")
 )
+
+// lastSaveTimeout is how long saving may go on once the run has ended.
+const lastSaveTimeout = 30 * time.Second
 
 // Options adjust a [Checkpoint].
 type Options[T any] struct {
@@ -47,12 +51,12 @@ type Options[T any] struct {
 	// filter. A checkpoint that was saved under another label is refused.
 	Label string
 
-	// Equal is the pipeline's comparison, if it has its own.
+	// Equal compares a saved state with the present one. Set it if the pipeline has its own comparison.
 	Equal func(old, current T) bool
 }
 
 // A Checkpoint saves and restores the view of one pipeline. States are stored as JSON,
-// so T must survive encoding/json. They are not encrypted: mind that with Secrets.
+// so T must survive encoding/json. They are not encrypted, so a checkpoint of Secrets holds their data.
 type Checkpoint[T any] struct {
 	storage Storage
 	opts    Options[T]
@@ -67,66 +71,55 @@ func New[T any](storage Storage, opts Options[T]) *Checkpoint[T] {
 // ListWatch is [source.ListWatch], starting from what was saved for its origin.
 func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) source.Source[T] {
 	return func(ctx context.Context, out chan<- source.Item[T]) (*source.Session[T], error) {
-		running, ok := scope.Of(ctx).Checkpoint(c)
+		link, opts := scope.Of(ctx), opts
+		running, ok := link.Checkpoint(c)
 		if !ok {
 			return nil, errors.New("a pipeline with a checkpoint must be run by the checkpoint's Run")
 		}
-		r, ok := running.Run.(*run[T])
-		if !ok {
-			return source.ListWatch(b, opts)(ctx, out)
-		}
-		describe := func() source.Description { return source.Description{} }
-		if describer, ok := b.(source.Describer); ok {
-			describe = describer.Describe
-		}
-		saved, err := r.claim(running.Origin, describe)
-		if err != nil {
-			return nil, err
-		}
-		opts := opts
-		if saved != nil && !running.Converted && scope.Restore(scope.Of(ctx), saved.view(), saved.Cursor) {
-			opts.From = saved.Cursor
-			if !slices.Equal(saved.Fingerprints, describe().Fingerprints) {
-				opts.From = "" // probably a rotation, but two clusters may also have a CA in common
+		if claims, reaches := running.Run.(*claims[T]); reaches {
+			saved, cursor, err := claims.claim(running.Origin, b, running.Converted)
+			if err != nil {
+				return nil, fmt.Errorf("load %s: %w", nameOf(c.storage), err)
+			}
+			if saved != nil && scope.Restore(link, saved, cursor) {
+				opts.From = cursor
 			}
 		}
 		return source.ListWatch(b, opts)(ctx, out)
 	}
 }
 
-func (o *savedOrigin[T]) view() *stream.View[T] {
-	view := new(stream.View[T])
-	for _, object := range o.Objects {
-		view.Apply(stream.Event[T]{Type: stream.Added, Key: stream.Key{Namespace: object.Namespace, Name: object.Name}, UID: object.UID, Object: object.State})
-	}
-	return view
-}
-
 // Run runs p and calls handle with each event, Progress included, on the caller's
-// goroutine. An event is finished with once handle has returned nil for it and for
+// goroutine. An event counts as finished once handle has returned nil for it and for
 // the rest of its batch. Run saves at intervals and at its end.
 //
 // It returns when p or ctx ends or when handle or the storage fails, with the reason.
 func (c *Checkpoint[T]) Run(ctx context.Context, p stream.Pipeline[T], handle func(stream.Event[T]) error) error {
+	if c.storage == nil || handle == nil {
+		return errors.New("a checkpoint needs a storage and a handler")
+	}
+	if file, ok := c.storage.(interface{ lock() (func(), error) }); ok {
+		unlock, err := file.lock()
+		if err != nil {
+			return fmt.Errorf("load %s: %w", nameOf(c.storage), err)
+		}
+		defer unlock()
+	}
 	r, err := c.load(ctx, handle)
 	if err != nil {
 		return fmt.Errorf("load %s: %w", nameOf(c.storage), err)
 	}
-	batches := func(ctx context.Context, out chan<- []stream.Event[T]) error {
-		return p.Batches(ctx, func(batch []stream.Event[T]) error { return pipe.Send(ctx, out, batch) })
-	}
-	err = pipe.Connect(scope.Checkpointed(ctx, c, r), 0, batches, func(batches <-chan []stream.Event[T]) error {
-		return r.consume(ctx, batches)
+	defer r.saver.background.Wait()
+
+	// Unbuffered, since a queue of old events would undo Coalesce.
+	err = pipe.Connect(scope.Checkpointed(ctx, c, r.claims), 0, p, func(events <-chan stream.Event[T]) error {
+		return r.consume(ctx, events)
 	})
 
 	// The usual reason to be here is that ctx has ended.
-	const lastSaveTimeout = 30 * time.Second
 	lastCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTimeout)
 	defer cancel()
-	if saveErr := r.save(lastCtx); saveErr != nil {
-		return saveErr
-	}
-	return err
+	return cmp.Or(r.saver.saveLast(lastCtx), err)
 }
 
 func nameOf(storage Storage) string {

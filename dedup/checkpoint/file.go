@@ -10,34 +10,51 @@ import (
 	"runtime"
 )
 
-// Storage keeps the bytes of one checkpoint, for one process at a time.
+// Storage keeps the bytes of one checkpoint, for one process at a time. Unless it is a [File],
+// the checkpoint calls Save with the whole view, between two batches, on the handler's goroutine.
 type Storage interface {
 	// Load returns what was last saved, or an error that matches fs.ErrNotExist.
 	Load(ctx context.Context) ([]byte, error)
 
-	// Save replaces it, wholly or not at all, and returns once that is durable.
+	// Save replaces the saved bytes, wholly or not at all, and returns once that is durable.
 	Save(ctx context.Context, data []byte) error
 }
 
-// maxFile is over three times the size of 150,000 whole pods.
+// maxFile is over three times the size of 150,000 whole pods, which leaves room for the updates.
 const maxFile = 8 << 30
 
-// File is the Storage at this path. The file has mode 0600, and is replaced
-// atomically through a sibling that ends in ".tmp". Its folder must exist.
+// File is the Storage at this path. Its folder must exist, and the file gets mode 0600.
+//
+// A checkpoint saves a File in the background. To a large file it appends only what has changed.
+// Otherwise it replaces the file atomically, through a sibling whose name ends in ".tmp".
+// While it runs, it holds a lock on a sibling whose name ends in ".lock".
 type File string
+
+// checkFolder finds a bad path at the start, and not at the first save, after events have been handled.
+func (f File) checkFolder() error {
+	if f == "" {
+		return errors.New("the path is empty")
+	}
+	if _, err := os.Stat(filepath.Dir(string(f))); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("there is no folder %s", filepath.Dir(string(f)))
+	}
+	return nil
+}
+
+func (f File) lock() (unlock func(), err error) {
+	if err := f.checkFolder(); err != nil {
+		return nil, err
+	}
+	return lockFile(string(f) + ".lock")
+}
 
 // Load implements [Storage].
 func (f File) Load(context.Context) ([]byte, error) {
+	if err := f.checkFolder(); err != nil {
+		return nil, err
+	}
 	info, err := os.Stat(string(f))
 	switch {
-	case f == "":
-		return nil, errors.New("the path is empty")
-	case errors.Is(err, fs.ErrNotExist):
-		// Better now than at the first save, after events have been handled.
-		if _, dirErr := os.Stat(filepath.Dir(string(f))); dirErr != nil {
-			return nil, fmt.Errorf("there is no folder %s", filepath.Dir(string(f)))
-		}
-		return nil, err
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular():
@@ -50,16 +67,31 @@ func (f File) Load(context.Context) ([]byte, error) {
 
 // Save implements [Storage].
 func (f File) Save(_ context.Context, data []byte) error {
-	// One fixed name, so that crashes leave at most one file behind. It is made anew
-	// so that it has our mode, and is no link to elsewhere.
+	return f.replace(func(file *os.File) error {
+		_, err := file.Write(data)
+		return err
+	})
+}
+
+func (f File) append(data []byte) error {
+	file, err := os.OpenFile(string(f), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+func (f File) replace(write func(*os.File) error) error {
+	// The name is fixed, so that crashes leave at most one file behind. The file is
+	// created anew, so that it has our mode and is not a link to another file.
 	temporary := string(f) + ".tmp"
 	_ = os.Remove(temporary)
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+	if err = errors.Join(write(file), file.Sync(), file.Close()); err == nil {
 		err = os.Rename(temporary, string(f))
 	}
 	if err != nil {
@@ -72,7 +104,7 @@ func (f File) Save(_ context.Context, data []byte) error {
 // syncFolder makes a rename durable.
 func syncFolder(path string) error {
 	if runtime.GOOS == "windows" {
-		return nil // which cannot open a folder for that
+		return nil // Windows cannot sync a folder
 	}
 	folder, err := os.Open(path)
 	if err != nil {

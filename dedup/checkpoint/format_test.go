@@ -145,7 +145,7 @@ func TestAFileForSomethingElseIsRefusedAndLeftUntouched(t *testing.T) {
 		wantRefusal(t, changesOnly(from(otherCluster)), single, checkpoint.ErrMismatch, `"https://one", not "https://two"`)
 		wantRefusal(t, changesOnly(from(newServer[string]())), single, checkpoint.ErrMismatch, `"int", not "string"`)
 		wantRefusal(t, labelled, single, checkpoint.ErrMismatch, "only ready")
-		wantRefusal(t, changesOnly(from(same)), seal(2, bodyOf(single)), checkpoint.ErrMismatch, "version 2")
+		wantRefusal(t, changesOnly(from(same)), seal(3, bodyOf(single)), checkpoint.ErrMismatch, "version 3")
 		wantRefusal(t, changesOnly(both(otherQuery)), merge, checkpoint.ErrMismatch, "pods in test")
 		wantRefusal(t, changesOnly(both(same)), single, checkpoint.ErrMismatch, "not for a merge")
 		wantRefusal(t, changesOnly(from(same)), merge, checkpoint.ErrMismatch, `a merge of ["east" "west"]`)
@@ -172,6 +172,7 @@ func FuzzLoad(f *testing.F) {
 	good := must(os.ReadFile("testdata/version-1"))
 	f.Add(good, false)
 	f.Add(bodyOf(good), true)
+	f.Add(must(os.ReadFile("testdata/version-2")), false)
 	f.Add([]byte(`{"type":"checkpoint_test.record","label":"ready","origins":[{"origin":"gone","objects":[{"name":"a"},{"name":"a"}]}]}`), true)
 	f.Fuzz(func(t *testing.T, data []byte, sealed bool) {
 		if sealed { // or hardly any input would get past the checksum

@@ -1,130 +1,171 @@
 package checkpoint
 
 import (
-	"cmp"
+	"context"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/kubestream/kubestream/stream"
 )
 
-// reconcile turns a batch of the pipeline, which has started from nothing, into the
-// events for a reader that has the restored view. Other batches pass unchanged.
-func (r *run[T]) reconcile(batch []stream.Event[T]) []stream.Event[T] {
-	if r.synced {
-		return batch
-	}
-	last := batch[len(batch)-1]
+// After a restart the pipeline announces every object afresh, but the reader already has the
+// loaded views. So the changes of a loaded origin are held back until that origin has
+// synced or left. The reader then gets the difference from the loaded view.
 
-	// The restored origins that sync in this batch, with their cursors, and those that
-	// leave a merge first. Once the whole has synced, any others are no longer inputs.
-	arrived, left := map[string]string{}, map[string]bool{}
+// reconcile takes the next event while some origin is still in its loaded state.
+func (r *run[T]) reconcile(ctx context.Context, ev *stream.Event[T]) error {
+	origin := ev.Key.Origin
+	loaded := r.saver.loaded[origin] != nil
+	if loaded {
+		if r.fresh[origin] == nil {
+			r.fresh[origin] = new(stream.View[T])
+		}
+		r.fresh[origin].Apply(*ev)
+	}
+	if !loaded || !ev.Type.IsChange() {
+		r.pending = append(r.pending, *ev)
+	}
+	switch {
+	case ev.Continues:
+		return nil
+	case len(r.pending) == 0:
+		return nil // a held change outside any batch
+	}
+	batch := r.pending
+	r.pending = nil
+	return r.reconcileBatch(ctx, batch)
+}
+
+// reconcileBatch takes a whole batch, without the changes that are held back.
+func (r *run[T]) reconcileBatch(ctx context.Context, batch []stream.Event[T]) error {
+	last := batch[len(batch)-1]
+	arrived, left := r.outcomes(batch)
+	var (
+		events   []stream.Event[T]
+		resolved = slices.Sorted(maps.Keys(arrived))
+	)
+	for _, origin := range resolved {
+		changes, err := r.difference(origin, arrived[origin])
+		if err != nil {
+			return err
+		}
+		events = append(events, changes...)
+	}
+	for _, origin := range slices.Sorted(maps.Keys(left)) {
+		events = append(events, r.withdrawal(origin, left[origin], last.Health)...)
+		resolved = append(resolved, origin)
+	}
+	for _, ev := range batch {
+		if left[ev.Key.Origin] && ev.Cursor != "" {
+			ev.Cursor = r.saver.loaded[ev.Key.Origin].Cursor // the reader never saw this run of the input
+		}
+		events = append(events, ev)
+	}
+	if len(events) > len(batch) {
+		stream.SortBatch(events)
+	}
+
+	for _, origin := range resolved {
+		if err := r.replay(ctx, origin); err != nil {
+			return err
+		}
+	}
+	for i := range events {
+		if err := r.deliver(ctx, &events[i]); err != nil {
+			return err
+		}
+	}
+
+	for _, origin := range resolved {
+		if _, gone := left[origin]; gone {
+			r.saver.resolve(origin, nil)
+		} else {
+			r.saver.resolve(origin, r.fresh[origin])
+		}
+		delete(r.fresh, origin)
+	}
+	for i := range batch {
+		if err := r.saver.record(&batch[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// outcomes returns the loaded origins that sync in this batch, with the cause, and
+// those that are no longer inputs, with whether the batch has their Detached marker.
+func (r *run[T]) outcomes(batch []stream.Event[T]) (arrived map[string]stream.Cause, left map[string]bool) {
+	arrived, left = map[string]stream.Cause{}, map[string]bool{}
 	for i := range batch {
 		ev := &batch[i]
-		switch v := r.views[ev.Key.Origin]; {
-		case v == nil || v.restored == nil:
+		_, synced := arrived[ev.Key.Origin]
+		switch {
+		case r.saver.loaded[ev.Key.Origin] == nil:
 		case ev.Type == stream.Synced:
-			arrived[ev.Key.Origin] = ev.Cursor
-		case ev.Type == stream.Progress && ev.Cause == stream.Detached:
+			arrived[ev.Key.Origin] = ev.Cause
+			delete(left, ev.Key.Origin)
+		case ev.Type == stream.Progress && ev.Cause == stream.Detached && !synced:
 			left[ev.Key.Origin] = true
 		}
 	}
-	var replayed, changes, detached []stream.Event[T]
-	for _, origin := range slices.Sorted(maps.Keys(r.views)) {
-		v := r.views[origin]
-		cursor, ok := arrived[origin]
-		if v.restored == nil || !ok && !left[origin] && !last.Health.Synced {
-			continue
-		}
-		if !r.opts.ChangesOnly {
-			replayed = append(replayed, v.replay(origin, r.health)...)
-		}
-		if ok {
-			changes = append(changes, r.difference(v, origin, cursor, batch)...)
-			continue
-		}
-		for _, key := range v.keys() {
-			changes = append(changes, v.withdraw(key, stream.Detached, v.cursor))
-		}
-		if !left[origin] {
-			detached = append(detached, stream.Event[T]{
-				Type: stream.Progress, Cause: stream.Detached, Continues: true,
-				Key: stream.Key{Origin: origin}, Cursor: v.cursor, Health: last.Health,
-			})
+	if !batch[len(batch)-1].Health.Synced {
+		return arrived, left
+	}
+	for origin := range r.saver.loaded {
+		switch _, synced := arrived[origin]; {
+		case synced || left[origin]:
+		case r.fresh[origin] != nil || r.saver.loaded[origin].Derived && origin == "":
+			arrived[origin] = stream.Listed // its keys span the inputs, as addresses do, so it has no Synced of its own
+		default:
+			left[origin] = false
 		}
 	}
-
-	var markers []stream.Event[T]
-	for _, ev := range batch {
-		if _, done := arrived[ev.Key.Origin]; ev.Type.IsMarker() {
-			if left[ev.Key.Origin] && !done && ev.Cursor != "" {
-				ev.Cursor = r.views[ev.Key.Origin].cursor // the reader never saw this run of the input
-			}
-			markers = append(markers, ev)
-		} else if !done || ev.Type == stream.Skipped {
-			changes = append(changes, ev)
-		}
-	}
-	rank := [...]int{stream.Deleted: 0, stream.Modified: 1, stream.Added: 2, stream.Skipped: 3}
-	slices.SortStableFunc(changes, func(a, b stream.Event[T]) int {
-		return cmp.Or(rank[a.Type]-rank[b.Type], a.Key.Compare(b.Key))
-	})
-	return slices.Concat(replayed, changes, detached, markers)
+	return arrived, left
 }
 
-// difference leads from v to the origin's first list, which is in batch.
-func (r *run[T]) difference(v *view[T], origin, cursor string, batch []stream.Event[T]) []stream.Event[T] {
-	var events []stream.Event[T]
-	listed := map[stream.Key]bool{}
-	for _, ev := range batch {
-		// A saved object that is Skipped now is Added too, with its last good state.
-		if ev.Key.Origin != origin || ev.Type != stream.Added {
-			continue
-		}
-		listed[ev.Key] = true
-		had, ok := v.objects[ev.Key]
-		if ok && had.UID != ev.UID {
-			events, ok = append(events, v.withdraw(ev.Key, stream.Replaced, cursor)), false
-		}
-		switch {
-		case !ok:
-			events = append(events, ev)
-		case !r.same(had.State, ev.Object):
-			ev.Type, ev.Old = stream.Modified, had.State
-			events = append(events, ev)
-		}
+func (r *run[T]) difference(origin string, cause stream.Cause) ([]stream.Event[T], error) {
+	saved, fresh := r.saver.loaded[origin], r.fresh[origin]
+	if fresh == nil {
+		fresh = new(stream.View[T])
 	}
-	for _, key := range v.keys() {
-		if !listed[key] {
-			events = append(events, v.withdraw(key, stream.Missed, cursor))
-		}
+	changes := saved.view.Diff(fresh, r.same)
+
+	// A source that has resumed announces the saved states, and they must arrive as they were.
+	who, _ := r.claims.source(origin)
+	modified := func(ev stream.Event[T]) bool { return ev.Type == stream.Modified }
+	if len(changes) > 0 && who.resumed && cause == stream.Resumed && fresh.Cursor(origin) == saved.Cursor &&
+		slices.ContainsFunc(saved.view.Diff(fresh, nil), modified) {
+		return nil, fmt.Errorf("resume %s: a stage of the pipeline changes states that it has changed already: "+
+			"convert states with stream.Map or source.Project, not in a stage of your own", nameOf(r.storage))
 	}
-	return events
+	return changes, nil
 }
 
-// replay is the batch that gives a reader with no state of its own the restored view.
-func (v *view[T]) replay(origin string, health stream.Health) []stream.Event[T] {
-	var events []stream.Event[T]
-	for _, key := range v.keys() {
-		object := v.objects[key]
-		events = append(events, stream.Event[T]{
-			Type: stream.Added, Continues: true, Key: key, UID: object.UID, Cursor: v.cursor, Object: object.State,
-		})
+// withdrawal takes back the loaded view of an origin that is no longer an input.
+func (r *run[T]) withdrawal(origin string, hasMarker bool, health stream.Health) []stream.Event[T] {
+	saved := r.saver.loaded[origin]
+	events := saved.view.Diff(new(stream.View[T]), r.same)
+	for i := range events {
+		events[i].Cause, events[i].Cursor = stream.Detached, saved.Cursor
 	}
-	if events == nil {
+	if hasMarker {
+		return events
+	}
+	return append(events, stream.Event[T]{Type: stream.Progress, Cause: stream.Detached, Key: stream.Key{Origin: origin}, Cursor: saved.Cursor, Health: health})
+}
+
+// replay delivers the loaded view of an origin as a batch, unless the reader has kept its own state.
+func (r *run[T]) replay(ctx context.Context, origin string) error {
+	saved := r.saver.loaded[origin]
+	if r.opts.ChangesOnly || saved.view.Len() == 0 {
 		return nil
 	}
-	return append(events, stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: v.cursor, Health: health})
-}
-
-func (v *view[T]) withdraw(key stream.Key, cause stream.Cause, cursor string) stream.Event[T] {
-	object := v.objects[key]
-	return stream.Event[T]{
-		Type: stream.Deleted, Cause: cause, Continues: true,
-		Key: key, UID: object.UID, Cursor: cursor, Object: object.State, Final: object.State,
+	for key, state := range saved.view.All() {
+		ev := stream.Event[T]{Type: stream.Added, Continues: true, Key: key, UID: saved.view.UID(key), Cursor: saved.Cursor, Object: state}
+		if err := r.deliver(ctx, &ev); err != nil {
+			return err
+		}
 	}
-}
-
-func (v *view[T]) keys() []stream.Key {
-	return slices.SortedFunc(maps.Keys(v.objects), stream.Key.Compare)
+	return r.deliver(ctx, &stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: saved.Cursor, Health: r.health})
 }

@@ -11,18 +11,39 @@ import (
 
 func typeName[T any]() string { return reflect.TypeFor[T]().String() }
 
+// sameTypeName ignores the fields of an anonymous struct, which are part of its name. The shape covers them.
+func sameTypeName(a, b string) bool {
+	a, _, aAnonymous := strings.Cut(a, "struct {")
+	b, _, bAnonymous := strings.Cut(b, "struct {")
+	return a == b && aAnonymous == bAnonymous
+}
+
 // shapeOf is a digest of T's fields. When a program or its API types gain one, the
 // saved states lack it, so the view is kept but has to be listed again.
-func shapeOf[T any]() string {
+//
+// Without exact, the digest is the one that older files have. It misses some changes of a field's type.
+func shapeOf[T any](exact bool) string {
 	var text strings.Builder
-	seen := map[reflect.Type]bool{}
+	seen := map[reflect.Type]int{}
 	var walk func(reflect.Type)
 	walk = func(t reflect.Type) {
 		fmt.Fprintf(&text, "%s;", t.Kind())
-		if seen[t] {
+		switch {
+		case exact && seen[t] != 0:
+			fmt.Fprintf(&text, "#%d;", seen[t])
+		case exact && codesItself(t):
+			fmt.Fprintf(&text, "%s;", t)
+		}
+		if seen[t] != 0 {
 			return
 		}
-		seen[t] = true
+		seen[t] = len(seen) + 1
+		if exact {
+			defer text.WriteString("end;")
+			if t.Kind() == reflect.Map {
+				walk(t.Key())
+			}
+		}
 		switch t.Kind() {
 		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
 			walk(t.Elem())

@@ -1,0 +1,153 @@
+package checkpoint_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// large has enough data for its file to be appended to.
+func large() *server[string] {
+	s := newServer[string]()
+	for i := range 70 {
+		s.Put("", fmt.Sprint("o", i), strings.Repeat("x", 1000))
+	}
+	return s
+}
+
+// replayed returns the view that a checkpoint holds, by restarting from a copy of it.
+func replayed(t *testing.T, data []byte, r recipe[string]) map[stream.Key]string {
+	t.Helper()
+	p := &program[string]{storage: &shelf{data: data}, recipe: r}
+	p.prime(t)
+	view := map[stream.Key]string{}
+	for _, ev := range p.events {
+		if ev.Type == stream.Added && ev.Continues {
+			view[ev.Key] = ev.Object
+		}
+	}
+	return view
+}
+
+func TestALargeFileGrowsByItsChangesAndIsRewrittenOnceItHasDoubled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "state")
+		s := large()
+		p := &program[string]{storage: checkpoint.File(path), recipe: from(s)}
+		var runner sync.WaitGroup
+		runner.Go(func() { p.prime(t) })
+		defer runner.Wait()
+		saved := func() []byte {
+			time.Sleep(3 * time.Second)
+			return must(os.ReadFile(path))
+		}
+
+		first := saved()
+		s.Put("", "o1", "changed")
+		s.Delete("", "o2")
+		second := saved()
+		if !bytes.HasPrefix(second, first) || len(second) == len(first) || len(second) > len(first)+500 {
+			t.Errorf("a save of two changes took the file from %d to %d bytes", len(first), len(second))
+		}
+		for i := range 10 {
+			s.Put("", "o1", strings.Repeat(fmt.Sprint(i), len(first)/4))
+			if size := len(saved()); size > 3*len(first) {
+				t.Fatalf("the file has grown from %d to %d bytes", len(first), size)
+			}
+		}
+
+		o1, o2 := stream.Key{Name: "o1"}, stream.Key{Name: "o2"}
+		if view := replayed(t, second, from(s)); len(view) != 69 || view[o1] != "changed" || view[o2] != "" {
+			t.Errorf("the file holds %d objects, with o1=%.10s and o2=%.10s", len(view), view[o1], view[o2])
+		}
+		if view := replayed(t, second[:len(second)-1], from(s)); len(view) != 70 {
+			t.Errorf("after an interrupted save, the file holds %d objects, and not those of the save before", len(view))
+		}
+		damaged := slices.Concat(second[:len(second)-2], []byte("\n"), second[len(first):])
+		wantRefusal(t, changesOnly(from(s)), damaged, checkpoint.ErrDamaged, "update 1")
+	})
+}
+
+func TestTheUpdatesOfAMergeAddUpToItsView(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "state")
+		roster := numbers("large")
+		servers := map[string]*server[string]{"large": large(), "a": newServer[string](), "b": newServer[string]()}
+		merge := func(c *checkpoint.Checkpoint[string]) stream.Pipeline[string] {
+			return stream.MergeEach(kubestream.Pipeline(roster), func(key stream.Key) stream.Pipeline[string] { return from(servers[key.Name])(c) })
+		}
+		p := &program[string]{storage: checkpoint.File(path), recipe: merge}
+		var runner sync.WaitGroup
+		runner.Go(func() { p.prime(t) })
+		rng := rand.New(rand.NewPCG(1, 1))
+		for step := range 200 {
+			origin, name := []string{"a", "b"}[rng.IntN(2)], fmt.Sprint(rng.IntN(4))
+			switch rng.IntN(8) {
+			case 0:
+				roster.Delete("", origin)
+			case 1, 2:
+				roster.Put("", origin, 0)
+			case 3:
+				servers[origin].Delete("", name)
+			default:
+				servers[origin].Put("", name, fmt.Sprint(step))
+			}
+			time.Sleep(500 * time.Millisecond)
+		}
+		runner.Wait()
+
+		var want stream.View[string]
+		for _, ev := range p.events {
+			want.Apply(ev)
+		}
+		data := must(os.ReadFile(path))
+		if got := replayed(t, data, merge); !maps.Equal(got, maps.Collect(want.All())) || bytes.Count(data, []byte("\n")) < 20 {
+			t.Errorf("the file has %d lines and %d objects; the reader has %d", bytes.Count(data, []byte("\n")), len(got), want.Len())
+		}
+	})
+}
+
+func TestAFileOfVersion2OpensAndResumes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &program[record]{
+			storage: &shelf{data: must(os.ReadFile("testdata/version-2"))},
+			opts:    checkpoint.Options[record]{Label: "ready"},
+			recipe:  recordServers(),
+		}
+		lines := must(p.run(t))
+		slices.Sort(lines)
+		want := []string{"added east:prod/a +", "added west:b +", "progress east:", "progress west:", "synced east: (resumed)", "synced west: (resumed)"}
+		if !slices.Equal(lines, want) {
+			t.Errorf("got %q, want %q", lines, want)
+		}
+	})
+}
+
+func TestASecondRunOnTheSameFileIsRefusedUntilTheFirstHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		file, s := checkpoint.File(filepath.Join(t.TempDir(), "state")), numbers("a")
+		var runner sync.WaitGroup
+		runner.Go(func() { (&program[int]{storage: file, recipe: from(s)}).prime(t) })
+		time.Sleep(time.Minute)
+		second := &program[int]{storage: file, recipe: from(s)}
+		if got, err := second.run(t); len(got) > 0 || !errors.Is(err, checkpoint.ErrInUse) || !strings.Contains(err.Error(), string(file)) {
+			t.Errorf("got %q and %v", got, err)
+		}
+		runner.Wait()
+		second.expect(t, "added a +", "progress", "synced (resumed)")
+	})
+}
