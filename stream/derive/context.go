@@ -1,0 +1,143 @@
+package derive
+
+import (
+	"errors"
+	"sync/atomic"
+)
+
+// A Context records what one call of your function reads. Pass it to Get and Lookup.
+// It is valid only during that call, and only on its goroutine.
+type Context struct {
+	inputs *inputSet
+	reader reader // nil between calls
+	reads  []*edge
+
+	serial uint64 // tells this call apart from all others of the run
+	newest uint64 // the value of made when the call began
+	next   int    // reads[:next] have been made by this call, and the rest by earlier ones
+	held   bool   // the call has read something that is not listed yet
+}
+
+// made numbers the inputs and indexes, in the order in which they were made.
+var made atomic.Uint64
+
+var errMadeFromNil = errors.New("derive: From, OnDemand or NewIndex was given nil")
+
+var errMadeInside = errors.New("derive: an input or an index was made inside the function that reads it, " +
+	"so every call would start a new one; call From, OnDemand and NewIndex outside the function")
+
+// A reader is called again when a topic that it has read changes.
+type reader interface{ wake() }
+
+// A topic is something that a call can read: one key of an input, or one value of an index.
+type topic struct {
+	first    *edge
+	lastRead uint64 // the serial of the last call that read it, or 0 if it has changed since
+	owner    releaser
+}
+
+// A releaser frees what was kept only for the readers of a topic, if it has none.
+// It is asked after all calls of a round, since a later call may read the topic again.
+type releaser interface{ release() }
+
+// An edge says that a reader has read a topic. The edges of a topic form a list.
+type edge struct {
+	topic      *topic
+	reader     reader
+	prev, next *edge
+	confirmed  bool // a call that was not held back has made this read
+}
+
+// wake makes the readers due. In a batch with many changes to the topic, only the first has to do that.
+func (t *topic) wake() {
+	if t.lastRead == 0 {
+		return
+	}
+	t.lastRead = 0
+	for e := t.first; e != nil; e = e.next {
+		e.reader.wake()
+	}
+}
+
+func (t *topic) unread() bool { return t.first == nil }
+
+func (t *topic) link(r reader) *edge {
+	e := &edge{topic: t, reader: r, next: t.first}
+	if t.first != nil {
+		t.first.prev = e
+	}
+	t.first = e
+	return e
+}
+
+func (e *edge) unlink(r *run) {
+	if e.next != nil {
+		e.next.prev = e.prev
+	}
+	if e.prev != nil {
+		e.prev.next = e.next
+	} else {
+		e.topic.first = e.next
+	}
+	r.releaseLater(e.topic)
+}
+
+// begin prepares c for a call of r, whose earlier calls have made these reads.
+func (c *Context) begin(r reader, reads []*edge) {
+	c.inputs.run.calls++
+	*c = Context{inputs: c.inputs, reader: r, reads: reads, serial: c.inputs.run.calls, newest: made.Load()}
+}
+
+// mayRead ends the run if an input or an index was made wrongly. Number is its value of made.
+func (c *Context) mayRead(number uint64, valid bool) bool {
+	switch {
+	case c == nil || c.reader == nil:
+		panic("derive: a Context was used outside the call that it was passed to")
+	case !valid:
+		c.inputs.run.stop(errMadeFromNil)
+	case number > c.newest:
+		c.inputs.run.stop(errMadeInside)
+	default:
+		return true
+	}
+	return false
+}
+
+// read records a read. Most calls read what the last one did, in the same order, and that allocates nothing.
+func (c *Context) read(t *topic) {
+	if t.lastRead == c.serial {
+		return
+	}
+	t.lastRead = c.serial
+	if c.next == len(c.reads) || c.reads[c.next].topic != t {
+		c.reads = append(c.reads, t.link(c.reader))
+		last := len(c.reads) - 1
+		c.reads[c.next], c.reads[last] = c.reads[last], c.reads[c.next]
+	}
+	c.next++
+}
+
+// holdFor holds the result back until t changes. The call goes on, so that the
+// other inputs that it needs can list at the same time.
+func (c *Context) holdFor(t *topic) {
+	c.read(t)
+	c.held = true
+}
+
+// end forgets what the call no longer reads, and returns the reads that remain. A call that
+// is held back may have returned early, so it keeps the reads behind its previous result.
+// Otherwise their watches would be closed now and opened again a moment later.
+func (c *Context) end() []*edge {
+	kept := c.reads[:0]
+	for i, e := range c.reads {
+		if i < c.next || c.held && e.confirmed {
+			e.confirmed = e.confirmed || !c.held
+			kept = append(kept, e)
+		} else {
+			e.unlink(c.inputs.run)
+		}
+	}
+	clear(c.reads[len(kept):])
+	c.reader, c.reads = nil, nil
+	return kept
+}

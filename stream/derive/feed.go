@@ -1,0 +1,105 @@
+package derive
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// The delays before a pipeline that has failed is run again.
+const (
+	firstRestart = 2 * time.Second
+	lastRestart  = time.Minute
+)
+
+var errEndedEarly = errors.New("derive: an input ended before its first list")
+
+// A feed runs the pipeline of an input, or of one key of an on-demand input.
+type feed struct {
+	run    *run
+	ctx    context.Context
+	cancel context.CancelFunc
+	buffer int
+	live   bool
+}
+
+// A sink is what a feed fills. Its methods are called in the run's turn.
+type sink[T any] interface {
+	// apply must not keep the slice.
+	apply(batch []stream.Event[T])
+
+	// ended is told why the pipeline has returned, and says whether to run it again.
+	ended(err error) (again bool)
+}
+
+type feedID struct {
+	input definition
+	key   stream.Key
+}
+
+// outerFeedsKey is the context key of the feeds that a pipeline runs inside. A join that reads
+// itself through some other stage would otherwise start new runs until the memory is gone.
+type outerFeedsKey struct{}
+
+func (r *run) newFeed(id feedID) *feed {
+	outer, _ := r.ctx.Value(outerFeedsKey{}).([]feedID)
+	if slices.Contains(outer, id) {
+		r.stop(errCycle)
+	}
+	f := &feed{run: r, live: true}
+	if id.key == (stream.Key{}) { // a single object has no bursts, and there may be thousands of those
+		f.buffer = pipe.Buffer
+	}
+	f.ctx, f.cancel = context.WithCancel(context.WithValue(r.ctx, outerFeedsKey{}, append(slices.Clip(outer), id)))
+	r.live++
+	return f
+}
+
+// retire notes that the feed will send nothing more.
+func (f *feed) retire() {
+	if f.live {
+		f.live = false
+		f.run.live--
+	}
+}
+
+// close stops the feed. It does not wait, since the feed may be waiting for the turn.
+func (f *feed) close() {
+	f.retire()
+	f.cancel()
+}
+
+// follow runs p on a new goroutine, and runs it again for as long as the sink asks for that.
+func follow[T any](f *feed, p stream.Pipeline[T], to sink[T]) {
+	f.run.feeds.Go(func() {
+		defer f.cancel()
+		for delay := firstRestart; f.ctx.Err() == nil; delay = min(2*delay, lastRestart) {
+			err, again := runOnce(f, p, to), false
+			f.run.inTurn(f.ctx, func() {
+				if again = to.ended(err); !again {
+					f.retire()
+				}
+			})
+			if !again || pipe.Sleep(f.ctx, delay/2+rand.N(delay/2)) != nil {
+				return
+			}
+		}
+	})
+}
+
+func runOnce[T any](f *feed, p stream.Pipeline[T], to sink[T]) error {
+	var batch []stream.Event[T]
+	apply := func() { to.apply(batch) }
+	return pipe.Each(f.ctx, f.buffer, p, func(ev stream.Event[T]) error {
+		if batch = append(batch, ev); !ev.Continues {
+			f.run.inTurn(f.ctx, apply)
+			batch = emptied(batch)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,153 @@
+package derive
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/google/btree"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+// An Index finds the objects of an input by values of type V, such as their node or their owner.
+type Index[T any, V comparable] struct {
+	input  *Input[T]
+	values func(stream.Key, T) []V
+	number uint64
+}
+
+// NewIndex makes an index of in. The function returns the values that an object is
+// to be found under. It must always return the same values for the same object.
+func NewIndex[T any, V comparable](in *Input[T], values func(key stream.Key, object T) []V) *Index[T, V] {
+	return &Index[T, V]{input: in, values: values, number: made.Add(1)}
+}
+
+// Lookup yields the objects that have this value, in the order of their keys. Use the
+// sequence only during the call. If the input has not listed yet, the sequence is empty
+// and the result of the call is discarded.
+func (x *Index[T, V]) Lookup(c *Context, value V) iter.Seq2[stream.Key, T] {
+	return x.lookup(c, value).all
+}
+
+func (x *Index[T, V]) lookup(c *Context, value V) *bucket[T, V] {
+	if !c.mayRead(x.number, x.valid()) {
+		return nil
+	}
+	return x.in(c.inputs.read(x.input).(*table[T])).read(c, value)
+}
+
+func (x *Index[T, V]) valid() bool { return x.input != nil && x.values != nil }
+
+// in returns the state of x for a table, and builds it if this is its first use.
+func (x *Index[T, V]) in(t *table[T]) *buckets[T, V] {
+	if known, ok := t.indexes[x]; ok {
+		return known.(*buckets[T, V])
+	}
+	b := &buckets[T, V]{
+		table: t, values: x.values, byValue: map[V]*bucket[T, V]{},
+		spareNodes: btree.NewFreeListG[*row[T]](btree.DefaultFreeListSize),
+	}
+	t.indexes[x] = b
+	t.observe(b.update)
+	return b
+}
+
+// buckets is the state of an Index in one run.
+type buckets[T any, V comparable] struct {
+	table      *table[T]
+	values     func(stream.Key, T) []V
+	byValue    map[V]*bucket[T, V]
+	spareNodes *btree.FreeListG[*row[T]]
+	announce   []func(V)
+}
+
+// A bucket exists while some object has its value, or while some call has looked that up.
+type bucket[T any, V comparable] struct {
+	topic
+	index   *buckets[T, V]
+	value   V
+	members *btree.BTreeG[*row[T]]
+}
+
+const treeDegree = 16
+
+func byKey[T any](a, b *row[T]) bool { return a.key.Compare(b.key) < 0 }
+
+func (x *buckets[T, V]) bucket(value V) *bucket[T, V] {
+	b := x.byValue[value]
+	if b == nil {
+		b = &bucket[T, V]{index: x, value: value, members: btree.NewWithFreeListG(treeDegree, byKey[T], x.spareNodes)}
+		b.owner, x.byValue[value] = b, b
+	}
+	return b
+}
+
+// read returns nil if the call is held back.
+func (x *buckets[T, V]) read(c *Context, value V) *bucket[T, V] {
+	if !x.table.complete() {
+		c.holdFor(&x.table.listing)
+		return nil
+	}
+	b := x.bucket(value)
+	c.read(&b.topic)
+	return b
+}
+
+// onNewValue calls announce with each value that has members now, and later with each that gets its first.
+func (x *buckets[T, V]) onNewValue(announce func(V)) {
+	for value, b := range x.byValue {
+		if !b.empty() {
+			announce(value)
+		}
+	}
+	x.announce = append(x.announce, announce)
+}
+
+func (x *buckets[T, V]) update(ev *stream.Event[T], r *row[T]) {
+	if r == nil {
+		return
+	}
+	var before, after []V
+	if r.present {
+		before = x.values(r.key, r.object)
+	}
+	if ev.Type != stream.Deleted {
+		after = x.values(r.key, ev.Object)
+	}
+	moved := !slices.Equal(before, after)
+	for _, value := range before {
+		b := x.bucket(value)
+		b.wake()
+		if moved {
+			b.members.Delete(r)
+			x.table.run.releaseLater(&b.topic)
+		}
+	}
+	if !moved {
+		return
+	}
+	for _, value := range after {
+		b := x.bucket(value)
+		if b.empty() {
+			for _, announce := range x.announce {
+				announce(value)
+			}
+		}
+		b.members.ReplaceOrInsert(r)
+		b.wake()
+	}
+}
+
+func (b *bucket[T, V]) empty() bool { return b == nil || b.members.Len() == 0 }
+
+func (b *bucket[T, V]) all(yield func(stream.Key, T) bool) {
+	if !b.empty() {
+		b.members.Ascend(func(r *row[T]) bool { return yield(r.key, r.object) })
+	}
+}
+
+func (b *bucket[T, V]) release() {
+	if b.empty() && b.unread() {
+		delete(b.index.byValue, b.value)
+	}
+}

@@ -1,0 +1,174 @@
+package derive
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// results holds what the jobs of a stage have produced, and what its reader has been told.
+type results[B any] struct {
+	same     func(a, b B) bool
+	meters   scope.Meters
+	skipEnds bool // the reader wants the events with scope.ErrSkipEnded
+
+	byKey   map[stream.Key]*result[B]
+	skipped map[stream.Key]skip // not reported yet
+	touched []*result[B]        // may differ from what the reader has; not kept before the first batch
+	started bool                // the first batch has been taken
+}
+
+type result[B any] struct {
+	key     stream.Key
+	claims  []*claim[B] // in the order of their jobs' keys; the first is the owner's
+	touched bool
+	cause   stream.Cause // why a claim was last withdrawn
+
+	// What the reader has.
+	delivered bool
+	uid       string
+	object    B
+}
+
+// A claim is what one job has produced for one key.
+type claim[B any] struct {
+	job     *job[B]
+	result  *result[B]
+	object  B
+	renewed bool
+}
+
+// replace makes these the claims of j, and withdraws its others for this cause.
+func (rs *results[B]) replace(j *job[B], produced []keyed[B], cause stream.Cause) {
+	wasUnnamed := j.unnamed
+	j.unnamed = false
+	for i := range produced {
+		if produced[i].key.Name == "" {
+			j.unnamed = true
+			continue
+		}
+		c := rs.claim(j, produced[i].key)
+		c.object, c.renewed = produced[i].object, true
+		rs.touch(c.result)
+	}
+	if j.unnamed && !wasUnnamed {
+		rs.skip(j.key, "", errNoName)
+	} else if wasUnnamed && !j.unnamed {
+		rs.skip(j.key, "", scope.ErrSkipEnded)
+	}
+
+	kept := j.claims[:0]
+	for _, c := range j.claims {
+		if c.renewed {
+			c.renewed, kept = false, append(kept, c)
+			continue
+		}
+		r := c.result
+		at, _ := r.find(j)
+		r.claims, r.cause = slices.Delete(r.claims, at, at+1), cause
+		rs.touch(r)
+	}
+	clear(j.claims[len(kept):])
+	j.claims = kept
+}
+
+// claim returns the claim of j to a key, and makes it if there is none.
+func (rs *results[B]) claim(j *job[B], key stream.Key) *claim[B] {
+	if len(j.claims) > 0 && j.claims[0].result.key == key {
+		return j.claims[0]
+	}
+	r := rs.byKey[key]
+	if r == nil {
+		r = &result[B]{key: key}
+		rs.byKey[key] = r
+	}
+	at, found := r.find(j)
+	if !found {
+		c := &claim[B]{job: j, result: r}
+		r.claims, j.claims = slices.Insert(r.claims, at, c), append(j.claims, c)
+	}
+	return r.claims[at]
+}
+
+func (r *result[B]) find(j *job[B]) (at int, found bool) {
+	return slices.BinarySearchFunc(r.claims, j, func(c *claim[B], j *job[B]) int { return c.job.key.Compare(j.key) })
+}
+
+func (rs *results[B]) touch(r *result[B]) {
+	switch {
+	case rs.started && !r.touched:
+		r.touched, rs.touched = true, append(rs.touched, r)
+	case !rs.started && len(r.claims) == 0:
+		delete(rs.byKey, r.key)
+	}
+}
+
+func (rs *results[B]) skip(key stream.Key, uid string, err error) {
+	if errors.Is(err, scope.ErrSkipEnded) && (!rs.skipEnds || !rs.started) {
+		delete(rs.skipped, key)
+	} else {
+		rs.skipped[key] = skip{uid, err}
+	}
+}
+
+// appendChanges adds what the reader has not been told yet to an empty batch.
+func (rs *results[B]) appendChanges(batch []stream.Event[B], cursor string) []stream.Event[B] {
+	if !rs.started {
+		rs.started, rs.touched = true, slices.Collect(maps.Values(rs.byKey))
+		batch = slices.Grow(batch, len(rs.touched)+1)
+	}
+	for _, r := range rs.touched {
+		batch = rs.deliver(batch, r)
+	}
+	rs.touched = emptied(rs.touched)
+	if len(rs.skipped) > 0 {
+		for key, s := range rs.skipped {
+			if r := rs.byKey[key]; r != nil {
+				s.uid = r.uid
+			}
+			batch = append(batch, stream.Event[B]{Type: stream.Skipped, Key: key, UID: s.uid, Err: s.err})
+		}
+		clear(rs.skipped)
+	}
+	for i := range batch {
+		if batch[i].Key.Origin == "" { // the cursor is that of the empty origin
+			batch[i].Cursor = cursor
+		}
+	}
+	if len(batch) > 1 {
+		stream.SortBatch(batch)
+	}
+	return batch
+}
+
+func (rs *results[B]) deliver(batch []stream.Event[B], r *result[B]) []stream.Event[B] {
+	r.touched = false
+	if r.delivered && (len(r.claims) == 0 || r.claims[0].job.uid != r.uid) {
+		r.delivered = false
+		batch = append(batch, stream.Event[B]{
+			Type: stream.Deleted, Cause: cmp.Or(r.cause, stream.Removed), Key: r.key, UID: r.uid, Object: r.object, Final: r.object,
+		})
+	}
+	if len(r.claims) == 0 {
+		delete(rs.byKey, r.key)
+		return batch
+	}
+
+	owner := r.claims[0]
+	switch {
+	case !r.delivered:
+		batch = append(batch, stream.Event[B]{Type: stream.Added, Key: r.key, UID: owner.job.uid, Object: owner.object})
+	case rs.same(r.object, owner.object):
+		owner.object = r.object // so that only one of the two stays in memory
+		rs.meters.Add(scope.Suppressed, 1)
+		return batch
+	default:
+		batch = append(batch, stream.Event[B]{Type: stream.Modified, Key: r.key, UID: r.uid, Object: owner.object, Old: r.object})
+	}
+	r.delivered, r.uid, r.object = true, owner.job.uid, owner.object
+	return batch
+}

@@ -1,0 +1,179 @@
+package derive
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/stream"
+)
+
+// A table is the state of an Input in one run: its objects, and who has read which.
+type table[T any] struct {
+	status
+	run  *run
+	join settler // set if the input is a join that runs as part of this one
+
+	rows      map[stream.Key]*row[T]
+	skipped   map[stream.Key]skip // the undecodable objects
+	listing   topic               // read by the calls that wait for the table to be complete
+	indexes   map[any]any         // from an *Index to its *buckets
+	observers []observer[T]
+}
+
+type status struct {
+	listed bool          // the input has been synced once
+	last   stream.Health // of the last marker
+	cursor string        // of the empty origin
+}
+
+// A row exists while its object does, or while some call has read its key.
+type row[T any] struct {
+	topic
+	table   *table[T]
+	key     stream.Key
+	present bool
+	uid     string
+	object  T
+}
+
+type skip struct {
+	uid string
+	err error
+}
+
+// An observer sees each event before the table applies it. The row is nil unless the event is a change.
+type observer[T any] func(ev *stream.Event[T], before *row[T])
+
+func (in *Input[T]) start(r *run) running {
+	t := &table[T]{run: r, rows: map[stream.Key]*row[T]{}, skipped: map[stream.Key]skip{}, indexes: map[any]any{}}
+	f := r.newFeed(feedID{input: in})
+	follow(f, adopting(f, in.pipeline, t), t)
+	return t
+}
+
+func (t *table[T]) settle() {
+	if t.join != nil {
+		t.join.settle()
+	}
+}
+
+// health ignores that the input has not listed, since the results that need it are held back.
+func (t *table[T]) health() stream.Health {
+	return stream.Health{Synced: t.last.Synced || !t.listed, Err: t.last.Err}
+}
+
+// complete reports whether an object that the table lacks is really absent. That is not so
+// while a new input of a merge is listing. If that input fails, the wait ends and the health
+// shows the failure, so that one forbidden namespace does not freeze all the others.
+func (t *table[T]) complete() bool { return t.listed && (t.last.Synced || t.last.Err != nil) }
+
+func (t *table[T]) row(key stream.Key) *row[T] {
+	r := t.rows[key]
+	if r == nil {
+		r = &row[T]{table: t, key: key}
+		r.owner, t.rows[key] = r, r
+	}
+	return r
+}
+
+func (r *row[T]) release() {
+	if !r.present && r.unread() {
+		delete(r.table.rows, r.key)
+	}
+}
+
+// observe shows see what the table has now, and from then on every event.
+func (t *table[T]) observe(see observer[T]) {
+	var ev stream.Event[T]
+	for key, r := range t.rows {
+		if r.present {
+			// The row is shown as it was before its Added event.
+			ev = stream.Event[T]{Type: stream.Added, Key: key, UID: r.uid, Object: r.object}
+			r.present = false
+			see(&ev, r)
+			r.present = true
+		}
+	}
+	for key, s := range t.skipped {
+		ev = stream.Event[T]{Type: stream.Skipped, Key: key, UID: s.uid, Err: s.err}
+		see(&ev, nil)
+	}
+	t.observers = append(t.observers, see)
+}
+
+func (t *table[T]) apply(batch []stream.Event[T]) {
+	wasComplete := t.complete()
+	for i := range batch {
+		t.applyEvent(&batch[i])
+	}
+	t.listed = t.listed || t.last.Synced
+	if !wasComplete && t.complete() {
+		t.listing.wake()
+	}
+}
+
+func (t *table[T]) applyEvent(ev *stream.Event[T]) {
+	var r *row[T]
+	if ev.Type.IsChange() {
+		r = t.row(ev.Key)
+	}
+	for _, see := range t.observers {
+		see(ev, r)
+	}
+	if ev.Key.Origin == "" {
+		t.cursor = cmp.Or(ev.Cursor, t.cursor)
+	}
+
+	switch ev.Type {
+	case stream.Added, stream.Modified:
+		r.present, r.uid, r.object = true, ev.UID, ev.Object
+		r.wake()
+	case stream.Deleted:
+		var none T
+		r.present, r.uid, r.object = false, "", none
+		r.wake()
+		t.run.releaseLater(&r.topic)
+	case stream.Skipped:
+		if errors.Is(ev.Err, scope.ErrSkipEnded) {
+			delete(t.skipped, ev.Key)
+		} else {
+			t.skipped[ev.Key] = skip{ev.UID, ev.Err}
+		}
+		if absent := t.rows[ev.Key]; absent != nil && !absent.present {
+			absent.wake()
+		}
+	default:
+		t.last = ev.Health
+		if ev.Cause == stream.Detached {
+			t.endSkips(func(key stream.Key) bool { return key.Origin == ev.Key.Origin })
+		}
+	}
+}
+
+func (t *table[T]) endSkips(of func(stream.Key) bool) {
+	for key, s := range t.skipped {
+		if of(key) {
+			t.applyEvent(&stream.Event[T]{Type: stream.Skipped, Key: key, UID: s.uid, Err: scope.ErrSkipEnded})
+		}
+	}
+}
+
+func (t *table[T]) ended(err error) (again bool) {
+	switch {
+	case err == nil && t.listed:
+		return false
+	case t.listed || t.join != nil || !t.run.synced:
+		t.run.stop(cmp.Or(err, errEndedEarly))
+		return false
+	}
+	// A merge may have delivered some of its objects, and the next run will announce them again.
+	for key, r := range t.rows {
+		if r.present {
+			t.applyEvent(&stream.Event[T]{Type: stream.Deleted, Cause: stream.Missed, Key: key, UID: r.uid, Object: r.object})
+		}
+	}
+	t.endSkips(func(stream.Key) bool { return true })
+	t.last = stream.Health{Err: cmp.Or(err, errEndedEarly)}
+	return true
+}
