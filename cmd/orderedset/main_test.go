@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,6 +56,30 @@ func TestASetThatCannotBeDecodedHoldsUpNoOther(t *testing.T) {
 	_, err := r.sets.Create(t.Context(), broken, metav1.CreateOptions{})
 	r.Must(err)
 	r.start().createSet(1)
+	r.bringUp(0)
+}
+
+func TestASetThatCanNoLongerBeDecodedIsNotRunOnItsOldSpec(t *testing.T) {
+	r := newRig(t).start()
+	r.createSet(1)
+	r.bringUp(0)
+	r.patchSet(`{"spec":{"template":{"spec":{"hostname":7}}}}`)
+	// The sets are one stream, so once a later set has a status, the controller has seen the patch.
+	fence := r.load("example.yaml")
+	fence.SetName("fence")
+	fence.Object["spec"].(object)["replicas"] = int64(0)
+	_, err := r.sets.Create(t.Context(), fence, metav1.CreateOptions{})
+	r.Must(err)
+	r.Eventually("the status of a later set", func() bool {
+		fence, err = r.sets.Get(t.Context(), "fence", metav1.GetOptions{})
+		return err == nil && fence.Object["status"] != nil
+	})
+
+	r.remove(0)
+	if time.Sleep(time.Second); r.FindPod("web-0") != nil {
+		t.Fatal("the pod was made again from the old spec")
+	}
+	r.patchSet(`{"spec":{"template":{"spec":{"hostname":null}}}}`)
 	r.bringUp(0)
 }
 

@@ -41,7 +41,7 @@ func (s *Snapshot[T]) prepare(ev *stream.Event[T]) {
 		return
 	}
 	var before, after *T
-	if e, _ := s.objects.find(hashOf(ev.Key), ev.Key); e != nil {
+	if e := s.find(ev.Key); e != nil {
 		before = &e.value.object
 	}
 	if ev.Type != stream.Deleted {
@@ -83,6 +83,7 @@ func (s *Snapshot[T]) change(now epoch, ev *stream.Event[T]) {
 	} else {
 		e, fresh = s.objects.edit(now, hashOf(ev.Key), ev.Key)
 		if e.value.uid, e.value.object = ev.UID, ev.Object; fresh {
+			copy(e.value.name[:], ev.Key.Name)
 			s.ordered.edit(now).ReplaceOrInsert(e)
 		}
 	}

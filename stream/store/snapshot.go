@@ -26,6 +26,10 @@ type Snapshot[T any] struct {
 }
 
 type state[T any] struct {
+	// name is a copy of the start of the key's name. It is beside the rest of the entry, so
+	// comparing it avoids a cache miss, and those are most of a lookup's cost in a large store.
+	name [48]byte
+
 	uid    string
 	object T
 }
@@ -62,12 +66,26 @@ func newEntryTree[T any](now epoch) tree[*entry[T]] {
 	})
 }
 
+// find is objects.find, made faster for readers.
+func (s *Snapshot[T]) find(key stream.Key) *entry[T] {
+	hash := hashOf(key)
+	e := s.objects.first(hash)
+	if e == nil {
+		return nil
+	}
+	if n := len(e.key.Name); n <= len(e.value.name) && string(e.value.name[:n]) == key.Name && e.key.Namespace == key.Namespace && e.key.Origin == key.Origin {
+		return e
+	}
+	e, _ = s.objects.find(hash, key)
+	return e
+}
+
 // Get returns the object with this key, if there is one. To tell an object that does
 // not exist from one that could not be decoded, call [Snapshot.Skipped].
 //
 // After a merge the key must have its origin. Make it from another key, with [stream.Key.WithName].
 func (s *Snapshot[T]) Get(key stream.Key) (object T, ok bool) {
-	if e, _ := s.objects.find(hashOf(key), key); e != nil {
+	if e := s.find(key); e != nil {
 		return e.value.object, true
 	}
 	return object, false
@@ -75,7 +93,7 @@ func (s *Snapshot[T]) Get(key stream.Key) (object T, ok bool) {
 
 // UID returns the UID of the object with this key, or "" if there is none.
 func (s *Snapshot[T]) UID(key stream.Key) string {
-	if e, _ := s.objects.find(hashOf(key), key); e != nil {
+	if e := s.find(key); e != nil {
 		return e.value.uid
 	}
 	return ""

@@ -62,33 +62,41 @@ func (s *Store[T]) Run(ctx context.Context, p stream.Pipeline[T]) error {
 // follows one run at a time, so a second run that overlaps the first fails.
 func (s *Store[T]) Track(p stream.Pipeline[T]) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
-		return s.follow(true, func() error {
-			var (
-				health       stream.Health
-				passSkipEnds = scope.Of(ctx).TracksSkips()
-			)
-			return p.Batches(scope.TrackingSkips(ctx), func(batch []stream.Event[T]) error {
-				for i := range batch {
-					s.apply(&batch[i])
-				}
-				for _, ev := range batch {
-					switch {
-					case ev.Type.IsMarker():
-						health = ev.Health
-					case passSkipEnds || !errors.Is(ev.Err, scope.ErrSkipEnded):
-					case ev.Continues:
-						continue
-					default:
-						ev = stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: health}
-					}
-					if err := stream.Send(ctx, out, ev); err != nil {
-						return err
-					}
-				}
-				return nil
-			})
-		})
+		return s.follow(true, func() error { return s.track(ctx, p, out) })
 	}
+}
+
+func (s *Store[T]) track(ctx context.Context, p stream.Pipeline[T], out chan<- stream.Event[T]) error {
+	var (
+		ev           stream.Event[T]
+		held         []stream.Event[T] // the open batch, which the store does not show yet
+		health       stream.Health
+		passSkipEnds = scope.Of(ctx).TracksSkips()
+	)
+	return p.Each(scope.TrackingSkips(ctx), func(next stream.Event[T]) error {
+		ev = next
+		s.apply(&ev)
+		switch {
+		case ev.Type.IsMarker():
+			health = ev.Health
+		case passSkipEnds || !errors.Is(ev.Err, scope.ErrSkipEnded):
+		case ev.Continues:
+			return nil
+		default:
+			ev = stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: health}
+		}
+		if ev.Continues {
+			held = append(held, ev)
+			return nil
+		}
+		for _, earlier := range held {
+			if err := stream.Send(ctx, out, earlier); err != nil {
+				return err
+			}
+		}
+		held = nil
+		return stream.Send(ctx, out, ev)
+	})
 }
 
 func (s *Store[T]) follow(repeatable bool, run func() error) error {
