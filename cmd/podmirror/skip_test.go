@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream/source/kubetest"
 )
@@ -23,15 +22,11 @@ func TestAPodThatCannotBeDecodedStaysInTheProviderUntilItIsDeleted(t *testing.T)
 				t.Fatal(err)
 			}
 		}
-		server, err := kubetest.NewServer(kubetest.Options{InMemory: true, JSONOnly: true})
+		server, err := kubetest.NewServer(kubetest.Options{InMemory: true})
 		succeed(err)
 		defer server.Close()
-		broken := &unstructured.Unstructured{Object: map[string]any{
-			"apiVersion": "v1", "kind": "Pod",
-			"metadata": map[string]any{"namespace": "prod", "name": "a"},
-			"spec":     map[string]any{"nodeName": "edge", "containers": "none"},
-		}}
-		_, err = server.Put(broken)
+		broken := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "a"}, Spec: corev1.PodSpec{NodeName: "edge"}}
+		_, err = server.PutCorrupt(broken, "status.phase")
 		succeed(err)
 		provider, err := openFolder(t.TempDir(), zap.NewNop())
 		succeed(err)

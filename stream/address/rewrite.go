@@ -16,6 +16,7 @@ import (
 // Skipped events and markers pass through.
 func rewrite[A, B any](ctx context.Context, in stream.Pipeline[A], out chan<- stream.Event[B], apply func([]stream.Event[A]) []stream.Event[B]) error {
 	var health stream.Health
+	send, _ := scope.Sender(ctx, out)
 	return in.Batches(scope.Converted(ctx), func(batch []stream.Event[A]) error {
 		events := apply(batch)
 		for i := range batch {
@@ -37,7 +38,7 @@ func rewrite[A, B any](ctx context.Context, in stream.Pipeline[A], out chan<- st
 		}
 		for i, ev := range events {
 			ev.Continues = i < len(events)-1
-			if err := stream.Send(ctx, out, ev); err != nil {
+			if err := send(ctx, ev); err != nil {
 				return err
 			}
 		}

@@ -73,6 +73,7 @@ func (s *Store[T]) track(ctx context.Context, p stream.Pipeline[T], out chan<- s
 		health       stream.Health
 		passSkipEnds = scope.Of(ctx).TracksSkips()
 	)
+	send, _ := scope.Sender(ctx, out)
 	return p.Each(scope.TrackingSkips(ctx), func(next stream.Event[T]) error {
 		ev = next
 		s.apply(&ev)
@@ -90,12 +91,12 @@ func (s *Store[T]) track(ctx context.Context, p stream.Pipeline[T], out chan<- s
 			return nil
 		}
 		for _, earlier := range held {
-			if err := stream.Send(ctx, out, earlier); err != nil {
+			if err := send(ctx, earlier); err != nil {
 				return err
 			}
 		}
 		held = nil
-		return stream.Send(ctx, out, ev)
+		return send(ctx, ev)
 	})
 }
 
