@@ -4,23 +4,25 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
+	"regexp"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/source"
 )
 
 const (
-	// sustainedHealth resets the delays. Any success would not do: a server that lists
-	// and then fails every watch would be listed again and again at the shortest delay.
-	sustainedHealth = time.Minute
+	// startUpGrace is for how long a new stream quietly retries a failure that is common while
+	// a server or a CRD is starting.
+	startUpGrace = 3 * time.Second
 
-	// maxRetryAfter bounds what a server may ask for, so that one wrong header cannot park a stream for good.
-	maxRetryAfter = 10 * time.Minute
+	// refusalRetry is the pace of those retries, if the server names none.
+	refusalRetry = time.Second
 )
 
 // Options adjust [Reconnect].
@@ -29,8 +31,9 @@ type Options struct {
 	// so the defaults are short, 500 ms to 8 s, and its return is soon noticed.
 	Lost Policy
 
-	// Busy paces the retries while it answers with errors. The defaults, 3 s to 1 min,
-	// send it fewer requests than an informer would.
+	// Busy paces the retries while the server answers with errors. If it says that it is
+	// overloaded, the defaults are 3 s to 1 min, which send it fewer requests than an informer
+	// would. After other errors they are 1 s to 1 min, and each delay is used twice.
 	Busy Policy
 
 	// KeepTrying retries errors such as 403 and 404 even before the first sync, when
@@ -45,14 +48,16 @@ type Options struct {
 // waits, and resumes from the cursor if it can or lists if it must.
 //
 //	   ┌─────► listing ────┐
-//	start                  ├──► watching ──(ended in good order)──► start
+//	start                  ├──► watching ──(a routine end)──► start
 //	 ▲ └─────► resuming ───┘
 //	 └── waiting ◄── a failure in any of the three
+//
+// The session decides whether a resume is worth trying, and changes its own strategy when
+// a step keeps failing.
 //
 // The feed ends only with its context, with a Fatal error, with a Refused error
 // before the first sync, or when a finite backend is done.
 func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
-	opts.Busy = opts.Busy.or(Policy{Initial: 3 * time.Second, Max: time.Minute})
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
 		if src == nil {
@@ -64,7 +69,7 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 		}
 		defer session.Close()
 
-		m := &machine[T]{ctx: ctx, out: out, opts: opts, session: session, meters: scope.MetersOf(ctx)}
+		m := &machine[T]{ctx: ctx, out: out, opts: opts, session: session, meters: scope.Of(ctx).Meters(), pace: newPace(opts)}
 		for now := m.start(); now != ended; {
 			now = m.step(now)
 		}
@@ -91,17 +96,14 @@ type machine[T any] struct {
 	opts    Options
 	session *source.Session[T]
 	meters  scope.Meters
+	pace    *pace
 
 	err          error         // why the machine has ended
 	delay        time.Duration // how long it is waiting
 	synced       bool
-	reported     error // the failure that the reader knows of; nil while there is none
-	healthySince time.Time
-	streak       streak
+	reported     error     // the failure that the reader knows of; nil while there is none
+	graceStarted time.Time // when the first start-up failure was retried quietly
 }
-
-// streak counts the failures since the last sustained health.
-type streak struct{ lost, busy, expired int }
 
 func (m *machine[T]) start() state {
 	if m.session.Resumable() {
@@ -146,29 +148,28 @@ func (m *machine[T]) connected(err error) state {
 	if m.reported != nil {
 		m.opts.Logger.Info("reconnected", zap.NamedError("after", m.reported))
 	}
-	if m.healthySince.IsZero() {
-		m.healthySince = time.Now()
-	}
+	m.pace.connected()
 	m.synced, m.reported = true, nil
 	return watching
 }
 
 func (m *machine[T]) failed(err error) state {
 	class := source.ClassOf(err)
-	if m.ctx.Err() != nil || errors.Is(err, source.ErrDone) || class == source.Fatal ||
-		class == source.Refused && !m.synced && !m.opts.KeepTrying {
+	switch {
+	case m.ctx.Err() != nil, errors.Is(err, source.ErrDone), class == source.Fatal:
+		m.err = err
+		return ended
+	case m.stillStarting(err):
+		m.opts.Logger.Debug("the server may be starting", zap.Error(err), zap.Duration("retryIn", m.delay))
+		return waiting
+	case class == source.Refused && !m.synced && !m.opts.KeepTrying:
 		m.err = err
 		return ended
 	}
-
-	if !m.healthySince.IsZero() && time.Since(m.healthySince) >= sustainedHealth {
-		m.streak = streak{}
-	}
-	m.healthySince = time.Time{}
-	m.delay = max(m.nextDelay(class), askedFor(err))
+	m.delay = m.pace.failed(err)
 
 	// An expired cursor at the end of an outage is the way back, and no new trouble.
-	if m.reported != nil && (reason(m.reported) == reason(err) || class == source.Expired && m.streak.expired == 1) {
+	if m.reported != nil && (reason(m.reported) == reason(err) || class == source.Expired && m.pace.expired == 1) {
 		m.opts.Logger.Debug("still failing", zap.Error(err), zap.Duration("retryIn", m.delay))
 		return waiting
 	}
@@ -180,31 +181,31 @@ func (m *machine[T]) failed(err error) state {
 	return waiting
 }
 
-func (m *machine[T]) nextDelay(class source.Class) time.Duration {
-	switch class {
-	case source.Lost:
-		m.streak.lost++
-		return m.opts.Lost.Delay(m.streak.lost - 1)
-	case source.Expired:
-		// One expiry is routine after a restart. Only more of them are a sign of trouble.
-		if m.streak.expired++; m.streak.expired == 1 {
-			return m.opts.Lost.Delay(0)
-		}
+// stillStarting reports whether err gets a quiet retry, and if so sets the delay. That is so for
+// a few seconds before the first sync: after a refusal from a server that may not have loaded
+// its roles yet, and after a request to come back soon, which the first watch of a new CRD gets.
+func (m *machine[T]) stillStarting(err error) bool {
+	switch asked := retryAfter(err); {
+	case m.synced:
+		return false
+	case source.ClassOf(err) == source.Refused && errors.Is(err, call.Unconfirmed) && !m.opts.KeepTrying:
+		m.delay = Policy{Initial: refusalRetry}.Delay(0)
+	case source.ClassOf(err) == source.Busy && asked > 0 && asked <= startUpGrace && m.pace.defaults:
+		m.delay = withJitter(asked)
+	default:
+		return false
 	}
-	m.streak.busy++
-	return m.opts.Busy.Delay(m.streak.busy - 1)
+	if m.graceStarted.IsZero() {
+		m.graceStarted = time.Now()
+	}
+	return time.Since(m.graceStarted) < startUpGrace
 }
 
-// reason is a failure without the verb that the session puts before it. Attempts differ
-// in their first request, and that must not make one outage look like many.
-func reason(err error) string { return cmp.Or(errors.Unwrap(err), err).Error() }
-
-// askedFor adds jitter to the server's Retry-After, which all its clients were told alike.
-func askedFor(err error) time.Duration {
-	classed, ok := errors.AsType[*source.Error](err)
-	if !ok || classed.RetryAfter <= 0 {
-		return 0
-	}
-	wait := min(classed.RetryAfter, maxRetryAfter)
-	return wait + rand.N(wait/2+1)
+// reason identifies a failure. It leaves out the verb that the session puts first, and
+// numbers such as versions, so that one outage does not look like many.
+func reason(err error) string {
+	_, text, _ := strings.Cut(err.Error(), ": ")
+	return numbers.ReplaceAllString(cmp.Or(text, err.Error()), "")
 }
+
+var numbers = regexp.MustCompile(`[0-9]+`)

@@ -15,7 +15,7 @@ import (
 // call for more than a quick retry are reported as an [*Error].
 //
 // A backend may also be a [StreamLister], an [Orderer], a [Describer] or a [Disconnecter].
-// A wrapper that has such a method only to pass it on can return errors.ErrUnsupported.
+// A wrapper that forwards these methods returns errors.ErrUnsupported if the wrapped backend lacks one.
 type Backend[T any] interface {
 	// List calls visit with a Put for each object of one page, and stops if visit fails.
 	// Unless the request names a cursor, it must give the present state, never a cached one.
@@ -76,9 +76,11 @@ type StreamLister[T any] interface {
 	StreamList(ctx context.Context, req WatchRequest) (Watcher[T], error)
 }
 
-// An Orderer can order cursors, which lets a stream notice a server that has gone back in time.
+// An Orderer can order cursors. That lets a stream notice a server that has gone back in time,
+// or that keeps a watch open after it has lost its store.
 type Orderer interface {
-	// Head returns the server's present cursor, as cheaply as it can.
+	// Head returns the server's present cursor, by the cheapest read that reaches its store.
+	// A stream calls it before each resume, and every two minutes while nothing changes.
 	Head(ctx context.Context) (string, error)
 
 	// Compare returns a negative number, zero or a positive number as a is before,
@@ -108,7 +110,8 @@ type Description struct {
 
 // A Disconnecter keeps connections between requests.
 type Disconnecter interface {
-	// Disconnect closes the present connections, as soon as no request uses them. A
-	// stream calls it after each failure and at its end. The backend stays usable.
+	// Disconnect releases the present connections. They close as soon as no request and no
+	// other backend uses them. A stream calls it at its end, and after a failure that a new
+	// connection might mend. The backend stays usable.
 	Disconnect()
 }

@@ -40,7 +40,9 @@ const (
 	// Lost means that the server did not answer, or stopped. Trying costs it
 	// nothing, so retries are frequent. Any error but an [*Error] is of this class.
 	Lost Class = iota
-	// Busy means that the server answered but could not serve. Retries are sparing.
+	// Busy means that the server answered but could not serve. Retries slow down to one a
+	// minute. With RetryAfter the server counts as overloaded: retries start slowly, and
+	// the stream does not try a list in place of a resume.
 	Busy
 	// Expired means that the server cannot go on from the cursor. The stream lists again.
 	Expired

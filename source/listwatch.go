@@ -20,8 +20,10 @@ const (
 // Options adjust [ListWatch].
 type Options struct {
 	// StallTimeout is how long the server may be silent before it counts as lost.
-	// Watches are renewed a little more often than this, so a quiet server is never
-	// silent for so long. The default is 80 s, and the least is 2 s.
+	// A quiet server is never silent for so long: it sends bookmarks, or its watches are
+	// renewed a little more often than this. A stream that sees no change for one and a half
+	// times this long checks that the server can still read its store. The default is 80 s,
+	// and the least is 2 s.
 	StallTimeout time.Duration
 
 	// PagedLists turns streaming lists off.
@@ -39,8 +41,8 @@ type Options struct {
 	Logger *zap.Logger
 }
 
-// A Source makes the [Session] for one run, which ends with ctx and sends to out.
-// It is not a [Feed] yet, since it stops at each failure: see backoff.Reconnect.
+// A Source makes the [Session] for one run. The session ends with ctx and sends to out.
+// A session stops at each failure; backoff.Reconnect turns a Source into a [Feed] that does not.
 type Source[T any] func(ctx context.Context, out chan<- Item[T]) (*Session[T], error)
 
 // ListWatch is the stage that lists and watches b. It prefers streaming lists, and
@@ -59,6 +61,7 @@ func ListWatch[T any](b Backend[T], opts Options) Source[T] {
 			return nil, fmt.Errorf("the page size is %d, and must not be negative", opts.PageSize)
 		}
 		s := &Session[T]{ctx: ctx, out: out, backend: b, opts: opts, cursor: opts.From, resumable: opts.From != ""}
+		s.lifetimes.stall = opts.StallTimeout
 		s.orderer, _ = b.(Orderer)
 		if !opts.PagedLists {
 			s.streamer, _ = b.(StreamLister[T])

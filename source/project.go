@@ -15,7 +15,7 @@ func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
 	return &projection[A, B]{from: b, convert: convert}
 }
 
-// projection has every optional ability, and says so when its backend lacks one.
+// projection implements every optional interface. It returns errors.ErrUnsupported if its backend lacks one.
 type projection[A, B any] struct {
 	from    Backend[A]
 	convert func(A) B

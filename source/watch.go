@@ -4,128 +4,210 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"math/rand/v2"
-	"sync"
 	"time"
 
-	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/internal/call"
 )
 
 const (
+	// openWait is how long the stream waits for the headers of a watch before it counts as open.
+	openWait = 1800 * time.Millisecond
+
 	// refusalWait is how long a resumed watch has to refuse its cursor. Kubernetes
 	// answers 200 first, and only then says that the cursor has expired.
 	refusalWait = 500 * time.Millisecond
 
-	// briefWatch is the life below which a watch that brought nothing was no use.
-	briefWatch = 5 * time.Second
+	// briefWatch is the life below which a watch that brought nothing was of no use.
+	briefWatch = time.Second
 
-	// headCheckEvery is the number of silent watches after which the head is checked:
-	// a watch from a cursor that the server has not reached is silent too.
-	headCheckEvery = 10
+	// lateRefusal is how long after its start a failure may still be a refusal of the cursor.
+	lateRefusal = 5 * time.Second
 )
 
 var (
 	errEmptyWatch = &Error{Class: Busy, Err: errors.New("the server keeps closing the watch at once")}
 
-	// errListWanted stands for a request to list that gives no reason, since nothing is wrong.
-	errListWanted = errors.New("a later stage asked for a list")
+	// errHandOver ends the watch of a streaming list at its first bookmark. It was given time
+	// for the slowest list, which is longer than a watch should go without being authorized again.
+	errHandOver = errors.New("an ordinary watch takes over")
 )
 
+// watchAfterList opens the watch from the cursor of a list that has just ended.
+func (s *Session[T]) watchAfterList() error {
+	w := s.openWatch(s.backend.Watch, s.cursor, s.lifetimes.next())
+	if !s.resumable {
+		return w.awaitOpen(nil) // without a cursor, a change before the watch is open would be lost
+	}
+	return w.awaitOpen(time.After(openWait))
+}
+
 // Resume opens a watch from the cursor, and sends Watching once the server has
-// accepted it. If the server cannot go on from there, the error is of class Expired.
+// accepted it. If the server says that it cannot go on from there, the error is of
+// class Expired. If it serves other requests but keeps failing this one, in whatever
+// way, the session gives up the cursor, and Resumable becomes false.
 func (s *Session[T]) Resume() error {
-	s.closeWatch()
+	s.begin()
 	return s.finish(s.failed("watch", s.resume()))
 }
 
 func (s *Session[T]) resume() error {
-	if err := s.checkHead(); err != nil {
+	var (
+		serving bool // the server has answered a consistent read
+		err     error
+	)
+	// A server that sheds watches is not asked for its version until it accepts one.
+	headFirst := !s.throttled
+	if headFirst {
+		if serving, err = s.checkHead(); err != nil {
+			return err
+		}
+	}
+	w := s.openWatch(s.backend.Watch, s.cursor, s.lifetimes.next())
+	err = w.awaitAcceptance(serving)
+	if s.throttled = overloaded(err); err != nil {
+		if serving || s.orderer == nil && ClassOf(err) == Busy {
+			s.resumeFailed(err)
+			return costly(err)
+		}
 		return err
 	}
-	if err := s.openWatch(s.backend.Watch, s.cursor); err != nil {
-		return err
+	if !headFirst {
+		if _, err := s.checkHead(); err != nil {
+			return err
+		}
+		s.last = w.dog.call
 	}
-	switch err := s.watch.peek(refusalWait); {
-	case errors.Is(err, io.EOF):
-		return errEmptyWatch
-	case err != nil && !errors.Is(err, ErrDone):
-		return costly(err)
-	}
-	return s.send(s.watch.dog, Item[T]{Op: Watching, Cursor: s.cursor})
+	return s.sendWatching(s.cursor)
 }
 
-// checkHead looks for a store that was restored to before the cursor. A watch would
-// not tell: it would wait, and then skip the gap without a word.
-func (s *Session[T]) checkHead() error {
-	if s.orderer == nil {
-		return nil
+// awaitAcceptance gives the server some time to refuse the watch. If the server is known to
+// be serving, it does not wait long for the headers.
+func (w *watch[T]) awaitAcceptance(serving bool) error {
+	var timeout <-chan time.Time
+	if serving {
+		timeout = time.After(openWait)
 	}
-	s.silentWatches = 0
-	dog := newWatchdog(s.ctx, s.opts.StallTimeout)
-	defer dog.stop()
-	head, err := s.orderer.Head(dog.ctx)
-	switch {
-	case errors.Is(err, errors.ErrUnsupported):
+	if err := w.awaitOpen(timeout); err != nil || !w.isOpen {
+		return err
+	}
+	switch err := w.peek(refusalWait); {
+	case errors.Is(err, io.EOF):
+		return errEmptyWatch
+	case errors.Is(err, ErrDone):
 		return nil
-	case ClassOf(err) == Refused:
-		return nil // watching may be allowed all the same; if not, it will say so
 	case err != nil:
-		return dog.explain(err)
-	case s.behind(head):
-		s.rewound = true
-		return &Error{Class: Expired, Err: fmt.Errorf("the server went back in time, from %s to %s", s.cursor, head)}
+		return costly(err)
 	}
 	return nil
 }
 
-// Watch follows the open watch, and renews it each time that it runs out. It returns
-// nil if the server ended a healthy watch out of turn, which calls for List or
-// Resume, but is no news to the reader.
+// resumeFailed counts a watch that a working server would not serve.
+func (s *Session[T]) resumeFailed(err error) {
+	if overloaded(err) {
+		return
+	}
+	if s.failures.resumes++; s.failures.resumes >= resumeAttempts {
+		s.resumable = false
+	}
+}
+
+// Watch follows the open watch, and renews it each time that it runs out. Meanwhile it checks
+// that the server can still serve a consistent read, and has not gone back in time.
+//
+// Watch returns nil if it stopped for a routine reason: the server closed the watch early
+// without an error, or the cursor of a healthy watch had expired by its renewal. The caller
+// should then call List or Resume, and need not report Stale.
 func (s *Session[T]) Watch() error {
 	if s.watch == nil {
 		return &Error{Class: Fatal, Err: errors.New("source: Watch needs List or Resume first")}
 	}
-	return s.finish(s.failed("watch", s.watchAndRenew()))
+	stop := s.supervise()
+	err := s.watchAndRenew()
+	switch verdict := stop(); {
+	case errors.Is(verdict, errListWanted):
+		err, s.resumable = nil, false
+	case errors.Is(verdict, errResumeWanted):
+		err = nil
+	case verdict != nil:
+		if err = verdict; silent(err) {
+			s.failures.silentHeads = 1
+		}
+	}
+	if err == nil {
+		s.hangUp()
+	}
+	return s.finish(s.failed("watch", err))
 }
 
 func (s *Session[T]) watchAndRenew() error {
-	for {
+	for renewed := false; ; renewed = true {
 		w := s.watch
+		s.progress.watching(w.dog.call)
 		err := s.follow(w)
+		silence, age := w.dog.silence(), w.dog.age()
 		s.closeWatch()
-		if errors.Is(err, errListWanted) {
-			s.resumable = false
-			return nil
-		}
-		if !errors.Is(err, io.EOF) {
-			return err
+		s.lifetimes.ended(w.answer(), w.dog.start.Add(w.lifetime()))
+		s.throttled = overloaded(err)
+		if w.fruitful || age >= lateRefusal {
+			s.failures = failures{streamedLists: s.failures.streamedLists}
 		}
 
-		s.emptyWatches++
-		if w.fruitful || time.Since(w.opened) >= min(briefWatch, w.timeout/2) {
-			s.emptyWatches = 0
-		}
-		if s.emptyWatches > 1 {
-			return errEmptyWatch
-		}
-		// After any other end than the agreed one, this may not be the same server.
-		if !s.resumable || !w.ranItsTime() || time.Since(w.opened) > s.opts.StallTimeout {
-			return nil
-		}
-
-		if s.silentWatches++; w.fruitful {
-			s.silentWatches = 0
-		}
-		if s.silentWatches >= headCheckEvery {
-			if err := s.checkHead(); err != nil {
-				return err
+		next := s.lifetimes.next
+		switch class := ClassOf(err); {
+		case s.spell.Err() != nil:
+			return context.Cause(s.spell)
+		case errors.Is(err, errOverdue):
+			next = func() watchPlan { return s.lifetimes.check(silence) }
+		case errors.Is(err, errHandOver):
+		case errors.Is(err, io.EOF) && w.ranItsTime():
+			if age > w.lifetime()+s.opts.StallTimeout/4 {
+				return nil // the reader held the stream up for so long that this may be another server
 			}
+		case class == Expired && renewed && !w.fruitful && age < 2*briefWatch:
+			s.resumable = false // a quiet watch without bookmarks has outlived the server's history
+			return nil
+		case class <= Busy && !silent(err) && !errors.Is(err, ErrDone) && s.lifetimes.cut(silence):
+		default:
+			return s.endedEarly(w, err, age)
 		}
-		if err := s.openWatch(s.backend.Watch, s.cursor); err != nil {
+		if !s.resumable {
+			return nil
+		}
+		plan := next()
+		if err := s.proveBetweenWatches(plan); err != nil {
 			return err
 		}
+		s.openWatch(s.backend.Watch, s.cursor, plan)
+	}
+}
+
+// endedEarly judges a watch that ended before its time. It returns nil if that is no failure.
+func (s *Session[T]) endedEarly(w *watch[T], err error, age time.Duration) error {
+	if errors.Is(err, ErrDone) {
+		return err
+	}
+	defer func() { s.failures.watches++ }()
+	served := w.fruitful || age >= min(briefWatch, w.plan.timeout/2)
+	if errors.Is(err, io.EOF) {
+		if s.failures.emptyWatches++; served {
+			s.failures.emptyWatches = 0
+		}
+		if s.failures.emptyWatches < 2 {
+			return nil
+		}
+		err = errEmptyWatch
+	}
+	if w.isOpen && !w.fruitful && age < lateRefusal && ClassOf(err) == Busy {
+		s.resumeFailed(err)
+	}
+	switch {
+	case served:
+		return call.Served.On(err)
+	case s.failures.watches > 0:
+		return costly(err) // a server that lists, and then breaks every watch off, is not lost
+	default:
+		return err
 	}
 }
 
@@ -135,101 +217,31 @@ func (s *Session[T]) follow(w *watch[T]) error {
 		if err != nil {
 			return err
 		}
-		switch {
-		case item.Op == Progress && (item.Cursor == "" || item.Cursor == s.cursor || s.behind(item.Cursor)):
-			w.dog.feed()
-			continue
-		case item.Cursor != "":
-			s.cursor = item.Cursor
-		case item.Op == Put || item.Op == Delete:
-			s.resumable = false
-		}
-		w.fruitful = true
-		if err := s.send(w.dog, item); err != nil {
+		w.dog.feed()
+		if err := s.pass(w, item); err != nil {
 			return err
 		}
-	}
-}
-
-func (s *Session[T]) openWatch(open func(context.Context, WatchRequest) (Watcher[T], error), cursor string) error {
-	// From 3/4 to 7/8 of the stall timeout: spread among clients, and with time to spare for the end to arrive.
-	stall := s.opts.StallTimeout
-	timeout := (stall*3/4 + rand.N(stall/8)).Truncate(time.Second)
-	dog := newWatchdog(s.ctx, stall)
-	watcher, err := open(dog.ctx, WatchRequest{Cursor: cursor, Timeout: timeout})
-	if err == nil && watcher == nil {
-		err = &Error{Class: Fatal, Err: errors.New("the backend returned neither a watcher nor an error")}
-	}
-	if err != nil {
-		err = dog.explain(err)
-		dog.stop()
-		return err
-	}
-	dog.feed()
-	s.watch = &watch[T]{watcher: watcher, dog: dog, opened: time.Now(), timeout: timeout}
-	if reasons := scope.Relists(s.ctx); reasons != nil {
-		s.watch.helpers.Go(func() {
-			select {
-			case reason := <-reasons:
-				dog.cancel(&Error{Class: Expired, Err: cmp.Or(reason, errListWanted)})
-			case <-dog.ctx.Done():
+		if item.Op == Progress && !w.answer().Heartbeat.IsZero() {
+			if w.listed {
+				return errHandOver
 			}
-		})
+			w.dog.setPatience(0) // once bookmarks come they keep coming, so silence is now a stall
+		}
 	}
-	return nil
 }
 
-func (s *Session[T]) closeWatch() {
-	if s.watch == nil {
-		return
-	}
-	s.watch.dog.stop()
-	s.watch.helpers.Wait()
-	s.watch.watcher.Close()
-	s.watch = nil
-}
-
-// watch is an open Watcher under a watchdog.
-type watch[T any] struct {
-	watcher  Watcher[T]
-	dog      *watchdog
-	helpers  sync.WaitGroup
-	opened   time.Time
-	timeout  time.Duration
-	fruitful bool // it has moved the cursor or the view
-
-	peeked     chan struct{} // closed once the two below are set; nil when they have been taken
-	peekedItem Item[T]
-	peekedErr  error
-}
-
-// peek reads ahead, and returns the error if the watch fails within the wait.
-func (w *watch[T]) peek(wait time.Duration) error {
-	peeked := make(chan struct{})
-	w.peeked = peeked
-	w.helpers.Go(func() {
-		defer close(peeked)
-		w.peekedItem, w.peekedErr = w.watcher.Next()
-	})
-	timer := time.NewTimer(wait)
-	defer timer.Stop()
-	select {
-	case <-peeked:
-		return w.dog.explain(w.peekedErr)
-	case <-timer.C:
+// pass sends an item of the watch on. The cursor never moves back, whatever the server sends.
+func (s *Session[T]) pass(w *watch[T], item Item[T]) error {
+	behind := s.before(item.Cursor, s.cursor)
+	switch {
+	case item.Op == Progress && (item.Cursor == "" || item.Cursor == s.cursor || behind):
 		return nil
+	case behind:
+		item.Cursor = s.cursor
+	case item.Cursor == "" && item.Op <= Delete:
+		s.resumable = false
 	}
+	s.cursor, w.fruitful = cmp.Or(item.Cursor, s.cursor), true
+	s.progress.moved(s.cursor, item.Op <= Delete && !behind)
+	return s.send(w.dog, item)
 }
-
-func (w *watch[T]) next() (Item[T], error) {
-	if w.peeked != nil {
-		<-w.peeked
-		w.peeked = nil
-		return w.peekedItem, w.dog.explain(w.peekedErr)
-	}
-	item, err := w.watcher.Next()
-	return item, w.dog.explain(err)
-}
-
-// ranItsTime allows for the server's clock having started before ours.
-func (w *watch[T]) ranItsTime() bool { return time.Since(w.opened) >= w.timeout*9/10 }

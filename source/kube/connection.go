@@ -2,128 +2,152 @@ package kube
 
 import (
 	"context"
-	"net"
 	"net/http"
-	"os"
-	"slices"
 	"sync"
-	"time"
 
+	"go.uber.org/zap"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/transport"
-	"k8s.io/client-go/util/connrotation"
+
+	"github.com/kubestream/kubestream/internal/call"
 )
 
-const (
-	// Together these notice a dead HTTP/2 connection in 25 s.
-	pingAfter   = 15 * time.Second
-	pingTimeout = 10 * time.Second
-
-	dialTimeout = 10 * time.Second
-)
-
-// A connector gives a backend connections of its own. client-go's shared ones could
-// not be closed when a stream stalls or ends, and are slower to notice a dead peer.
+// A connector is one backend's use of the pool. It holds a server from its first
+// request until it is disconnected.
 type connector struct {
 	config *rest.Config
 
-	mu      sync.Mutex
-	current *link
+	mu       sync.Mutex
+	server   *server
+	link     *link
+	client   *http.Client  // the config's wrappers on top of link
+	login    chan struct{} // closed when an abandoned request has left the credential plugin
+	warnings map[string]bool
 }
 
-// A link is a transport and its connections. Each new one reads the config's token,
-// certificate and CA files afresh.
-type link struct {
-	http.RoundTripper
-	close    func()
-	requests int
-}
-
-// acquire returns the link for one request, and the function to call when that is over.
-func (c *connector) acquire() (http.RoundTripper, func(), error) {
+// acquire returns the link and the client for one request. The caller must release the link.
+// If beside is a link that is still open, the request uses that one.
+func (c *connector) acquire(beside *link) (*link, *http.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.current == nil {
-		l, err := newLink(c.config)
+	l, err := c.reserve(beside)
+	if err != nil {
+		return nil, nil, err
+	}
+	if l != c.link || c.client == nil {
+		client, err := c.newClient(l)
 		if err != nil {
+			l.release()
 			return nil, nil, err
 		}
-		c.current = l
+		c.link, c.client = l, client
 	}
-	l := c.current
-	l.requests++
-	return l, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if l.requests--; l.requests == 0 && l != c.current {
-			l.close()
+	return l, c.client, nil
+}
+
+// reserve reads the TLS files again, so that new requests use a renewed certificate or CA.
+func (c *connector) reserve(beside *link) (*link, error) {
+	cfg := *c.config
+	var key serverKey
+	err := rest.LoadTLSFiles(&cfg)
+	if err == nil {
+		key, err = keyOf(&cfg, c)
+	}
+
+	held := c.server
+	defer func() {
+		if held != nil && held != c.server {
+			held.change(func() { held.holders-- })
 		}
-	}, nil
+	}()
+	pool.Lock()
+	defer pool.Unlock()
+	if err == nil && (held == nil || held.key != key) {
+		var renewed *server
+		if renewed, err = hold(key, &cfg); err == nil {
+			c.server = renewed
+		}
+	}
+	// A renewal may have replaced the certificate but not yet the key. The old pair serves meanwhile.
+	if c.server == nil {
+		return nil, err
+	}
+	l := beside
+	if l == nil || l.requests == 0 && l.retired {
+		if l, err = c.server.pick(c.link); err != nil {
+			return nil, err
+		}
+	}
+	l.requests++
+	return l, nil
+}
+
+// newClient puts the config's credentials and wrappers on top of l. It reads the token file again.
+func (c *connector) newClient(l *link) (*http.Client, error) {
+	cfg := *c.config
+	// client-go puts a credential plugin outside the config's wrappers, and so outside this one.
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return afterLogin{next} })
+	wrapped, err := rest.HTTPWrappersForConfig(&cfg, l)
+	return &http.Client{Transport: wrapped, CheckRedirect: checkRedirect}, err
+}
+
+// checkRedirect follows a resource that has moved on the same server. The transport would take
+// the credentials to any other, and 302 and 303 usually lead to a login page.
+func checkRedirect(req *http.Request, via []*http.Request) error {
+	const mostRedirects = 10
+	first, code := via[0].URL, req.Response.StatusCode
+	if len(via) >= mostRedirects || req.URL.Scheme != first.Scheme || req.URL.Host != first.Host ||
+		code == http.StatusFound || code == http.StatusSeeOther {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
+// refreshCredentials makes the next request read the token file again. It reports whether
+// that request could have other credentials than the last one.
+func (c *connector) refreshCredentials() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.client = nil
+	return c.hasPlugin() || c.config.BearerTokenFile != "" || c.config.CertFile != ""
+}
+
+func (c *connector) hasPlugin() bool {
+	return c.config.ExecProvider != nil || c.config.AuthProvider != nil
 }
 
 // Disconnect implements [source.Disconnecter].
 func (c *connector) Disconnect() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.current != nil && c.current.requests == 0 {
-		c.current.close()
+	if held := c.server; held != nil {
+		held.change(func() { held.holders-- })
 	}
-	c.current = nil
+	c.server, c.link, c.client = nil, nil, nil
 }
 
-func newLink(cfg *rest.Config) (*link, error) {
-	config, err := cfg.TransportConfig()
-	if err != nil {
-		return nil, err
-	}
-	if own := config.Transport; own != nil {
-		wrapped, err := transport.New(config)
-		closeIdle := (&http.Client{Transport: own}).CloseIdleConnections
-		return &link{RoundTripper: wrapped, close: closeIdle}, err
-	}
-
-	tlsConfig, err := transport.TLSConfigFor(config)
-	if err != nil {
-		return nil, err
-	}
-	dial := (&net.Dialer{Timeout: dialTimeout}).DialContext
-	if config.DialHolder != nil {
-		dial = config.DialHolder.Dial
-	}
-	tracker := connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		return newSocket(conn), err
-	})
-	closed, markClosed := context.WithCancel(context.Background())
-	base := &http.Transport{
-		Proxy:               config.Proxy,
-		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: dialTimeout,
-		DisableCompression:  config.DisableCompression,
-		ForceAttemptHTTP2:   allowsHTTP2(config),
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := tracker.DialContext(ctx, network, address)
-			if closed.Err() != nil { // net/http lets a dial outlive its request
-				tracker.CloseAll()
+// warn passes each of the server's warnings on, once.
+func (c *connector) warn(ctx context.Context, header http.Header) {
+	const mostRemembered = 100
+	warnings, _ := utilnet.ParseWarningHeaders(header["Warning"]) // like client-go, ignore those that are malformed
+	for _, warning := range warnings {
+		c.mu.Lock()
+		isNew := !c.warnings[warning.Text] && len(c.warnings) < mostRemembered
+		if isNew {
+			if c.warnings == nil {
+				c.warnings = map[string]bool{}
 			}
-			return conn, err
-		},
+			c.warnings[warning.Text] = true
+		}
+		c.mu.Unlock()
+		switch cfg := c.config; {
+		case !isNew:
+		case cfg.WarningHandlerWithContext != nil:
+			cfg.WarningHandlerWithContext.HandleWarningHeaderWithContext(ctx, warning.Code, warning.Agent, warning.Text)
+		case cfg.WarningHandler != nil:
+			cfg.WarningHandler.HandleWarningHeader(warning.Code, warning.Agent, warning.Text)
+		default:
+			call.Of(ctx).Logger.Warn("the server sent a warning", zap.String("warning", warning.Text))
+		}
 	}
-	if base.Proxy == nil {
-		base.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
-	}
-	wrapped, err := transport.HTTPWrappersForConfig(config, base)
-	return &link{RoundTripper: wrapped, close: func() {
-		markClosed()
-		tracker.CloseAll()
-		base.CloseIdleConnections()
-	}}, err
-}
-
-// allowsHTTP2 honours the same switches as client-go.
-func allowsHTTP2(config *transport.Config) bool {
-	protocols := config.TLS.NextProtos
-	return os.Getenv("DISABLE_HTTP2") == "" && (len(protocols) == 0 || slices.Contains(protocols, "h2"))
 }

@@ -16,14 +16,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
 
 func fatal(err error) error { return &source.Error{Class: source.Fatal, Err: err} }
 
-// A misconfigured backend keeps its description, so that its error names the objects,
-// and a checkpoint does not blame itself for the mistake.
+// A misconfigured backend keeps its description. So its error names the objects, and a
+// checkpoint reports the mistake itself instead of a changed query.
 type misconfigured[T any] struct {
 	source.Backend[T]
 	description source.Description
@@ -39,7 +40,15 @@ func classify(err error) error {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
 		seconds, _ := apierrors.SuggestsClientDelay(err)
-		return &source.Error{Class: statusClass(err, status.Status().Code), RetryAfter: time.Duration(seconds) * time.Second, Err: err}
+		code := status.Status().Code
+		err = &source.Error{Class: statusClass(err, code), RetryAfter: time.Duration(seconds) * time.Second, Err: err}
+		switch code {
+		case http.StatusTooManyRequests:
+			return call.Overloaded.On(err)
+		case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound:
+			return call.Unconfirmed.On(err)
+		}
+		return err
 	}
 	err = steady(err)
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, http.ErrSchemeMismatch) {

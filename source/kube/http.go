@@ -4,21 +4,24 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
 
-// HTTP returns the backend that talks to the API server itself. It uses cfg's address,
-// authentication, TLS, proxy and transport wrappers. It ignores cfg's Timeout and rate
-// limit, since a stream has its own stall timeout and backoff.
+// HTTP returns the backend that talks to the API server itself. The fields of cfg mean what they
+// mean to client-go, except that Timeout, QPS, Burst and RateLimiter are ignored: a stream has
+// its own stall timeout and backoff. Backends with the same server, credentials and TLS
+// settings share their HTTP/2 connections.
 //
 // T says what to read, and only that is decoded, kept and compared:
 //
@@ -30,7 +33,7 @@ import (
 // A mistake in T, res or q is reported, before any request, by the first call of the backend.
 // An object may be up to 32 MiB, and nested 10,000 deep.
 func HTTP[T any](cfg *rest.Config, res Resource, q Query) source.Backend[T] {
-	b := &httpBackend[T]{description: q.describe(res.String(), res.Version)}
+	b := &httpBackend[T]{resource: res, description: q.describe(res.String(), res.Version)}
 	if err := b.configure(cfg, res, q); err != nil {
 		return misconfigured[T]{source.Invalid[T](err), b.description}
 	}
@@ -40,9 +43,13 @@ func HTTP[T any](cfg *rest.Config, res Resource, q Query) source.Backend[T] {
 type httpBackend[T any] struct {
 	connector
 	description source.Description
-	url         url.URL
+	resource    Resource
+	root, url   url.URL // of the server, and of the collection
 	selection   *selection
 	plan        *wire.Plan
+
+	clusterScoped atomic.Bool               // the resource is known to have no namespaces
+	startingSince atomic.Pointer[time.Time] // when the server was first found to be starting
 }
 
 func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err error) {
@@ -56,8 +63,8 @@ func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err
 	if err != nil {
 		return errors.New("the rest.Config's Host is neither a URL nor a host and port") // which may hold a password
 	}
-	b.url = *server.JoinPath("/")
-	b.url.Path, b.url.RawPath = b.url.Path+res.path(q.Namespace), ""
+	b.root = *server.JoinPath("/")
+	b.url = b.urlOf(res.path(q.Namespace))
 	b.description.Server = server.Scheme + "://" + server.Host + server.Path
 
 	if err := res.validate(); err != nil {
@@ -70,6 +77,13 @@ func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err
 	return err
 }
 
+// urlOf returns the URL of a path below the server's own.
+func (b *httpBackend[T]) urlOf(path string) url.URL {
+	target := b.root
+	target.Path, target.RawPath, target.RawQuery = "/"+strings.TrimPrefix(target.Path, "/")+path, "", ""
+	return target
+}
+
 func (b *httpBackend[T]) Describe() source.Description {
 	description := b.description
 	description.Fingerprints = fingerprints(b.config)
@@ -78,15 +92,10 @@ func (b *httpBackend[T]) Describe() source.Description {
 
 func (*httpBackend[T]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
 
-func (b *httpBackend[T]) Head(ctx context.Context) (string, error) {
-	page, err := b.list(ctx, b.selection.headOptions(), func(wire.Raw) error { return nil })
-	return page.Cursor, err
-}
-
 func (b *httpBackend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
 	var stopped error
 	items := newItemDecoder[T](b.plan, b.selection.shard)
-	page, err := b.list(ctx, b.selection.listOptions(req), func(object wire.Raw) error {
+	page, err := b.list(ctx, b.url, b.selection.listOptions(req), func(object wire.Raw) error {
 		item, err := items.decode(source.Put, object)
 		if err != nil {
 			return err
@@ -97,8 +106,8 @@ func (b *httpBackend[T]) List(ctx context.Context, req source.ListRequest, visit
 	return page, cmp.Or(stopped, err)
 }
 
-func (b *httpBackend[T]) list(ctx context.Context, opts metav1.ListOptions, visit func(wire.Raw) error) (source.Page, error) {
-	body, format, err := b.get(ctx, opts)
+func (b *httpBackend[T]) list(ctx context.Context, target url.URL, opts metav1.ListOptions, visit func(wire.Raw) error) (source.Page, error) {
+	body, format, err := b.get(ctx, target, opts)
 	if err != nil {
 		return source.Page{}, err
 	}
@@ -114,22 +123,20 @@ func (b *httpBackend[T]) list(ctx context.Context, opts metav1.ListOptions, visi
 }
 
 func (b *httpBackend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	return b.watch(ctx, b.selection.watchOptions(req))
+	return b.watch(ctx, b.watchOptions(ctx, req))
 }
 
-func (b *httpBackend[T]) StreamList(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	opts := b.selection.watchOptions(req)
-	opts.SendInitialEvents, opts.ResourceVersionMatch = new(true), metav1.ResourceVersionMatchNotOlderThan
-	watcher, err := b.watch(ctx, opts)
-	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-		// If it is the selector that is wrong, the list will say so.
-		return nil, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+// watchOptions ask for a long watch if the session allows one.
+func (b *httpBackend[T]) watchOptions(ctx context.Context, req source.WatchRequest) metav1.ListOptions {
+	if session := call.Of(ctx); session.Lifetime > 0 {
+		req.Timeout = session.Lifetime
+		session.Update(func(a *call.Answer) { a.Extended = true })
 	}
-	return watcher, err
+	return b.selection.watchOptions(req)
 }
 
 func (b *httpBackend[T]) watch(ctx context.Context, opts metav1.ListOptions) (source.Watcher[T], error) {
-	body, format, err := b.get(ctx, opts)
+	body, format, err := b.get(ctx, b.url, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -137,6 +144,9 @@ func (b *httpBackend[T]) watch(ctx context.Context, opts metav1.ListOptions) (so
 		body:    body,
 		events:  wire.NewWatchReader(body, format),
 		items:   newItemDecoder[T](b.plan, b.selection.shard),
+		session: call.Of(ctx),
+		rotates: b.config.ExecProvider != nil,
+		beat:    time.Now(),
 		listing: opts.SendInitialEvents != nil,
 	}, nil
 }

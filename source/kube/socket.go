@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bufio"
 	"net"
 	"time"
 )
@@ -18,13 +17,22 @@ const (
 	// waking for each write costs more than decoding does. The pause is less than an
 	// informer takes to decode floodBytes.
 	floodPause = 2 * time.Millisecond
+
+	// bufferLinger is how long a socket keeps its buffer after the last burst.
+	bufferLinger = time.Second
 )
 
-// A socket is a TCP connection that is read in large pieces. Only a flood, such as a
-// large list, is ever made to wait for that.
+// A socket is a TCP connection that is read in large pieces while it is busy. Only a flood,
+// such as a large list, is ever made to wait for that. A quiet socket has no buffer.
 type socket struct {
 	net.Conn
-	buffered *bufio.Reader
+	tcp *net.TCPConn
+
+	buffer, unread []byte
+	burstAt        time.Time
+	windowStart    time.Time
+	recent, before int  // bytes in this window, and in the one just before it
+	drained        bool // the last read left nothing behind
 }
 
 func newSocket(conn net.Conn) net.Conn {
@@ -32,33 +40,50 @@ func newSocket(conn net.Conn) net.Conn {
 	if tcp == nil {
 		return conn
 	}
-	return &socket{conn, bufio.NewReaderSize(&pacer{conn: tcp}, socketBuffer)}
+	return &socket{Conn: conn, tcp: tcp}
 }
 
-func (s *socket) Read(p []byte) (int, error) { return s.buffered.Read(p) }
-
-type pacer struct {
-	conn           *net.TCPConn
-	windowStart    time.Time
-	recent, before int  // bytes in this window, and in the one just before it
-	drained        bool // the last read left nothing behind
+func (s *socket) Read(p []byte) (n int, err error) {
+	if len(s.unread) == 0 {
+		if s.buffer == nil {
+			return s.receive(p)
+		}
+		buffer := s.buffer
+		n, err = s.receive(buffer) // a TCP connection returns either bytes or an error
+		s.unread = buffer[:n]
+	}
+	n = copy(p, s.unread)
+	if s.unread = s.unread[n:]; len(s.unread) == 0 {
+		s.unread = nil
+	}
+	return n, err
 }
 
-func (p *pacer) Read(into []byte) (int, error) {
-	if p.drained && max(p.recent, p.before) >= floodBytes {
+func (s *socket) receive(into []byte) (int, error) {
+	if s.drained && max(s.recent, s.before) >= floodBytes {
 		// The runtime's poller would be woken for every packet, though nobody is waiting for one.
-		wakeAt(p.conn, socketBuffer)
+		wakeAt(s.tcp, socketBuffer)
 		time.Sleep(floodPause)
-		wakeAt(p.conn, 1)
+		wakeAt(s.tcp, 1)
 	}
-	n, err := p.conn.Read(into)
-	switch now := time.Now(); {
-	case now.Sub(p.windowStart) > 2*floodWindow:
-		p.windowStart, p.before, p.recent = now, 0, 0
-	case now.Sub(p.windowStart) > floodWindow:
-		p.windowStart, p.before, p.recent = now, p.recent, 0
+	n, err := s.Conn.Read(into)
+	now := time.Now()
+	switch {
+	case now.Sub(s.windowStart) > 2*floodWindow:
+		s.windowStart, s.before, s.recent = now, 0, 0
+	case now.Sub(s.windowStart) > floodWindow:
+		s.windowStart, s.before, s.recent = now, s.recent, 0
 	}
-	p.recent += n
-	p.drained = n < len(into)
+	s.recent += n
+	s.drained = n < len(into)
+
+	switch {
+	case s.recent >= floodBytes/4:
+		if s.burstAt = now; s.buffer == nil {
+			s.buffer = make([]byte, socketBuffer)
+		}
+	case now.Sub(s.burstAt) > bufferLinger:
+		s.buffer = nil
+	}
 	return n, err
 }

@@ -23,9 +23,13 @@
 //	410 as an event              Inject(Fault{Effect: ErrorEvent, Code: 410})
 //	lose events                  Inject(Fault{Effect: Drop})
 //	a lagging replica            Inject(Fault{Effect: Lag, Behind: 5})
+//	a replica without etcd       Inject(Fault{Effect: LoseStore, Scope: OpenConnections})
+//	a server that is booting     Inject(Fault{Effect: Boot})
+//	a proxy's read timeout       Inject(Fault{Effect: CutIdle, Duration: time.Minute})
+//	a slow link                  Inject(Fault{Effect: Slow, BytesPerSecond: 60_000})
 //	restart                      Down(), Expire(), Up()
 //	compaction                   Compact()
-//	restore from a backup        Rewind(version)
+//	restore from a backup        Rewind(version), or RewindQuietly(version)
 //	an undecodable object        PutCorrupt(pod, "status.phase")
 //
 // # Simulated time

@@ -2,10 +2,14 @@ package kubetest
 
 import (
 	"compress/gzip"
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 // errCut says that a response ends early, with nothing more to tell the client.
@@ -18,6 +22,7 @@ type exchange struct {
 	s        *Server
 	w        http.ResponseWriter
 	r        *http.Request
+	cancel   context.CancelCauseFunc
 	conn     *conn
 	logIndex int
 	wakeup   chan struct{}
@@ -32,6 +37,8 @@ type exchange struct {
 	ending        bool
 	awaitsVersion bool
 	watcher       *watcher
+	wroteAt       time.Time
+	timers        []*time.Timer
 }
 
 func (x *exchange) wake() {
@@ -67,14 +74,18 @@ func (x *exchange) writeHeader(code int, contentType string) {
 	})
 	x.w.Header().Set("Content-Type", contentType)
 	x.w.Header().Set("Cache-Control", "no-cache, private")
+	if warning := x.s.opts.Warning; warning != "" {
+		header, _ := utilnet.NewWarningHeader(299, "-", warning) // NewServer has checked it
+		x.w.Header().Set("Warning", header)
+	}
 	x.w.WriteHeader(code)
 	x.body = x.w
 }
 
-// write ignores errors, since a lost client also cancels the request's context.
-func (x *exchange) write(data []byte) { _, _ = x.body.Write(data) }
-
 func (x *exchange) flush() {
+	if x.holdsHeaders() {
+		return
+	}
 	if z, ok := x.body.(*gzip.Writer); ok {
 		_ = z.Flush()
 	}
@@ -154,6 +165,27 @@ func (x *exchange) awaitVersion(version uint64) error {
 		}
 		if !time.Now().Before(deadline) {
 			return tooLarge(version, have)
+		}
+		if err := x.sleep(timer.C); err != nil {
+			return err
+		}
+	}
+}
+
+// awaitStore holds a consistent read up while the replica has lost its store.
+func (x *exchange) awaitStore() error {
+	const patience = time.Minute
+	deadline := time.Now().Add(patience)
+	timer := time.NewTimer(patience)
+	defer timer.Stop()
+	for {
+		var lost bool
+		x.locked(func() { lost = x.under(LoseStore) != nil })
+		switch {
+		case !lost:
+			return nil
+		case !time.Now().Before(deadline):
+			return apierrors.NewTimeoutError("request did not complete within the allotted timeout", 0)
 		}
 		if err := x.sleep(timer.C); err != nil {
 			return err

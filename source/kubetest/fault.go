@@ -32,6 +32,24 @@ const (
 	// see the old state, reads that need a newer version get 504 after three
 	// seconds, and watches get no newer events. Consistent reads stay current.
 	Lag
+	// LoseStore serves requests from a replica that has lost etcd. Its watches stay open
+	// and get bookmarks, but no newer events. Consistent reads hang until the fault is
+	// lifted, and get 504 after a minute. With the scope OpenConnections, a client
+	// that connects again reaches a healthy replica.
+	LoseStore
+	// Boot answers 403 to every new request, /readyz included, like a server that
+	// is listening but has not loaded its roles yet.
+	Boot
+	// HoldHeaders sends the headers of a watch only with its first event or its end, as nginx does.
+	HoldHeaders
+	// CutAfter breaks each response off after Duration.
+	CutAfter
+	// CutIdle breaks a response off once it has been silent for Duration, like a proxy's read timeout.
+	CutIdle
+	// Slow sends each response at BytesPerSecond, counted before compression.
+	Slow
+	// LoopPages makes the continue token of a list's last page lead back to its first.
+	LoopPages
 )
 
 // Scope says whether a [Fault] hits present or future requests.
@@ -51,7 +69,7 @@ const (
 )
 
 // Fault is a way to fail and the requests to fail. The zero value answers every
-// request with 500.
+// request with 500. A request for /readyz is hit only by Boot, or if Match accepts it.
 type Fault struct {
 	Effect Effect
 	// Code is the status for Refuse and ErrorEvent. The default is 500.
@@ -67,6 +85,10 @@ type Fault struct {
 	MidFrame bool
 	// Behind is how many versions Lag goes back, at most to the last compaction.
 	Behind int
+	// Duration is the limit for CutAfter and CutIdle. On a request that is already open, it starts now.
+	Duration time.Duration
+	// BytesPerSecond is the speed for Slow.
+	BytesPerSecond int
 
 	Scope Scope
 	// Verb, Resource and Namespace, if set, must equal the request's.
@@ -106,8 +128,11 @@ func (s *Server) Inject(fault Fault) (lift func()) {
 	defer s.mu.Unlock()
 	f := &injected{Fault: fault, lastConn: s.network.lastConn.Load()}
 	f.Code = cmp.Or(f.Code, http.StatusInternalServerError)
+	if f.Effect == Boot {
+		f.Code = http.StatusForbidden
+	}
 	f.version = s.version - min(uint64(max(f.Behind, 0)), s.version-s.compacted)
-	if f.Scope != NewRequests && f.Effect != Refuse && f.Effect != Hang {
+	if f.Scope != NewRequests && f.Effect != Refuse && f.Effect != Hang && f.Effect != Boot {
 		for _, x := range s.open {
 			// A request whose client is gone must not use up Times.
 			if !x.ending && !x.conn.closed.Load() && x.r.Context().Err() == nil && f.attach(x) {
@@ -115,7 +140,7 @@ func (s *Server) Inject(fault Fault) (lift func()) {
 			}
 		}
 	}
-	if f.Scope != OpenRequests || f.Effect == Lag {
+	if f.Scope != OpenRequests || f.lags() {
 		s.faults = append(s.faults, f)
 	}
 	return func() {
@@ -141,6 +166,7 @@ func (f *injected) attach(x *exchange) bool {
 	case f.Times > 0 && f.hits >= f.Times,
 		f.Scope == OpenConnections && x.conn.id > f.lastConn,
 		(f.Effect == ErrorEvent || f.Effect == Drop) && x.Verb != Watch,
+		x.Path == readyPath && f.Effect != Boot && f.Match == nil,
 		f.Verb != "" && f.Verb != x.Verb,
 		f.Resource != "" && f.Resource != x.Resource,
 		f.Namespace != "" && f.Namespace != x.Namespace,
@@ -149,8 +175,14 @@ func (f *injected) attach(x *exchange) bool {
 	}
 	f.hits++
 	x.hits = append(x.hits, hit{f, x.due() + f.After})
+	if f.Effect == CutAfter || f.Effect == CutIdle {
+		x.armCut(f)
+	}
 	return true
 }
+
+// lags reports whether the fault keeps a replica at an old version.
+func (f *injected) lags() bool { return f.Effect == Lag || f.Effect == LoseStore }
 
 // due is how many objects the response will have sent when it has caught up as
 // far as its faults allow. Counting from there keeps a fault's place among the
@@ -181,7 +213,7 @@ func (x *exchange) under(effect Effect) *injected {
 
 // horizon is the newest version that the replica serving x knows. The caller holds s.mu.
 func (x *exchange) horizon() uint64 {
-	if f := x.under(Lag); f != nil {
+	if f := cmp.Or(x.under(Lag), x.under(LoseStore)); f != nil {
 		return f.version
 	}
 	return x.s.version

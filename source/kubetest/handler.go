@@ -2,7 +2,9 @@ package kubetest
 
 import (
 	"compress/gzip"
+	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
+
+const readyPath = "/readyz"
 
 // route is a parsed URL path. Discovery paths have no resource.
 type route struct {
@@ -57,7 +61,11 @@ func describe(r *http.Request, route route) Request {
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	route := parseRoute(r.URL.Path)
-	x := &exchange{Request: describe(r, route), s: s, w: w, r: r, conn: connOf(r), wakeup: make(chan struct{}, 1)}
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	x := &exchange{
+		Request: describe(r, route), s: s, w: w, r: r.WithContext(ctx), cancel: cancel, conn: connOf(r), wakeup: make(chan struct{}, 1),
+	}
 	if !s.enter(x) {
 		panic(http.ErrAbortHandler)
 	}
@@ -68,6 +76,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	x.locked(func() { x.ending = true })
 	switch {
+	case errors.Is(context.Cause(ctx), errProxyCut):
+		panic(http.ErrAbortHandler)
 	case err != nil && !errors.Is(err, errCut):
 		x.fail(err)
 	case x.body == nil:
@@ -98,6 +108,9 @@ func (s *Server) leave(x *exchange) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open = slices.DeleteFunc(s.open, func(other *exchange) bool { return other == x })
+	for _, timer := range x.timers {
+		timer.Stop()
+	}
 }
 
 // admit applies what comes before routing: hanging, authentication and refusal.
@@ -117,16 +130,20 @@ func (x *exchange) admit() error {
 	if token != "" && x.r.Header.Get("Authorization") != "Bearer "+token {
 		return apierrors.NewUnauthorized("Unauthorized")
 	}
-	if refusal != nil {
+	switch {
+	case refusal == nil:
+		return nil
+	case refusal.Effect == Boot && x.Resource == "":
+		return newStatus(http.StatusForbidden, fmt.Sprintf("forbidden: User %q cannot get path %q", "kubetest", x.Path))
+	default:
 		return x.injectedStatus(refusal)
 	}
-	return nil
 }
 
 // refusal ignores lifting, since the request has counted against Times.
 func (x *exchange) refusal() *injected {
 	for _, h := range x.hits {
-		if h.Effect == Refuse {
+		if h.Effect == Refuse || h.Effect == Boot {
 			return h.injected
 		}
 	}
@@ -136,6 +153,11 @@ func (x *exchange) refusal() *injected {
 func (x *exchange) dispatch(route route) error {
 	if x.r.Method != http.MethodGet {
 		return newStatus(http.StatusMethodNotAllowed, "kubetest is read-only over HTTP: write with Server.Put and Server.Delete")
+	}
+	if x.Path == readyPath {
+		x.writeHeader(http.StatusOK, "text/plain; charset=utf-8")
+		x.write([]byte("ok"))
+		return nil
 	}
 	if route.Resource == "" {
 		return x.discover()
@@ -155,6 +177,11 @@ func (x *exchange) dispatch(route route) error {
 	}
 	if err := x.negotiate(); err != nil {
 		return err
+	}
+	if x.Query.Get("resourceVersion") == "" || x.Query.Has("sendInitialEvents") {
+		if err := x.awaitStore(); err != nil {
+			return err
+		}
 	}
 	if x.Verb == Get {
 		return x.get(route.name)

@@ -101,7 +101,7 @@ func (s *Server) Compact() {
 	s.compacted = s.version
 	keep := s.version
 	for _, f := range s.faults {
-		if f.Effect == Lag {
+		if f.lags() {
 			keep = min(keep, f.version)
 		}
 	}
@@ -114,7 +114,13 @@ func (s *Server) Compact() {
 // Rewind takes the store back to a version that is not compacted, as restoring
 // etcd from a backup does. Every connection is closed, no event reports the
 // difference, and the versions after this one are used again.
-func (s *Server) Rewind(version string) error {
+func (s *Server) Rewind(version string) error { return s.rewind(version, s.network.disconnect) }
+
+// RewindQuietly is like [Server.Rewind], but connections and watches stay open. A watch
+// gets nothing until the store has passed its version again.
+func (s *Server) RewindQuietly(version string) error { return s.rewind(version, func() {}) }
+
+func (s *Server) rewind(version string, disconnect func()) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v, err := strconv.ParseUint(version, 10, 64)
@@ -122,7 +128,7 @@ func (s *Server) Rewind(version string) error {
 		return fmt.Errorf("kubetest: rewind to %q: only versions %d to %d are kept", version, s.compacted, s.version)
 	}
 	// Under the lock, so that no connection sees both histories.
-	s.network.disconnect()
+	disconnect()
 	for _, t := range s.tables {
 		t.objects = t.stateAt(v)
 		t.history = slices.Delete(t.history, len(t.history)-len(t.since(v)), len(t.history))

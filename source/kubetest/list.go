@@ -98,6 +98,11 @@ func (x *exchange) list(q *query) error {
 			page = append(page, o)
 		}
 	}
+	x.locked(func() {
+		if meta.Continue == "" && limit > 0 && x.under(LoopPages) != nil {
+			meta.Continue = continueToken{Version: from.Version, Start: "/"}.String()
+		}
+	})
 	return x.writeList(meta, page)
 }
 

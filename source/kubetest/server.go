@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 )
 
@@ -15,7 +16,9 @@ import (
 // on a loopback port.
 type Options struct {
 	// Resources are served besides the default ones: pods, configmaps, secrets,
-	// services, namespaces, nodes and endpointslices.
+	// services, namespaces, nodes, endpointslices, deployments, statefulsets,
+	// daemonsets, replicasets, jobs, cronjobs and ingresses. One of the last
+	// seven that is given here replaces the default.
 	Resources []Resource
 	// InMemory replaces sockets with in-memory connections, which clients reach
 	// through the Dial function of [Server.Config].
@@ -34,6 +37,9 @@ type Options struct {
 	BookmarkInterval time.Duration
 	// Token, unless empty, is the bearer token that requests must carry.
 	Token string
+	// Warning, unless empty, is sent as a Warning header with every response, as
+	// for a deprecated version.
+	Warning string
 }
 
 // StreamingLists is a server's level of support for streaming lists.
@@ -49,6 +55,13 @@ const (
 	StreamingListsFail
 	// StreamingListsUnfinished never sends the closing bookmark, like some proxies.
 	StreamingListsUnfinished
+	// StreamingListsLag fails each after three seconds with "Too large resource
+	// version", like a server whose watch cache is behind etcd.
+	StreamingListsLag
+	// StreamingListsEmpty sends no objects, and a closing bookmark without a version.
+	StreamingListsEmpty
+	// StreamingListsEndless sends no objects and no end, but ten bookmarks a second.
+	StreamingListsEndless
 )
 
 // Verb is what a request asks for.
@@ -96,6 +109,9 @@ type Server struct {
 func NewServer(opts Options) (*Server, error) {
 	if opts.BookmarkInterval == 0 {
 		opts.BookmarkInterval = time.Minute
+	}
+	if _, err := utilnet.NewWarningHeader(299, "-", opts.Warning); err != nil {
+		return nil, fmt.Errorf("kubetest: Options.Warning: %w", err)
 	}
 	// Versions start above zero, which in a request means "any version".
 	s := &Server{opts: opts, token: opts.Token, version: 1, compacted: 1, watchFloor: 1}

@@ -1,8 +1,10 @@
 package kubetest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"sort"
 	"time"
@@ -89,7 +91,13 @@ func (x *exchange) watch(q *query) error {
 	if err != nil {
 		return err
 	}
+	if support := x.s.opts.StreamingLists; streaming && (support == StreamingListsEmpty || support == StreamingListsEndless) {
+		return x.sendOnlyBookmarks(version, deadline)
+	}
 	for _, o := range initial {
+		if !time.Now().Before(deadline) {
+			return nil
+		}
 		if !q.matches(o) {
 			continue
 		}
@@ -113,12 +121,32 @@ func (x *exchange) watch(q *query) error {
 	return x.follow(deadline, q.AllowWatchBookmarks && x.s.opts.BookmarkInterval > 0)
 }
 
+// sendOnlyBookmarks is the body of a streaming list that is empty or endless.
+func (x *exchange) sendOnlyBookmarks(version uint64, deadline time.Time) error {
+	endless := x.s.opts.StreamingLists == StreamingListsEndless
+	if !endless {
+		version = 0
+	}
+	frame, err := x.codec.bookmark(version, !endless)
+	for err == nil && time.Now().Before(deadline) {
+		if err = x.send(frame, false); err == nil && !endless {
+			return x.follow(deadline, false)
+		}
+		x.flush()
+		err = cmp.Or(err, x.sleep(time.After(time.Second/10)))
+	}
+	return err
+}
+
 // subscribe starts queueing events. It returns the objects to send before them,
 // and the version that they follow.
 func (x *exchange) subscribe(q *query, version uint64, streaming bool) ([]*object, uint64, error) {
 	if streaming {
 		if x.s.opts.StreamingLists == StreamingListsFail && x.Query.Has("sendInitialEvents") {
 			return nil, 0, apierrors.NewInternalError(errors.New("the storage does not support the progress requests that streaming lists need"))
+		}
+		if x.s.opts.StreamingLists == StreamingListsLag && x.Query.Has("sendInitialEvents") {
+			return nil, 0, x.awaitVersion(math.MaxInt64 - uint64(x.logIndex))
 		}
 		if err := x.awaitVersion(version); err != nil {
 			return nil, 0, err

@@ -85,7 +85,7 @@ func TestStreamingListsThatDoNotWorkAreGivenUpForGood(t *testing.T) {
 	}{
 		"turned off":          {kubetest.StreamingListsOff, 0},
 		"etcd is too old":     {kubetest.StreamingListsFail, 0},
-		"no closing bookmark": {kubetest.StreamingListsUnfinished, 80 * time.Second},
+		"no closing bookmark": {kubetest.StreamingListsUnfinished, 5 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, kubetest.Options{StreamingLists: c.support}, func(t *testing.T, s *simulation) {
@@ -108,7 +108,7 @@ func TestChangesDoNotHideAMissingClosingBookmark(t *testing.T) {
 	simulate(t, kubetest.Options{StreamingLists: kubetest.StreamingListsUnfinished}, func(_ *testing.T, s *simulation) {
 		s.put("a", "b")
 		r := s.follow()
-		r.quietFor(5 * time.Second)
+		r.quietFor(2 * time.Second)
 		s.remove("a")
 		r.expectWithin(time.Second, "added b, synced (listed)")
 	})
@@ -120,7 +120,7 @@ func TestAProxyThatHoldsAStreamingListBackIsWorkedAround(t *testing.T) {
 			simulate(t, kubetest.Options{}, func(_ *testing.T, s *simulation) {
 				s.put("a")
 				s.Inject(kubetest.Fault{Effect: effect, Match: isStreamingList})
-				s.follow().expectWithin(90*time.Second, "stale, added a, synced (listed)")
+				s.follow().expectWithin(5*time.Second, "added a, synced (listed)")
 			})
 		})
 	}

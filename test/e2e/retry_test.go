@@ -71,13 +71,16 @@ func TestTheDelayGrowsToItsCapWhileWatchesFail(t *testing.T) {
 				r := s.synced()
 				fault.Verb = kubetest.Watch
 				lift := s.Inject(fault)
-				equal(t, "events", spell(r.during(10*time.Minute)), "stale")
+				equal(t, "changes", spell(changes(r.during(15*time.Minute))), "")
 				reachesTheCap(t, s.times(isWatch))
-				equal(t, "lists", s.count(isList), 1)
+				if lists := s.count(isList); lists < 2 || lists > s.count(isWatch)*2/3 {
+					t.Errorf("%d lists among %d attempts", lists, s.count(isWatch))
+				}
 
 				lift()
 				s.put("c")
-				r.expectWithin(61*time.Second, "synced (resumed), added c")
+				equal(t, "changes", spell(changes(r.during(61*time.Second))), "added c")
+				equal(t, "healthy", r.Stats().Health.OK(), true)
 			})
 		})
 	}
@@ -107,10 +110,12 @@ func TestABriefSuccessDoesNotResetTheDelay(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
 		r := s.synced()
 		var failures []time.Time
-		for range 12 {
+		for range 20 {
 			s.Inject(kubetest.Fault{Effect: kubetest.ErrorEvent, Scope: kubetest.OpenRequests})
 			failures = append(failures, time.Now())
-			r.expect("stale, synced (resumed)")
+			r.expect("stale")
+			ev, _ := r.take(time.After(patience))
+			equal(t, "the event after Stale", ev.Type, stream.Synced)
 		}
 		reachesTheCap(t, failures)
 	})

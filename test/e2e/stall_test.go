@@ -20,7 +20,8 @@ func TestSilenceDuringTheFirstListIsReportedAndEscaped(t *testing.T) {
 				s.put("a", "b")
 				lift := s.Inject(fault)
 				r := s.follow()
-				errorMentions(t, r.expectWithin(80*time.Second, "stale")[0].Err, "pods in default", "silent for 1m20s")
+				// A streaming list gives way after 5 s, and the bytes of the paged list start the timer again.
+				errorMentions(t, r.expectWithin(85*time.Second, "stale")[0].Err, "pods in default", "silent for 1m20s")
 				lift()
 				r.expectWithin(3*time.Second, "added a, added b, synced (listed)")
 			})
@@ -79,8 +80,8 @@ func TestAQuietServerIsNotStale(t *testing.T) {
 				r := s.synced()
 				r.quietFor(minutes * time.Minute)
 				equal(t, "lists", s.count(isList), 1)
-				if requests := s.count(isAny); requests > minutes*11/10 {
-					t.Errorf("%d requests in %d minutes", requests, minutes)
+				if watches, checks := s.count(isWatch), s.count(isHead); watches > minutes || checks > minutes*55/100 {
+					t.Errorf("%d watches and %d health checks in %d minutes", watches, checks, minutes)
 				}
 				s.put("c")
 				r.expectWithin(0, "added c")

@@ -154,8 +154,18 @@ func (cp *ControlPlane) StartAPIServer(tb testing.TB) {
 // objects and API server may be used, not its etcd.
 func (cp *ControlPlane) StartPeer(tb testing.TB) *ControlPlane {
 	tb.Helper()
+	return cp.StartPeerVia(tb, cp.etcdAddr)
+}
+
+// EtcdAddr returns etcd's host and port.
+func (cp *ControlPlane) EtcdAddr() string { return cp.etcdAddr }
+
+// StartPeerVia is like [ControlPlane.StartPeer], but the peer reaches etcd at another
+// address, such as that of a proxy.
+func (cp *ControlPlane) StartPeerVia(tb testing.TB, etcdAddr string) *ControlPlane {
+	tb.Helper()
 	peer := &ControlPlane{
-		opts: cp.opts, assets: cp.assets, dir: tb.TempDir(), etcdAddr: cp.etcdAddr,
+		opts: cp.opts, assets: cp.assets, dir: tb.TempDir(), etcdAddr: etcdAddr,
 		adminToken: cp.adminToken, nobodyToken: cp.nobodyToken, etcd: &process{},
 	}
 	tb.Cleanup(peer.KillAPIServer)

@@ -1,0 +1,59 @@
+package kube_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube"
+)
+
+// readCalls returns how many read system calls this process has made.
+func readCalls(t *testing.T) (calls int) {
+	data, err := os.ReadFile("/proc/self/io")
+	check(t, err)
+	_, text, _ := strings.Cut(string(data), "syscr:")
+	_, err = fmt.Sscan(text, &calls)
+	check(t, err)
+	return calls
+}
+
+// The count of system calls does not depend on the machine's speed. Without the socket's
+// buffer, TLS reads at most about 64 KiB at a time.
+func TestAFloodIsReadInLargePiecesWithAndWithoutAnExecPlugin(t *testing.T) {
+	const events, size = 64, 256 << 10
+	event := fmt.Sprintf(`{"type":"MODIFIED","object":{"metadata":{"name":"a"},"text":%q}}`, strings.Repeat("x", size))
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		for range events {
+			_, _ = fmt.Fprint(w, event)
+		}
+	}))
+	defer server.Close()
+
+	for _, plugin := range []bool{false, true} {
+		cfg := &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
+		if plugin {
+			cfg.ExecProvider = echoPlugin(`{"token":"token"}`)
+		}
+		b := kube.HTTP[struct{}](cfg, kube.Resource{Version: "v1", Name: "notes"}, kube.Query{})
+		w, err := b.Watch(t.Context(), source.WatchRequest{})
+		check(t, err)
+		before := readCalls(t)
+		for range events {
+			_, err := w.Next()
+			check(t, err)
+		}
+		if each := events * size / (readCalls(t) - before); each < 100<<10 {
+			t.Errorf("plugin=%v: a read brought %d bytes on average", plugin, each)
+		}
+		w.Close()
+		b.(source.Disconnecter).Disconnect()
+	}
+}

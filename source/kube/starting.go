@@ -1,0 +1,97 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/kubestream/kubestream/internal/call"
+	"github.com/kubestream/kubestream/source"
+)
+
+const (
+	// readyMemory is for how long the streams of a link trust that their server has started.
+	readyMemory = 5 * time.Second
+
+	// longestStart is after how long a server counts as started, whatever it says. A cluster may
+	// forbid /readyz, and one unrelated check may keep it failing.
+	longestStart = time.Minute
+
+	// readyPatience is how long the server has to answer /readyz.
+	readyPatience = 2 * time.Second
+)
+
+// confirmRefusal calls ask, and checks a refusal that would end the stream. An API server
+// listens before it has loaded its roles, and meanwhile refuses users who have the rights.
+//
+// If the server is starting, the refusal becomes a lost server, which is retried. If the server
+// has started, the refusal is final. If that cannot be told, the refusal stays unconfirmed.
+func (b *httpBackend[T]) confirmRefusal(ctx context.Context, ask func() error) error {
+	askedAt := time.Now()
+	err := ask()
+	refusal, _ := errors.AsType[*source.Error](err)
+	l, _ := call.Of(ctx).Answer().Connection.(*link)
+	if !errors.Is(err, call.Unconfirmed) || l == nil {
+		return err
+	}
+	pool.Lock()
+	readyAt := l.readyAt
+	pool.Unlock()
+	if !readyAt.After(askedAt) && askedAt.Sub(readyAt) < readyMemory {
+		return refusal
+	}
+
+	switch b.askReady(ctx) {
+	case started:
+		b.startingSince.Store(nil)
+		pool.Lock()
+		l.readyAt = time.Now()
+		pool.Unlock()
+		// The server may have finished starting between the two requests.
+		if err = ask(); errors.Is(err, call.Unconfirmed) {
+			refusal, _ = errors.AsType[*source.Error](err)
+			return refusal
+		}
+	case starting:
+		b.startingSince.CompareAndSwap(nil, &askedAt)
+		if since := b.startingSince.Load(); since != nil && time.Since(*since) < longestStart {
+			return &source.Error{Class: source.Lost, Err: fmt.Errorf("the server is still starting: %w", refusal.Err)}
+		}
+	case unknown:
+	}
+	return err
+}
+
+type readiness int
+
+const (
+	unknown readiness = iota
+	starting
+	started
+)
+
+func (b *httpBackend[T]) askReady(ctx context.Context) readiness {
+	ctx, cancel := context.WithTimeout(ctx, readyPatience)
+	defer cancel()
+	const path = "/readyz"
+	resp, err := b.roundTrip(ctx, b.urlOf(path[1:]), "*/*")
+	if err != nil {
+		return unknown
+	}
+	defer resp.Body.Close()
+	switch resp.StatusCode {
+	case http.StatusOK:
+		return started
+	case http.StatusInternalServerError:
+		return starting
+	case http.StatusForbidden:
+		// Kubernetes lets everyone read this path, once the role for that has been loaded.
+		if strings.Contains(responseError(resp).Error(), `cannot get path "`+path) {
+			return starting
+		}
+	}
+	return unknown
+}

@@ -1,0 +1,137 @@
+package e2e_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/stream/pod"
+)
+
+func isHead(req kubetest.Request) bool { return req.Verb == kubetest.List && !isPage(req) }
+
+func TestAReplicaThatLostItsStoreIsFoundAndLeft(t *testing.T) {
+	for _, healthyFor := range []time.Duration{0, 111 * time.Second, 17 * time.Minute} {
+		t.Run(healthyFor.String(), func(t *testing.T) {
+			simulateAll(t, func(t *testing.T, s *simulation) {
+				r := s.synced()
+				r.quietFor(healthyFor)
+				s.Inject(kubetest.Fault{Effect: kubetest.LoseStore, Scope: kubetest.OpenConnections})
+				s.put("c")
+				errorMentions(t, r.expectWithin(150*time.Second, "stale")[0].Err, "consistent read")
+				r.expectWithin(2*time.Second, "synced (resumed), added c")
+			})
+		})
+	}
+}
+
+func TestAStreamThatMeetsTheBrokenReplicaAgainLeavesItSoon(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(_ *testing.T, s *simulation) {
+		r := s.synced()
+		s.Inject(kubetest.Fault{Effect: kubetest.LoseStore, Scope: kubetest.OpenConnections})
+		s.put("c")
+		r.expect("stale")
+		s.Inject(kubetest.Fault{Effect: kubetest.LoseStore, Scope: kubetest.NewRequests, Times: 2})
+		r.expectWithin(30*time.Second, "synced (resumed), added c")
+	})
+}
+
+func TestARestoreUnderAnOpenWatchIsFound(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		r := s.synced()
+		backup := s.Version()
+		s.put("ghost")
+		r.expect("added ghost")
+		check(t, s.RewindQuietly(backup))
+		r.expectWithin(150*time.Second, "stale, deleted ghost (missed), synced (reset)")
+	})
+}
+
+func TestAStreamWithChangesNeedsNoHealthCheck(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+		r := s.synced()
+		for i := range 30 {
+			s.put(fmt.Sprint("p", i))
+			r.during(time.Minute)
+		}
+		equal(t, "checks", s.count(isHead), 0)
+	})
+}
+
+func TestAHealthCheckThatIsRefusedDoesNotEndAWatchThatWorks(t *testing.T) {
+	for name, fault := range map[string]kubetest.Fault{
+		"list is forbidden": {Code: http.StatusForbidden, Verb: kubetest.List},
+		"one 429":           {Code: http.StatusTooManyRequests, Verb: kubetest.List, Times: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, kubetest.Options{}, func(_ *testing.T, s *simulation) {
+				r := s.synced()
+				s.Inject(fault)
+				r.quietFor(time.Hour)
+			})
+		})
+	}
+}
+
+func TestTheHealthCheckReadsOneKey(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+		pods := read(t, kubestream.ReadyPods(t.Context(), s.cfg, kube.Query{}))
+		nodes := read(t, kubestream.Watch[struct{}](t.Context(), s.cfg, kube.Resource{Version: "v1", Name: "nodes"}, kube.Query{}))
+		pods.expect("synced (listed)")
+		nodes.expect("synced (listed)")
+		for range 3 {
+			s.Disconnect()
+			pods.expect("stale, synced (resumed)")
+			nodes.expect("stale, synced (resumed)")
+		}
+		named := func(req kubetest.Request) bool {
+			return isHead(req) && req.Code == http.StatusOK && req.Query.Get("fieldSelector") == "metadata.name=kubestream-no-such-object" &&
+				(req.Namespace != "") == (req.Resource == "pods")
+		}
+		equal(t, "checks that name one key", s.count(named), 6)
+		equal(t, "checks, with one that found that nodes have no namespace", s.count(isHead), 7)
+	})
+}
+
+func TestQuietWatchesShareTheirHealthCheckAndAreRarelyRenewed(t *testing.T) {
+	const streams, minutes = 20, 120
+	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+		var readers []*reader[pod.Summary]
+		for i := range streams {
+			readers = append(readers, read(t, kubestream.ReadyPods(t.Context(), s.cfg, kube.Query{Namespace: fmt.Sprint("n", i)})))
+			readers[i].expect("synced (listed)")
+			time.Sleep(7 * time.Second)
+		}
+		before := s.count(isAny)
+		readers[0].quietFor(minutes * time.Minute)
+		if rate := float64(s.count(isAny)-before) / streams / minutes; rate > 0.3 {
+			t.Errorf("%.2f requests for each watch and minute", rate)
+		}
+
+		s.Inject(kubetest.Fault{Effect: kubetest.Stall, Scope: kubetest.OpenConnections})
+		stalledAt := time.Now()
+		for i := range readers {
+			p := readyPod("a", "10.0.0.1")
+			p.Namespace = fmt.Sprint("n", i)
+			must(s.Put(p))
+		}
+		for _, r := range readers {
+			equal(t, "changes after a stall", spell(r.changesUntil(0)), "added a")
+		}
+		equal(t, "within 90 s", time.Since(stalledAt) <= 90*time.Second, true)
+	})
+}
+
+// A server sends bookmarks only once its version has passed the one that the watch started from.
+func TestBookmarksThatStopAreNoStall(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(_ *testing.T, s *simulation) {
+		r := s.synced()
+		r.quietFor(time.Hour)
+		s.Inject(kubetest.Fault{Effect: kubetest.Lag, Behind: 1, Scope: kubetest.NewRequests})
+		r.quietFor(time.Hour)
+	})
+}
