@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
@@ -118,8 +119,10 @@ func (*typedBackend[T, L]) describe(q Query) source.Description {
 func (*typedBackend[T, L]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
 
 func (b *typedBackend[T, L]) Head(ctx context.Context) (string, error) {
-	_, page, err := b.list(ctx, b.selection.headOptions())
-	return page.Cursor, err
+	return b.selection.typedHead(func(opts metav1.ListOptions) (string, error) {
+		_, page, err := b.list(ctx, opts)
+		return page.Cursor, err
+	})
 }
 
 func (b *typedBackend[T, L]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
@@ -207,6 +210,7 @@ func (b *typedBackend[T, L]) Watch(ctx context.Context, req source.WatchRequest)
 	case *watch.RaceFreeFakeWatcher, *watch.FakeWatcher:
 		// These ignore the timeout, and cannot stall.
 		w.heartbeat = time.Tick(req.Timeout)
+		call.Of(ctx).Update(func(a *call.Answer) { a.Fake = true })
 	}
 	return w, nil
 }
