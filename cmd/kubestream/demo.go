@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// demoPause lets a person follow.
+	// demoPause gives a person time to read each scene.
 	demoPause = 400 * time.Millisecond
-	// demoPatience is for a machine that is far too busy; a scene takes a second at most.
+	// demoPatience is the time limit of a scene. One normally takes a second at most.
 	demoPatience = 30 * time.Second
 )
 
@@ -36,7 +36,7 @@ HTTP through a rolling update and an outage. It takes a few seconds, and reads n
 	}
 }
 
-// A scene acts on the server, and lasts until the stream has delivered an event of some type.
+// A scene acts on the server, and lasts until the stream has delivered an event of the type until.
 type scene struct {
 	caption string
 	act     func() error
@@ -60,7 +60,7 @@ func demo(ctx context.Context, c *console) error {
 		if err := errors.Join(c.write([]byte(c.paint(bold, "# "+scene.caption)+"\n")), scene.act()); err != nil {
 			return err
 		}
-		if s == nil { // the first scene has set the stage
+		if s == nil { // the stream starts after the first scene has created its pods
 			s = kubestream.ReadyPods(ctx, server.Config(), kube.Query{Namespace: "prod", Labels: "app=web"})
 			defer s.Close()
 		}

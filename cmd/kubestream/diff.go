@@ -81,7 +81,7 @@ func formatValue(value any) string {
 }
 
 // describeChanges names the fields that differ, with their values unless those are secret.
-// With no old state, it describes the fields themselves.
+// If old is nil, it lists the fields of now.
 func describeChanges(old, now any, secret bool) string {
 	const mostFields = 6
 	var parts []string

@@ -45,7 +45,7 @@ func newLogger(w io.Writer, level zapcore.LevelEnabler) *zap.Logger {
 	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(lineEscaper{w}), level))
 }
 
-// A lineEscaper is given one line with each Write.
+// A lineEscaper escapes control characters. Each Write must be one whole line.
 type lineEscaper struct{ io.Writer }
 
 func (w lineEscaper) Write(line []byte) (int, error) {

@@ -15,14 +15,15 @@ var typeNames = [...]string{
 }
 
 // A jsonPrinter writes each event as one line, with one Write. It appends bytes itself,
-// because encoding/json would cost as much as all the rest of following ready pods.
+// because encoding/json would double the cost of following ready pods.
 type jsonPrinter[T any] struct {
 	console *console
 	view    view[T]
 	line    []byte
 
-	// A batch may be closed by Progress, which has no line. Then its last change has
-	// to say so, so each waits here for the next event, which follows at once.
+	// A batch may be closed by Progress, which is not printed. The batch's last change must
+	// then be printed without "continues". So each change of a batch is held here until
+	// the next event, which follows at once.
 	held    stream.Event[T]
 	holding bool
 }

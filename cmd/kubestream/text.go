@@ -17,7 +17,7 @@ const (
 	leastNameWidth, mostNameWidth = 32, 72
 )
 
-// The parameters of ANSI's graphic rendition.
+// The ANSI codes of the styles and colours.
 const (
 	bold, faint                       = "1", "2"
 	red, green, yellow, magenta, cyan = "31", "32", "33", "35", "36"

@@ -48,10 +48,10 @@ func (f *viewFlags) check() error {
 	return nil
 }
 
-// A view is all that differs between following whole objects and following ready pods.
+// A view holds everything that differs between following whole objects and following ready pods.
 type view[T any] struct {
 	backend func(*target, kube.Query) source.Backend[T]
-	keep    func(T) bool          // nil for all
+	keep    func(T) bool          // nil to keep every object
 	equal   func(old, now T) bool // nil if any difference counts
 
 	appendJSON func(line []byte, ev *stream.Event[T]) []byte // the line's "object"

@@ -107,7 +107,8 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 		return err
 	}
 
-	// Text shows outages itself. JSON is usually piped, so they are logged too, from the first sync on.
+	// Text output shows outages itself. JSON usually goes into a pipe, so its outages are also
+	// logged to standard error, from the first sync on.
 	logLevel := zap.NewAtomicLevelAt(zap.FatalLevel)
 	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, KeepTrying: f.keepTrying, Equal: v.equal, Logger: newLogger(c.err, logLevel)}
 	if f.checkpoint != "" {
@@ -124,7 +125,7 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 		if describer, ok := b.(source.Describer); ok {
 			log = log.With(zap.String("of", describer.Describe().Name))
 		}
-		// After the filter, since a checkpoint restores only what has passed it.
+		// The audit comes after the filter, since a checkpoint restores only the objects that passed it.
 		return audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Equal: v.equal, Logger: log})
 	})
 

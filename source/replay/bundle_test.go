@@ -45,6 +45,7 @@ var yamlForms = map[string]string{
 	yamlList:                                   "added a=1+, added b=+, synced (listed)",
 	"\n# a comment\n---\n" + yamlList:          "added a=1+, added b=+, synced (listed)",
 	"  metadata: {name: a}\n  data: {}":        "synced (listed), added a=",
+	yamlObject + "...\n":                       "synced (listed), added a=1",
 	"---\n---\n# nothing\n":                    "synced (listed)",
 	"type: ADDED\nobject: " + object("a", "1"): "synced (listed), added a=1",
 	yamlObject + "--- # next\n" + strings.ReplaceAll(yamlObject, "1", "2") + "---\n": "synced (listed), added a=1, modified a=2",
@@ -62,16 +63,20 @@ func TestYAMLPlaysAsTheJSONWould(t *testing.T) {
 
 func TestABadYAMLDocumentOrTableIsAnErrorThatNamesItsLine(t *testing.T) {
 	for input, problem := range map[string]string{
-		"\n" + yamlObject + "---\na: 1\nb: c: d\n":                              "line 7: entry 2: it is neither JSON nor valid YAML: line 8: mapping values",
-		yamlList + yamlList:                                                     `line 8: key "apiVersion" appears twice; put a line with --- between documents`,
-		strings.TrimSuffix(yamlList, "kind: List\n"):                            "it seems to be cut off",
-		"NAME READY\nweb 1/1\n":                                                 "line 1: entry 1: it is not a JSON or YAML object",
-		"items:\n- metadata: {}\n":                                              "line 1: entry 1: item 1: the object has no metadata.name",
-		`{"kind":"Table","metadata":{},"rows":[{"cells":["a"],"object":null}]}`: "it is a Table without the objects of its rows",
-		event("ADDED", `{"kind":"Table"}`):                                      "a Table with 0 rows",
+		"\n" + yamlObject + "---\na: 1\nb: c: d\n":                                            "line 7: entry 2: it is neither JSON nor valid YAML: line 8: mapping values",
+		yamlList + yamlList:                                                                   `line 8: key "apiVersion" appears twice; put a line with --- between documents`,
+		strings.TrimSuffix(yamlList, "kind: List\n"):                                          "it seems to be cut off",
+		"# a comment\n" + list() + list():                                                     "separated by a line with only ---",
+		strings.ReplaceAll(yamlList+"---\n"+yamlList, "\n", "\r"):                             "lines must end with LF or CRLF",
+		strings.ReplaceAll("---\n"+yamlList, "\n", "\r"):                                      "lines must end with LF or CRLF",
+		"a: &a " + strings.Repeat("x", 1<<18) + "\nb: [" + strings.Repeat("1,*a,", 600) + "]": "limit of 128 MiB",
+		"NAME READY\nweb 1/1\n":                                                               "line 1: entry 1: it is not a JSON or YAML object",
+		"items:\n- metadata: {}\n":                                                            "line 1: entry 1: item 1: the object has no metadata.name",
+		`{"kind":"Table","metadata":{},"rows":[{"cells":["a"],"object":null}]}`:               "it is a Table without the objects of its rows",
+		event("ADDED", `{"kind":"Table"}`):                                                    "a Table with 0 rows",
 	} {
 		if _, err := play(strings.NewReader(input)); err == nil || !strings.Contains(err.Error(), problem) {
-			t.Errorf("%q: got %v, want %q", input, err, problem)
+			t.Errorf("%.200q: got %v, want %q", input, err, problem)
 		}
 	}
 }

@@ -99,7 +99,6 @@ func (p *parser) parse(v value) ([]entry, error) {
 		e, err = p.object(source.Put, v.whole(), h)
 	case h.Kind == "Table":
 		if v.items, err = rowsOf(v.json); err == nil {
-			h.Kind = "" // it says nothing about the kind of the rows
 			return p.list(v, h)
 		}
 	case v.hasItems || strings.HasSuffix(h.Kind, "List"):
@@ -134,7 +133,7 @@ func (p *parser) items(v value, list header) ([]entry, error) {
 	var entries []entry
 	for i, item := range v.items {
 		h, err := readHeader(item.json)
-		if kind := strings.TrimSuffix(list.Kind, "List"); h.named() && h.Kind == "" && kind != "" {
+		if kind, isList := strings.CutSuffix(list.Kind, "List"); isList && kind != "" && h.named() && h.Kind == "" {
 			// The server leaves these out of a list's items.
 			h.Kind = kind
 			typed, _ := json.Marshal(metav1.TypeMeta{Kind: kind, APIVersion: list.APIVersion})

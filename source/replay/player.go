@@ -23,8 +23,8 @@ type key struct{ namespace, name string }
 
 func keyOf[T any](item *source.Item[T]) key { return key{item.Namespace, item.Name} }
 
-// A player turns entries into the items of a feed. A recorded batch is a difference,
-// but a feed's list is whole, so the player keeps the view.
+// A player turns entries into the items of a feed. A recorded batch holds only what changed,
+// but a feed's list must hold every object, so the player keeps the view.
 type player[T any] struct {
 	parser parser
 	view   map[key]source.Item[T]
@@ -93,7 +93,7 @@ func (p *player[T]) play(e *entry) {
 	case e.foreign && p.failed && e.Op != source.Failure:
 		p.emit(source.Item[T]{Op: source.Watching})
 	case !p.started && len(p.batch) == 0 && e.Op != source.Failure:
-		// A watch of the API opens with no list, and would never be synced.
+		// A raw watch starts without a list. An empty one is played, or the stream would never sync.
 		p.playList(source.Item[T]{Op: source.ListEnd}, everyNamespace)
 	}
 	p.failed = e.foreign && e.Op == source.Failure

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"go.yaml.in/yaml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -17,7 +18,10 @@ import (
 // maxDocument is larger than maxEntry because a YAML List has to be read in one piece.
 const maxDocument = 128 << 20
 
-var errDocumentTooLarge = fmt.Errorf("it is larger than the limit of %d MiB for a YAML document; convert it to JSON", maxDocument>>20)
+var (
+	errDocumentTooLarge = fmt.Errorf("it is larger than the limit of %d MiB for a YAML document; convert it to JSON", maxDocument>>20)
+	errSeparator        = errors.New("YAML documents must be separated by a line with only ---, and lines must end with LF or CRLF")
+)
 
 // open returns the function that reads the next value of r. The input is JSON if it
 // starts with { or [, and YAML otherwise.
@@ -52,6 +56,9 @@ func (s *yamlScanner) next() (value, error) {
 		s.limit.N = maxDocument
 		document, err := s.documents.Read()
 		v := value{line: s.lines + 1}
+		if _, badSeparator := errors.AsType[utilyaml.YAMLSyntaxError](err); badSeparator {
+			err = errSeparator // the reader's own error quotes the text, which may be a Secret's
+		}
 		if s.limit.N == 0 {
 			err = errDocumentTooLarge
 		}
@@ -71,6 +78,9 @@ func (s *yamlScanner) next() (value, error) {
 // toJSON is strict about repeated keys. Two files that were joined without a separator
 // have them, and the objects of the first would otherwise be lost in silence.
 func toJSON(document []byte, linesBefore int) ([]byte, error) {
+	if err := checkDocument(document); err != nil {
+		return nil, err
+	}
 	var data json.RawMessage
 	err := utilyaml.UnmarshalStrict(document, &data)
 	if err == nil {
@@ -84,6 +94,41 @@ func toJSON(document []byte, linesBefore int) ([]byte, error) {
 		problem = strings.TrimPrefix(problem, "unmarshal errors:\n  ") + " appears twice; put a line with --- between documents"
 	}
 	return nil, fmt.Errorf("it is neither JSON nor valid YAML: %.200s", problem)
+}
+
+// checkDocument finds two faults that the conversion to JSON would not. It would stop
+// after the first value in silence, and would write out aliases to any size. Syntax
+// errors are left for the conversion to report.
+func checkDocument(document []byte) error {
+	var first, second any
+	decoder := yaml.NewDecoder(bytes.NewReader(document))
+	switch {
+	case decoder.Decode(&first) != nil:
+		return nil
+	case textSize(first) > maxDocument:
+		return errDocumentTooLarge
+	case !errors.Is(decoder.Decode(&second), io.EOF):
+		return errSeparator
+	default:
+		return nil
+	}
+}
+
+// textSize adds up the strings of a decoded value. The decoder itself limits how many there are.
+func textSize(decoded any) (size int64) {
+	switch decoded := decoded.(type) {
+	case string:
+		return int64(len(decoded))
+	case []any:
+		for _, element := range decoded {
+			size += textSize(element)
+		}
+	case map[any]any:
+		for key, member := range decoded {
+			size += textSize(key) + textSize(member)
+		}
+	}
+	return size
 }
 
 // splitItems gives a converted document the shape that the JSON scanner gives its values.

@@ -74,7 +74,7 @@ func ExampleIsReady() {
 	server := newCluster()
 	defer server.Close()
 
-	deployments := kube.Resource{Group: "apps", Version: "v1", Name: "deployments"}
+	deployments := kube.ResourceOf(&appsv1.Deployment{})
 	verdicts := kubestream.Pipeline(kubestream.Readiness(server.Config(), deployments, kube.Query{}, readiness.Rollout()))
 	s := stream.Filter(verdicts, readiness.IsReady).Start(context.Background())
 	defer s.Close()

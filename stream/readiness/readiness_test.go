@@ -90,8 +90,8 @@ func TestADaemonSetIsReadyWhenEveryNodeHasAnUpdatedAvailablePod(t *testing.T) {
 
 func TestAJobIsJudgedByItsFinalConditions(t *testing.T) {
 	for body, want := range map[string]string{
-		"status: {active: 1, failed: 2}": "in progress: 1 pods active, 0 succeeded, 2 failed",
-		"spec: {suspend: true}":          "in progress: the Job is suspended",
+		"status: {active: 1, succeeded: 3, failed: 2}": "in progress: its pods: 1 active, 3 succeeded, 2 failed",
+		"spec: {suspend: true}":                        "in progress: the Job is suspended",
 		"status: {conditions: [{type: Failed, status: 'False'}, {type: Complete, status: 'True'}]}": "ready: the Job is complete",
 		"status: {conditions: [{type: FailureTarget, status: 'True', reason: DeadlineExceeded}]}":   "in progress: the Job is stopping its pods, and will then fail: DeadlineExceeded",
 		"status: {conditions: [{type: Failed, status: 'True', reason: BackoffLimitExceeded}]}":      "failed: the Job failed: BackoffLimitExceeded",

@@ -19,7 +19,12 @@ import (
 func Rollout() Rule {
 	return Rule{
 		Fields: []string{
-			"metadata.generation", "spec.replicas", "spec.paused", "spec.suspend", "spec.updateStrategy", "status",
+			"metadata.generation", "spec.replicas", "spec.paused", "spec.suspend", "spec.updateStrategy",
+			"status.observedGeneration", "status.conditions",
+			"status.replicas", "status.updatedReplicas", "status.readyReplicas", "status.availableReplicas",
+			"status.currentRevision", "status.updateRevision",
+			"status.desiredNumberScheduled", "status.updatedNumberScheduled", "status.numberAvailable",
+			"status.active", "status.succeeded", "status.failed",
 		},
 		Judge: func(u *unstructured.Unstructured) Verdict {
 			switch kind := u.GroupVersionKind().GroupKind().String(); kind {
@@ -121,7 +126,7 @@ func job(o fields) Verdict {
 	case o.value("spec", "suspend") == true:
 		return verdict(InProgress, "the Job is suspended")
 	default:
-		return verdict(InProgress, "%d pods active, %d succeeded, %d failed",
+		return verdict(InProgress, "its pods: %d active, %d succeeded, %d failed",
 			o.count("status", "active"), o.count("status", "succeeded"), o.count("status", "failed"))
 	}
 }
