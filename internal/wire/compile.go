@@ -142,8 +142,8 @@ func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path s
 	case passesBy(selected, want):
 		return skipProtobuf, nil
 	case want.Kind() == reflect.Pointer && api.Kind() != reflect.Pointer:
-		// Protobuf sends such a field even when it is empty, so nil would depend on the format.
-		return nil, fmt.Errorf("%s is never absent, so declare it as %s, with no pointer", path, want.Elem())
+		// Protobuf sends such a field even when it is empty, so the pointer would be nil only in JSON.
+		return nil, fmt.Errorf("%s is not optional in the API, so declare it as %s, with no pointer", path, want.Elem())
 	case want.Kind() == reflect.Pointer:
 		elem, err := c.value(want.Elem(), api.Elem(), selected, path)
 		return pointerTo(elem), err

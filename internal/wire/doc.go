@@ -2,7 +2,8 @@
 // in protobuf and in JSON, one object at a time.
 //
 // A [Plan] is compiled once from a Go type. It decodes the fields that the type has,
-// and steps over all other bytes. Decoded values never alias the input.
+// or those that a list of paths names, and steps over all other bytes. Decoded values
+// never alias the input, but may share parts with each other: see share.go and reuse.go.
 package wire
 
 import (
@@ -23,8 +24,8 @@ const (
 	maxDecoded = 128 << 20
 )
 
-// ErrCorrupt matches the errors for a response that is not what its format
-// promises, or is past a limit. Nothing after it can be trusted.
+// ErrCorrupt matches the errors for a response that is malformed or past a limit.
+// The rest of that response cannot be trusted.
 var ErrCorrupt = errors.New("corrupt response")
 
 func corrupt(format string, args ...any) error {

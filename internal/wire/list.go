@@ -33,7 +33,7 @@ type listReader struct {
 func (l *listReader) setKind(listKind []byte) error {
 	kind, ok := bytes.CutSuffix(listKind, []byte("List"))
 	if !ok {
-		return corrupt("expected a list, and got the kind %.40q", listKind)
+		return corrupt("expected a list, but got an object of kind %.40q", listKind)
 	}
 	l.item.Kind = bytes.Clone(kind)
 	return nil
@@ -147,7 +147,7 @@ func (l *listReader) readJSON() error {
 	})
 	if err == nil && !hasItems && l.item.Kind == nil {
 		// Taking any object for an empty list would delete the whole view.
-		return corrupt("expected a list, and got an object with no items")
+		return corrupt("expected a list, but got an object with no items")
 	}
 	return err
 }

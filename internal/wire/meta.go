@@ -115,7 +115,7 @@ func Status(object Raw) (metav1.Status, error) {
 		return status, corrupt("an error's status: %w", err)
 	}
 	if cmp.Or(status.Kind, string(object.Kind)) != "Status" {
-		return status, corrupt("an error has no status")
+		return status, corrupt("an error from the server is not a Status object")
 	}
 	return status, nil
 }

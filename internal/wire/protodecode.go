@@ -13,7 +13,7 @@ import (
 // A decodeFunc stores the field that s has stopped at in dst.
 type decodeFunc func(d *Decoder, s *scanner, dst reflect.Value) error
 
-var errWireType = errors.New("the value is of the wrong type")
+var errWireType = errors.New("the protobuf value does not have the type of this field")
 
 func (d *Decoder) enter(data []byte) (*scanner, error) {
 	if d.depth == MaxDepth {

@@ -24,7 +24,7 @@ func selectIn(t reflect.Type, only string) (*fieldpath.Set, error) {
 		return nil, err
 	}
 	always := identityPaths
-	if t == unstructuredType || t.Kind() == reflect.Map {
+	if t == unstructuredType || t.Kind() == reflect.Map || t.Kind() == reflect.Interface {
 		always += kindPaths
 	}
 	if err := CheckPaths(t, paths); err != nil {

@@ -103,7 +103,7 @@ func (d *itemDecoder[T]) checkKind(object wire.Raw) error {
 		return nil
 	}
 	if kind := wire.KindOf(object); len(kind) > 0 && string(kind) != d.kind {
-		return fatal(fmt.Errorf("the objects are of kind %.60q, not %q", kind, d.kind))
+		return fatal(fmt.Errorf("the objects are of kind %.60q, not %q: the Go type does not belong to this resource", kind, d.kind))
 	}
 	return nil
 }

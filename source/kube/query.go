@@ -25,13 +25,14 @@ type Query struct {
 	Name string
 
 	// Labels and Fields are selectors, as in "app=web,tier!=cache" and "spec.nodeName=n1".
+	// They choose objects. To choose the fields of each object, use Only.
 	Labels, Fields string
 
 	// Shard selects this process's share of the objects.
 	Shard Shard
 
-	// OmitManagedFields leaves metadata.managedFields out of whole objects, of which
-	// it is often half. [HTTP] then never decodes it.
+	// OmitManagedFields leaves metadata.managedFields out of whole objects. That field
+	// is often half of an object, and [HTTP] then does not decode it.
 	OmitManagedFields bool
 
 	// Only lists the fields to keep, as in "metadata.labels,spec.containers.image". All other
@@ -92,7 +93,7 @@ func (s *selection) options() metav1.ListOptions {
 func (s *selection) listOptions(req source.ListRequest) metav1.ListOptions {
 	opts := s.options()
 	opts.Limit, opts.Continue = int64(req.Limit), req.Continue
-	if req.Cursor != "" && req.Continue == "" { // a token holds the version, and must come alone
+	if req.Cursor != "" && req.Continue == "" { // a continue token holds the version, and the server refuses both
 		opts.ResourceVersion, opts.ResourceVersionMatch = req.Cursor, metav1.ResourceVersionMatchExact
 	}
 	return opts

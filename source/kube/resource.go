@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// A Resource names a collection of the API.
+// A Resource names a collection of the API, such as pods. [ResourceOf] gives that of a built-in kind.
 type Resource struct {
 	// Group is empty for the core group.
 	Group   string
@@ -20,17 +20,19 @@ type Resource struct {
 	// Name is the plural in lower case, as in "pods".
 	Name string
 
-	// Type is the resource's Go type, as in &corev1.Pod{}. It is optional. With it, the
-	// struct that you read into is checked before any request, and built-in kinds are
-	// read from protobuf, which is several times cheaper than JSON.
-	// &metav1.PartialObjectMetadata{} asks the server for metadata alone.
+	// Type is the resource's Go type, as in &corev1.Pod{}. It is optional. If it is set, the
+	// struct that you read into is checked against it before any request. A built-in kind
+	// is then read from protobuf, which is several times cheaper than JSON.
+	// &metav1.PartialObjectMetadata{} asks the server to send only metadata.
+	//
+	// If the T of [HTTP] is an interface, Type is required, and the objects have this type.
 	Type runtime.Object
 }
 
 // String spells the resource as kubectl does, as in "deployments.apps".
 func (r Resource) String() string { return strings.TrimSuffix(r.Name+"."+r.Group, ".") }
 
-// GroupVersionResource is the resource as the dynamic client wants it.
+// GroupVersionResource returns the resource in the form that the dynamic client takes.
 func (r Resource) GroupVersionResource() schema.GroupVersionResource {
 	return schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.Name}
 }
@@ -51,7 +53,7 @@ func (r Resource) validate() error {
 		return fmt.Errorf("the Resource for %T has no Version and Name: set them and the Group, or use ResourceOf for a built-in kind", r.Type)
 	}
 	if r.Version == "" || r.Name == "" {
-		return fmt.Errorf("a Resource needs a Version and a Name, and has %q and %q", r.Version, r.Name)
+		return fmt.Errorf("a Resource needs a Version and a Name, but its Version is %q and its Name is %q", r.Version, r.Name)
 	}
 	for _, part := range []string{r.Group, r.Version, r.Name} {
 		if err := checkSegment("the resource", part); err != nil {
@@ -70,7 +72,7 @@ func (r Resource) checkType(api reflect.Type) error {
 	where, builtIn := strings.CutPrefix(api.PkgPath(), "k8s.io/api/")
 	group, version := path.Split(where)
 	if builtIn && (version != r.Version || (group == "core/") != (r.Group == "")) {
-		return fmt.Errorf("the type %s is from %s, but the resource is in %s", api.Name(), where, path.Join(r.Group, r.Version))
+		return fmt.Errorf("the Go type %s is from %s, but the resource is in %s", api.Name(), where, path.Join(r.Group, r.Version))
 	}
 	return nil
 }

@@ -9,12 +9,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// A Shard is one of Count shares of the objects, by Kubernetes' own hash of their
-// UIDs. The shards 0 to Count-1 are disjoint, and together have every object. The
-// zero Shard has all.
+// A Shard is one of Count shares of the objects. Kubernetes' own hash of an object's UID
+// decides its share. Each object is in exactly one of the shards 0 to Count-1. The zero
+// Shard has all objects.
 //
-// The server is asked to filter. One that cannot ignores the request, so the backend
-// always filters too. [Typed] can only ask with client-go v0.36 or later.
+// The backend asks the server to send only the shard. An older server ignores that, so the
+// backend also filters the objects itself. [Typed] can ask only with client-go v0.36 or later.
 type Shard struct{ Index, Count int }
 
 // String returns "Index/Count", or "" for the zero Shard.

@@ -29,8 +29,8 @@ type Object interface {
 	metav1.Object
 }
 
-// A Client lists and watches one resource, whose list type is L. The clients of a
-// clientset, real or fake, of a generated CRD clientset and of the dynamic client all do.
+// A Client lists and watches one resource, whose list type is L. The clients of a real or
+// fake clientset, those generated for a CRD, and those of the dynamic client all implement it.
 type Client[L runtime.Object] interface {
 	List(ctx context.Context, opts metav1.ListOptions) (L, error)
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
@@ -40,12 +40,11 @@ type Client[L runtime.Object] interface {
 //
 //	kube.Typed[*corev1.Pod](clientset.CoreV1().Pods("prod"), kube.Query{Labels: "app=web"})
 //
-// It costs what the client costs, and its connections and timeouts are the client's.
-// An object that the client cannot decode fails its whole request. Prefer [HTTP]
-// where you have a rest.Config.
+// The client does the decoding, and uses its own connections and timeouts. If it cannot
+// decode one object, its whole request fails. Prefer [HTTP] where you have a rest.Config.
 //
-// Fake clients ignore most selectors, so the namespace, the name and the labels
-// are checked here too. Field selectors are left to the client.
+// Fake clients ignore most selectors, so the backend checks the namespace, the name and
+// the labels itself. Only the client checks field selectors.
 func Typed[T Object, L runtime.Object](client Client[L], q Query) source.Backend[T] {
 	b := &typedBackend[T, L]{client: client, query: q}
 	var err error
@@ -87,9 +86,6 @@ func (b *typedBackend[T, L]) Describe() source.Description {
 	return description
 }
 
-// FormerQuery is the Description's Query without the client's namespace, as older checkpoints have it.
-func (b *typedBackend[T, L]) FormerQuery() string { return b.describe(b.query).Query }
-
 // namespaceOf returns the namespace that a client is bound to, or "" if it has none or does not tell.
 func namespaceOf(client any) string {
 	switch client := client.(type) {
@@ -130,7 +126,7 @@ func (b *typedBackend[T, L]) List(ctx context.Context, req source.ListRequest, v
 	if err != nil {
 		return page, err
 	}
-	// With copies, since one item that was kept would keep its whole page alive.
+	// Each item is copied, since keeping one would otherwise keep its whole page in memory.
 	return page, meta.EachListItemWithAlloc(list, func(object runtime.Object) error {
 		item, err := b.item(source.Put, object)
 		if err != nil || item.Op != source.Put {
@@ -147,7 +143,7 @@ func (b *typedBackend[T, L]) list(ctx context.Context, opts metav1.ListOptions) 
 	}
 	listMeta, err := meta.ListAccessor(list)
 	if err != nil {
-		return list, source.Page{}, fatal(fmt.Errorf("the client's list is a %T: %w", list, err))
+		return list, source.Page{}, fatal(fmt.Errorf("the client returned a %T, which is not a list: %w", list, err))
 	}
 	return list, source.Page{Cursor: listMeta.GetResourceVersion(), Continue: listMeta.GetContinue()}, nil
 }
@@ -155,7 +151,7 @@ func (b *typedBackend[T, L]) list(ctx context.Context, opts metav1.ListOptions) 
 func (b *typedBackend[T, L]) item(op source.Op, from runtime.Object) (source.Item[T], error) {
 	object, ok := from.(T)
 	if !ok {
-		return source.Item[T]{}, fatal(fmt.Errorf("the client's objects are %T, not %s", from, reflect.TypeFor[T]()))
+		return source.Item[T]{}, fatal(fmt.Errorf("the client returns objects of type %T, but the backend was made for %s", from, reflect.TypeFor[T]()))
 	}
 	if !b.selection.shard.holds(string(object.GetUID())) {
 		return source.Item[T]{Op: source.Progress, Cursor: object.GetResourceVersion()}, nil
@@ -208,7 +204,7 @@ func (b *typedBackend[T, L]) Watch(ctx context.Context, req source.WatchRequest)
 	w := &typedWatcher[T]{ctx: ctx, events: events, item: b.item}
 	switch events.(type) {
 	case *watch.RaceFreeFakeWatcher, *watch.FakeWatcher:
-		// These ignore the timeout, and cannot stall.
+		// A fake watch ignores the timeout, so its silence would look like a stall.
 		w.heartbeat = time.Tick(req.Timeout)
 		call.Of(ctx).Update(func(a *call.Answer) { a.Fake = true })
 	}
