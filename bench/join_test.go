@@ -60,7 +60,7 @@ func BenchmarkJoin(b *testing.B) {
 }
 
 // callsUnit is the number of calls of the user's function, for each result that a change has affected.
-const callsUnit = "calls/affected"
+const callsUnit = "calls-per-affected"
 
 func TestEveryJoinerEndsInTheSameResults(t *testing.T) {
 	server := startJoinServer(t, 100, 300)

@@ -10,12 +10,14 @@ import (
 type Context struct {
 	inputs *inputSet
 	reader reader // nil between calls
-	reads  []*edge
 
 	serial uint64 // tells this call apart from all others of the run
 	newest uint64 // the value of made when the call began
-	next   int    // reads[:next] have been made by this call, and the rest by earlier ones
 	held   bool   // the call has read something that is not listed yet
+
+	reads   []*edge // of this call
+	earlier []*edge // of the reader's last call; nil where this call has taken one over
+	next    int     // the position in earlier of the read that is expected next
 }
 
 // made numbers the inputs and indexes, in the order in which they were made.
@@ -82,10 +84,10 @@ func (e *edge) unlink(r *run) {
 	r.releaseLater(e.topic)
 }
 
-// begin prepares c for a call of r, whose earlier calls have made these reads.
-func (c *Context) begin(r reader, reads []*edge) {
+// begin prepares c for a call of r, whose last call has made these reads.
+func (c *Context) begin(r reader, earlier []*edge) {
 	c.inputs.run.calls++
-	*c = Context{inputs: c.inputs, reader: r, reads: reads, serial: c.inputs.run.calls, newest: made.Load()}
+	*c = Context{inputs: c.inputs, reader: r, serial: c.inputs.run.calls, newest: made.Load(), reads: c.reads, earlier: earlier}
 }
 
 // mayRead ends the run if an input or an index was made wrongly. Number is its value of made.
@@ -103,18 +105,30 @@ func (c *Context) mayRead(number uint64, valid bool) bool {
 	return false
 }
 
-// read records a read. Most calls read what the last one did, in the same order, and that allocates nothing.
+// lookahead is how many earlier reads a call may leave out, and still reuse the edges of the next ones.
+const lookahead = 4
+
+// read records a read. Most calls read nearly what the last one did, in the same order, so its edges are reused.
 func (c *Context) read(t *topic) {
 	if t.lastRead == c.serial {
 		return
 	}
 	t.lastRead = c.serial
-	if c.next == len(c.reads) || c.reads[c.next].topic != t {
-		c.reads = append(c.reads, t.link(c.reader))
-		last := len(c.reads) - 1
-		c.reads[c.next], c.reads[last] = c.reads[last], c.reads[c.next]
+	for i := c.next; i < min(c.next+lookahead, len(c.earlier)); i++ {
+		if e := c.earlier[i]; e.topic == t {
+			c.reads, c.earlier[i], c.next = append(c.reads, e), nil, i+1
+			return
+		}
 	}
-	c.next++
+	c.reads = append(c.reads, t.link(c.reader))
+}
+
+// expected returns the owner of the topic that the call will probably read next, or nil.
+func (c *Context) expected() releaser {
+	if c.next == len(c.earlier) {
+		return nil
+	}
+	return c.earlier[c.next].topic.owner
 }
 
 // holdFor holds the result back until t changes. The call goes on, so that the
@@ -128,16 +142,19 @@ func (c *Context) holdFor(t *topic) {
 // is held back may have returned early, so it keeps the reads behind its previous result.
 // Otherwise their watches would be closed now and opened again a moment later.
 func (c *Context) end() []*edge {
-	kept := c.reads[:0]
-	for i, e := range c.reads {
-		if i < c.next || c.held && e.confirmed {
-			e.confirmed = e.confirmed || !c.held
-			kept = append(kept, e)
-		} else {
+	for _, e := range c.reads {
+		e.confirmed = e.confirmed || !c.held
+	}
+	for _, e := range c.earlier {
+		switch {
+		case e == nil:
+		case c.held && e.confirmed:
+			c.reads = append(c.reads, e)
+		default:
 			e.unlink(c.inputs.run)
 		}
 	}
-	clear(c.reads[len(kept):])
-	c.reader, c.reads = nil, nil
+	kept := append(emptied(c.earlier), c.reads...)
+	c.reader, c.earlier, c.reads = nil, nil, emptied(c.reads)
 	return kept
 }

@@ -115,7 +115,7 @@ func TestMistakesEndTheJoinWithTheirCause(t *testing.T) {
 		{resolve(main, derive.From(func(context.Context, chan<- event) error { return nil })), "before its first list"},
 		{calling(func(c *derive.Context) { _, _ = derive.From(listOf()).Get(c, key("a")) }), "made inside"},
 		{calling(func(c *derive.Context) { byValue(main).Lookup(c, key("a")) }), "made inside"},
-		{calling(func(*derive.Context) { runtime.Goexit() }), "Goexit"},
+		{calling(func(*derive.Context) { runtime.Goexit() }), "ended its goroutine"},
 		{readingItself(func(p stream.Pipeline[string]) stream.Pipeline[string] { return p }), "its own results"},
 		{readingItself(func(p stream.Pipeline[string]) stream.Pipeline[string] { return stream.Map(p, strings.ToUpper) }), "its own results"},
 	} {

@@ -44,7 +44,11 @@ func (in *Input[T]) Get(c *Context, key stream.Key) (T, error) {
 		c.holdFor(&t.listing)
 		return none, errNotListed
 	}
-	r := t.row(key)
+	// In a large table, the map costs more than all the rest of a read.
+	r, ok := c.expected().(*row[T])
+	if !ok || r.table != t || r.key != key {
+		r = t.row(key)
+	}
 	c.read(&r.topic)
 	if r.present {
 		return r.object, nil
@@ -74,8 +78,12 @@ type running interface {
 // An inputSet holds the inputs that one stage has read so far.
 type inputSet struct {
 	run     *run
-	known   map[definition]running
-	inOrder []running
+	members []member // few, so a search is faster than a map
+}
+
+type member struct {
+	definition
+	running
 }
 
 // use adds an input to the set, and starts it if no other stage of the run has.
@@ -83,23 +91,24 @@ func (s *inputSet) use(def definition) running {
 	if s.run.inputs[def] == nil {
 		s.run.inputs[def] = def.start(s.run)
 	}
-	in := s.run.inputs[def]
-	s.known[def], s.inOrder = in, append(s.inOrder, in)
-	return in
+	s.members = append(s.members, member{def, s.run.inputs[def]})
+	return s.run.inputs[def]
 }
 
 // read returns an input that is up to date. Those in the set were settled before the first call.
 func (s *inputSet) read(def definition) running {
-	in := s.known[def]
-	if in == nil {
-		in = s.use(def)
-		in.settle()
+	for _, in := range s.members {
+		if in.definition == def {
+			return in.running
+		}
 	}
+	in := s.use(def)
+	in.settle()
 	return in
 }
 
 func (s *inputSet) settle() {
-	for _, in := range s.inOrder {
+	for _, in := range s.members {
 		in.settle()
 	}
 }
@@ -107,7 +116,7 @@ func (s *inputSet) settle() {
 // health gives the reason of the first input that is stale.
 func (s *inputSet) health() stream.Health {
 	whole := stream.Health{Synced: true}
-	for _, in := range s.inOrder {
+	for _, in := range s.members {
 		part := in.health()
 		whole.Synced = whole.Synced && part.Synced
 		if whole.Err == nil {

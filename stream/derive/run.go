@@ -3,6 +3,7 @@ package derive
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/kubestream/kubestream/internal/pipe"
@@ -30,7 +31,7 @@ type run struct {
 
 var (
 	errInputsEnded = errors.New("all inputs have ended")
-	errNoReturn    = errors.New("derive: a function of the join panicked or called runtime.Goexit")
+	errNoReturn    = fmt.Errorf("derive: %w", pipe.ErrAborted)
 )
 
 // pipeline makes the pipeline of a Map, FlatMap or Group. The form sets up the stage of each run.
@@ -45,10 +46,11 @@ func pipeline[B any](form func(*stage[B])) stream.Pipeline[B] {
 		r := &run{turn: make(chan struct{}, 1), inputs: map[definition]running{}}
 		r.ctx, r.stop = context.WithCancelCause(scope.TrackingSkips(scope.SideInput(ctx)))
 		defer r.stop(nil)
+		deliver, _ := scope.Sender(ctx, out)
 		send := func(batch []stream.Event[B]) {
 			r.synced = r.synced || batch[len(batch)-1].Health.Synced
 			for i := range batch {
-				if stream.Send(r.ctx, out, batch[i]) != nil {
+				if deliver(r.ctx, batch[i]) != nil {
 					return
 				}
 			}

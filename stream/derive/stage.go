@@ -58,7 +58,7 @@ var (
 
 func newStage[B any](r *run, form func(*stage[B]), send func([]stream.Event[B]), skipEnds bool) *stage[B] {
 	s := &stage[B]{
-		inputs: inputSet{run: r, known: map[definition]running{}},
+		inputs: inputSet{run: r},
 		jobs:   map[stream.Key]*job[B]{},
 		results: results[B]{
 			same: equal.For[B](), meters: scope.Of(r.ctx).Meters(), skipEnds: skipEnds,
