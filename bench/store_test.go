@@ -162,7 +162,7 @@ func followIntoStore(b *testing.B, server *workload.Server) (list, churn float64
 	byIP := store.NewIndex(&s, func(p pod.Summary) []netip.Addr { return p.IPs })
 	_, err := server.Do(workload.Reset)
 	check(b, err)
-	runtime.GC()
+	liveHeap() // so that neither size starts with memory that an earlier run has paid for
 
 	// The stage only signals. A wait on the store would take a snapshot after every change.
 	churned, last := make(chan struct{}), strconv.Itoa(server.Pods+server.Updates)

@@ -64,12 +64,8 @@ func (x *Index[T, V]) lookup(in *Snapshot[T], value V, yield func(stream.Key, T)
 		})
 		return
 	}
-	switch found, _ := all.byValue.find(maphash.Comparable(seed, value), value); {
-	case found == nil:
-	case found.value.only != nil:
-		yield(found.value.only.key, found.value.only.value.object)
-	default:
-		found.value.several.Ascend(func(e *entry[T]) bool { return yield(e.key, e.value.object) })
+	if found, _ := all.byValue.find(maphash.Comparable(seed, value), value); found != nil {
+		found.value.each(yield)
 	}
 }
 
@@ -91,12 +87,6 @@ type buckets[T any, V comparable] struct {
 	before, after []V // of the prepared change
 }
 
-// A bucket has the objects with one value. Values such as addresses mostly have one, which needs no tree.
-type bucket[T any] struct {
-	only    *entry[T]
-	several tree[*entry[T]]
-}
-
 func (b *buckets[T, V]) prepare(key stream.Key, before, after *T) {
 	b.before, b.after = b.before[:0], b.after[:0]
 	if before != nil {
@@ -111,45 +101,33 @@ func (b *buckets[T, V]) apply(now epoch, e *entry[T], fresh bool) {
 	switch {
 	case !slices.Equal(b.before, b.after):
 		for _, value := range b.before {
-			b.remove(now, value, e)
+			if isFindable(value) && b.edit(now, value).remove(now, e) == 0 {
+				b.byValue.delete(now, maphash.Comparable(seed, value), value)
+			}
 		}
 	case !fresh:
 		return // the buckets point to e already
 	}
 	for _, value := range b.after {
-		if value == value { //nolint:staticcheck,gocritic // NaN could be neither found nor removed
-			b.add(now, value, e)
+		if isFindable(value) {
+			b.edit(now, value).add(now, e)
 		}
 	}
 }
 
-func (b *buckets[T, V]) add(now epoch, value V, e *entry[T]) {
-	found, _ := b.byValue.edit(now, maphash.Comparable(seed, value), value)
-	to := &found.value
-	if to.several.BTreeG == nil {
-		if to.only == nil || to.only.key == e.key {
-			to.only = e
-			return
-		}
-		to.several = newEntryTree[T](now)
-		to.several.ReplaceOrInsert(to.only)
-		to.only = nil
-	}
-	to.several.edit(now).ReplaceOrInsert(e)
+// isFindable is false for NaN, which could be neither looked up nor removed.
+func isFindable[V comparable](value V) bool {
+	same := value
+	return value == same
 }
 
-func (b *buckets[T, V]) remove(now epoch, value V, e *entry[T]) {
-	hash := maphash.Comparable(seed, value)
-	switch found, _ := b.byValue.find(hash, value); {
-	case found == nil: // the function gave this value twice
-	case found.value.only == nil:
-		found, _ = b.byValue.edit(now, hash, value)
-		if found.value.several.edit(now).Delete(e); found.value.several.Len() == 0 {
-			b.byValue.delete(now, hash, value)
-		}
-	case found.value.only.key == e.key:
-		b.byValue.delete(now, hash, value)
+// edit returns the bucket of a value, for the caller to change.
+func (b *buckets[T, V]) edit(now epoch, value V) *bucket[T] {
+	found, fresh := b.byValue.edit(now, maphash.Comparable(seed, value), value)
+	if fresh {
+		found.value.few = slices.Clone(found.value.few)
 	}
+	return &found.value
 }
 
 //nolint:unused // it is called through postings, which the linter does not match with a generic type

@@ -248,7 +248,7 @@ func TestEverySnapshotKeepsItsObjectsWhileTheStoreGrowsAndShrinks(t *testing.T) 
 	random, truth := rand.New(rand.NewPCG(7, 8)), map[stream.Key]int{}
 	kept := map[*store.Snapshot[int]]map[stream.Key]int{}
 	for step := range 12_000 {
-		key := stream.Key{Namespace: strconv.Itoa(random.IntN(3)), Name: strconv.Itoa(random.IntN(500))}
+		key := stream.Key{Namespace: strconv.Itoa(random.IntN(3)), Name: strings.Repeat("n", 46) + strconv.Itoa(random.IntN(500))}
 		ev := stream.Event[int]{Type: stream.Added, Key: key, Object: random.IntN(2000)}
 		if truth[key] = ev.Object; step >= 3000 && step < 11_000 && random.IntN(30) > 0 {
 			ev.Type = stream.Deleted
@@ -271,8 +271,12 @@ func TestEverySnapshotKeepsItsObjectsWhileTheStoreGrowsAndShrinks(t *testing.T) 
 			t.Fatalf("a snapshot has %d keys, want %d in order", len(keys), len(want))
 		}
 		maps.DeleteFunc(want, func(_ stream.Key, n int) bool { return !slices.Contains(digits(n), '1') })
-		if got := maps.Collect(byDigit.Lookup(then, '1')); !maps.Equal(got, want) {
-			t.Fatalf("the index finds %d objects, want %d", len(got), len(want))
+		keys = nil
+		for key := range byDigit.Lookup(then, '1') {
+			keys = append(keys, key)
+		}
+		if got := maps.Collect(byDigit.Lookup(then, '1')); !maps.Equal(got, want) || !slices.IsSortedFunc(keys, stream.Key.Compare) {
+			t.Fatalf("the index finds %d objects, want %d in order", len(got), len(want))
 		}
 	}
 }
