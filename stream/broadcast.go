@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kubestream/kubestream/internal/scope"
 )
@@ -13,7 +14,8 @@ import (
 // A Broadcast shares one run of a pipeline among subscribers that come and go.
 // The zero Broadcast is ready to use, and is safe for concurrent use.
 type Broadcast[T any] struct {
-	meter scope.Meter
+	meter  scope.Meter
+	merged atomic.Bool
 
 	// joining admits one newcomer at a time, so that a crowd of them cannot keep the run waiting for mu.
 	joining sync.Mutex
@@ -34,7 +36,7 @@ type Broadcast[T any] struct {
 // Subscribers then get what is still waiting for them, and end with the same
 // reason. A Broadcast runs only once.
 func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
-	ctx = scope.TrackingSkips(scope.Shared(ctx, &b.meter))
+	ctx = scope.TrackingSkips(scope.Shared(ctx, &b.meter, &b.merged))
 	b.mu.Lock()
 	again := b.running
 	if !again {
@@ -72,7 +74,7 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		link := scope.Of(ctx)
 		defer link.Follow(&b.meter)()
-		s := newSubscriber(ctx, out)
+		s := newSubscriber(ctx, out, &b.merged)
 		defer b.leave(s)
 		if err := s.sendSnapshot(b.join(s)); err != nil {
 			return err

@@ -10,8 +10,6 @@ import (
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
-var errAuditedMerge = errors.New("stream: a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
-
 // Merge runs several pipelines as one. An input's name becomes the Origin of its
 // keys and markers; in a merge of merges the names are joined by "/". Each input
 // keeps its own order, cursor and retries, and batches never interleave.
@@ -25,8 +23,10 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 		if len(inputs) == 0 {
 			return Send(ctx, out, Event[T]{Type: Synced, Cause: Listed, Health: Health{Synced: true}})
 		}
-		if len(inputs) > 1 && scope.Of(ctx).IsAudited() {
-			return errAuditedMerge
+		if len(inputs) > 1 {
+			if err := scope.Of(ctx).Merging(); err != nil {
+				return err
+			}
 		}
 		m := newMerger(ctx, out)
 		defer m.close()
@@ -52,7 +52,7 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 // for an object, and the object's key, as a string, is its origin. To add and remove
 // inputs by hand, make the roster from a memory.Collection.
 //
-// A new input makes the whole unsynced until it has synced. If it fails to start, it
+// A new input makes the whole unsynced until it has synced. If it fails before that, it
 // goes Stale and is run again after a delay. When an input leaves, its keys are
 // withdrawn in one batch, with the cause Detached. The roster's own markers have
 // the empty origin.
@@ -61,8 +61,8 @@ func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipelin
 		return lacking[T]("MergeEach's function")
 	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		if scope.Of(ctx).IsAudited() {
-			return errAuditedMerge
+		if err := scope.Of(ctx).Merging(); err != nil {
+			return err
 		}
 		m := newMerger(ctx, out)
 		m.detachable = true

@@ -45,7 +45,10 @@ type input[T any] struct {
 
 	health    Health
 	failure   error
-	announced bool
+	announced bool    // it has sent a change
+	nested    bool    // it has sent an event with an origin of its own
+	synced    bool    // it has been synced once
+	failed    bool    // its last event is the Stale that the merge made of its error
 	view      View[T] // kept only if the input can be detached
 }
 
@@ -111,7 +114,7 @@ func (m *merger[T]) run(ctx context.Context, in *input[T]) error {
 			return err
 		}
 		if in.announced {
-			// Another run would announce the same keys again.
+			// Its last view is better than none, and another run would announce the same keys again.
 			in.failure = err
 			return nil
 		}
@@ -122,20 +125,45 @@ func (m *merger[T]) run(ctx context.Context, in *input[T]) error {
 }
 
 func (m *merger[T]) fail(in *input[T], err error) error {
-	switch {
-	case !m.started:
+	if !m.started {
 		return fmt.Errorf("%s: %w", in.name, err)
-	case in.health.Err != nil && in.health.Err.Error() == err.Error():
-		return nil
-	default:
-		stale := Event[T]{Type: Stale, Err: err, Health: Health{Synced: in.health.Synced, Err: err}}
-		return m.forward(in, []Event[T]{stale})
 	}
+	var events []Event[T]
+	if in.nested && !in.synced {
+		// It is a merge itself, and some of its own inputs have spoken. The next run starts from nothing.
+		events = withdrawal([]*input[T]{in})
+		in.view, in.announced, in.nested = View[T]{}, false, false
+	} else if in.health.Err != nil && in.health.Err.Error() == err.Error() {
+		return nil
+	}
+	m.setHealth(in, Health{Synced: in.health.Synced, Err: err})
+	m.assess()
+	stale := Event[T]{Type: Stale, Key: Key{Origin: in.name}, Err: err}
+	in.view.Apply(stale)
+	in.failed, events = true, append(events, stale)
+	SortBatch(events)
+	return m.send(events)
+}
+
+// endFailure takes back the Stale of an input that is a merge itself, since no Synced will come for that origin.
+func (m *merger[T]) endFailure(in *input[T]) error {
+	m.setHealth(in, Health{})
+	m.assess()
+	end := Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: in.name}}
+	in.view.Apply(end)
+	return m.send([]Event[T]{end})
 }
 
 func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
+	if in.failed && batch[len(batch)-1].Key.Origin != "" {
+		if err := m.endFailure(in); err != nil {
+			return err
+		}
+	}
+	in.failed = false
 	for i := range batch {
 		ev := &batch[i]
+		in.nested, in.synced = in.nested || ev.Key.Origin != "", in.synced || ev.Health.Synced
 		ev.Key.Origin = scope.JoinOrigins(in.name, ev.Key.Origin)
 		in.announced = in.announced || ev.Type.IsChange()
 		if m.detachable {

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"runtime"
+	"sync/atomic"
 
 	"github.com/kubestream/kubestream/internal/scope"
 )
@@ -20,6 +21,8 @@ const (
 // A subscriber is one run of [Broadcast.Subscribe].
 type subscriber[T any] struct {
 	to          *output[T]
+	link        scope.Link
+	merged      *atomic.Bool // the broadcast's; nil once the later stages have been told
 	tracksSkips bool
 	wake        chan struct{}
 	spare       [][]Event[T] // the previous queue, for reuse
@@ -38,16 +41,28 @@ type snapshot[T any] struct {
 	rest    []Event[T] // the skipped objects and the markers
 }
 
-func newSubscriber[T any](ctx context.Context, out chan<- Event[T]) *subscriber[T] {
+func newSubscriber[T any](ctx context.Context, out chan<- Event[T], merged *atomic.Bool) *subscriber[T] {
 	link := scope.Of(ctx)
 	return &subscriber[T]{
-		to: newOutput(ctx, out), tracksSkips: link.TracksSkips(),
+		to: newOutput(ctx, out), link: link, merged: merged, tracksSkips: link.TracksSkips(),
 		wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: link.Meters()},
 	}
 }
 
+// relayMerging must be called before any events are sent.
+func (s *subscriber[T]) relayMerging() error {
+	if s.merged == nil || !s.merged.Load() {
+		return nil
+	}
+	s.merged = nil
+	return s.link.Merging()
+}
+
 // sendSnapshot makes each event only when it is due, so that a newcomer needs no copy of the view.
 func (s *subscriber[T]) sendSnapshot(now snapshot[T]) error {
+	if err := s.relayMerging(); err != nil {
+		return err
+	}
 	for i, e := range now.entries {
 		ev := e.added()
 		ev.Cursor = now.cursors[e.key.Origin]
@@ -69,6 +84,9 @@ func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 	s.gauge.Set(0)
 	b.mu.Unlock()
 
+	if err := s.relayMerging(); err != nil {
+		return false, err
+	}
 	if overflow != nil {
 		batches = append(batches, overflow.take())
 	}

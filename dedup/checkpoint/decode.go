@@ -34,7 +34,7 @@ type loadedOrigin[T any] struct {
 }
 
 // loadOrigins returns no origins, and no error, if nothing has been saved yet.
-func loadOrigins[T any](ctx context.Context, storage Storage, label string) (map[string]*loadedOrigin[T], error) {
+func loadOrigins[T any](ctx context.Context, storage Storage, now about) (map[string]*loadedOrigin[T], error) {
 	data, err := storage.Load(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -50,7 +50,6 @@ func loadOrigins[T any](ctx context.Context, storage Storage, label string) (map
 	var (
 		origins  = map[string]*loadedOrigin[T]{}
 		saved    about
-		now      = aboutOf[T](label)
 		readable = true
 	)
 	for i, line := range lines {
@@ -64,8 +63,8 @@ func loadOrigins[T any](ctx context.Context, storage Storage, label string) (map
 		switch {
 		case !sameTypeName(saved.Type, now.Type):
 			return nil, fmt.Errorf("%w: it holds states of the type %q, not %q", ErrMismatch, saved.Type, now.Type)
-		case saved.Label != label:
-			return nil, fmt.Errorf("%w: it was saved with the label %q, not %q", ErrMismatch, saved.Label, label)
+		case saved.Label != now.Label:
+			return nil, fmt.Errorf("%w: it was saved with the label %q, not %q", ErrMismatch, saved.Label, now.Label)
 		}
 		ok, err := fold(origins, &doc)
 		if err != nil {

@@ -59,6 +59,8 @@ func (r *run[T]) reconcileBatch(ctx context.Context, batch []stream.Event[T]) er
 	for _, ev := range batch {
 		if left[ev.Key.Origin] && ev.Cursor != "" {
 			ev.Cursor = r.saver.loaded[ev.Key.Origin].Cursor // the reader never saw this run of the input
+		} else if _, synced := arrived[ev.Key.Origin]; !synced && r.saver.loaded[ev.Key.Origin] != nil {
+			ev.Cursor = "" // the changes up to it are still held back
 		}
 		events = append(events, ev)
 	}

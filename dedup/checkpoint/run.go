@@ -31,14 +31,16 @@ func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) e
 	if err := checkStorable[T](); err != nil {
 		return nil, err
 	}
-	loaded, err := loadOrigins[T](ctx, c.storage, c.opts.Label)
+	now := aboutOf[T](c.opts.Label)
+	loaded, err := loadOrigins[T](ctx, c.storage, now)
 	if err != nil {
 		return nil, err
 	}
 	claims := &claims[T]{unclaimed: maps.Clone(loaded), sources: map[string]claimant{}}
 	return &run[T]{
-		Checkpoint: c, handle: handle, claims: claims, saver: newSaver(c, claims, loaded),
-		same: equal.Or(c.opts.Equal), fresh: map[string]*stream.View[T]{},
+		Checkpoint: c, handle: handle, claims: claims,
+		saver: &saver[T]{storage: c.storage, about: now, claims: claims, loaded: loaded, views: map[string]*stream.View[T]{}},
+		same:  equal.Or(c.opts.Equal), fresh: map[string]*stream.View[T]{},
 	}, nil
 }
 

@@ -50,10 +50,6 @@ type saveResult struct {
 	err  error
 }
 
-func newSaver[T any](c *Checkpoint[T], claims *claims[T], loaded map[string]*loadedOrigin[T]) *saver[T] {
-	return &saver[T]{storage: c.storage, about: aboutOf[T](c.opts.Label), claims: claims, loaded: loaded, views: map[string]*stream.View[T]{}}
-}
-
 // record takes an event that the reader has handled.
 func (s *saver[T]) record(ev *stream.Event[T]) error {
 	if !s.inBatch {

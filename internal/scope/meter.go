@@ -58,9 +58,6 @@ func Metered(ctx context.Context, m *Meter) context.Context {
 // Meters returns the meters that the stage should count in.
 func (l Link) Meters() Meters { return l.meters }
 
-// MetersOf is Of(ctx).Meters().
-func MetersOf(ctx context.Context) Meters { return Of(ctx).Meters() }
-
 // Add moves a counter of every meter.
 func (ms Meters) Add(c Counter, n int) {
 	for _, m := range ms {

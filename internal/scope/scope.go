@@ -19,6 +19,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 )
 
 // A Link is what the later stages of one run offer to the earlier ones, and ask of them.
@@ -27,6 +28,7 @@ type Link struct {
 	meters      Meters
 	relists     chan error
 	audited     bool
+	merged      *atomic.Bool
 	skipEnds    bool
 	checkpoints []Checkpoint
 	table       any
@@ -79,7 +81,7 @@ func Converted(ctx context.Context) context.Context {
 // output, such as the roster of a merge or an input of a join. Only the counters pass.
 func SideInput(ctx context.Context) context.Context {
 	return derive(ctx, func(l *Link) {
-		l.relists, l.audited, l.skipEnds = nil, false, false
+		l.relists, l.audited, l.merged, l.skipEnds = nil, false, nil, false
 		for i := range l.checkpoints {
 			l.checkpoints[i].Run = nil
 		}
@@ -88,8 +90,9 @@ func SideInput(ctx context.Context) context.Context {
 
 // Shared returns the context for a pipeline whose events go to other runs. These can read
 // its counters in m with [Link.Follow], and relay their requests for a list to the new link.
-func Shared(ctx context.Context, m *Meter) context.Context {
-	return derive(Metered(SideInput(ctx), m), func(l *Link) { l.relists = make(chan error, 1) })
+// If the pipeline calls [Link.Merging], merged is set, and they must make that call too.
+func Shared(ctx context.Context, m *Meter, merged *atomic.Bool) context.Context {
+	return derive(Metered(SideInput(ctx), m), func(l *Link) { l.relists, l.merged = make(chan error, 1), merged })
 }
 
 // Audited returns the context for the input of an audit, whose link accepts [Link.Relist].
@@ -102,8 +105,17 @@ func Audited(ctx context.Context) context.Context {
 	})
 }
 
-// IsAudited reports whether a later stage compares this run's view with one backend.
-func (l Link) IsAudited() bool { return l.audited }
+// Merging announces, before its first event, that a stage sends several origins.
+// It returns an error if a later stage is an audit, which needs one cursor.
+func (l Link) Merging() error {
+	if l.merged != nil {
+		l.merged.Store(true)
+	}
+	if l.audited {
+		return errors.New("a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
+	}
+	return nil
+}
 
 // Relist asks the source to list again. With a reason, the source goes Stale first.
 func (l Link) Relist(reason error) {
@@ -115,9 +127,6 @@ func (l Link) Relist(reason error) {
 
 // Relists is where a source receives the requests of [Link.Relist]. It is nil if no stage can make one.
 func (l Link) Relists() <-chan error { return l.relists }
-
-// Relists is Of(ctx).Relists().
-func Relists(ctx context.Context) <-chan error { return Of(ctx).Relists() }
 
 // ErrSkipEnded is the Err of a Skipped event which says that its key is no longer skipped:
 // the object can be decoded again, or has gone. The event follows the key's change, if there is one.

@@ -6,7 +6,6 @@
 package audit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubestream/kubestream/internal/equal"
+	"github.com/kubestream/kubestream/internal/paging"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 )
@@ -65,7 +65,7 @@ type Options[T any] struct {
 
 // Compare checks view against b, in both directions and in linear time. It lists twice:
 // at the view's cursor to get the verdict, and at the present moment to get [Report].Behind.
-// Objects that cannot be decoded are not judged.
+// Of an object that cannot be decoded, only the UID is judged.
 func Compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts Options[T]) (Report, error) {
 	if b == nil {
 		return Report{}, errNoBackend
@@ -122,7 +122,7 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		uid := unlisted.UID(key)
 		unlisted.Apply(stream.Event[T]{Type: stream.Deleted, Key: key})
 		switch {
-		case item.Err != nil:
+		case item.Err != nil && (!ok || uid == "" || uid == item.UID):
 		case !ok:
 			report.Missing = append(report.Missing, key)
 		case uid != "" && uid != item.UID || !same(held, spelledLike(held, item.Object)):
@@ -131,21 +131,15 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		return nil
 	}
 
-	for req := (source.ListRequest{Cursor: cursor, Limit: pageSize}); ; {
-		pageCtx, cancel := context.WithTimeout(ctx, pageTimeout)
-		page, err := b.List(pageCtx, req, visit)
-		cancel()
-		if err != nil {
-			return Report{}, err
-		}
-		report.Head = cmp.Or(report.Head, page.Cursor)
-		if page.Continue == "" {
-			break
-		}
-		if page.Continue == req.Continue {
-			return Report{}, errors.New("the server gave the same continue token twice")
-		}
-		req.Continue = page.Continue
+	var err error
+	report.Head, err = paging.All(func(token string) (string, string, error) {
+		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+		defer cancel()
+		page, err := b.List(ctx, source.ListRequest{Cursor: cursor, Limit: pageSize, Continue: token}, visit)
+		return page.Cursor, page.Continue, err
+	})
+	if err != nil {
+		return Report{}, err
 	}
 	for key := range unlisted.All() {
 		report.Ghosts = append(report.Ghosts, key)

@@ -155,6 +155,9 @@ func (a *auditor[T]) pass(ctx context.Context, ev stream.Event[T]) error {
 func (a *auditor[T]) audit(ctx context.Context, view *stream.View[T], lists int) result {
 	found := result{cursor: view.Cursor(""), lists: lists}
 	found.report, found.err = compare(ctx, a.backend, view, a.opts)
+	if connected, ok := a.backend.(source.Disconnecter); ok && found.err != nil {
+		connected.Disconnect() // the connection may be the fault
+	}
 	if found.err == nil && !found.incomplete() && a.opts.Report != nil {
 		a.opts.Report(found.report)
 	}

@@ -241,6 +241,24 @@ func TestATrackedInputOfMergeEachRecoversFromA403(t *testing.T) {
 	})
 }
 
+type wrappedBackend[T any] struct{ source.Backend[T] }
+
+func TestAWrappedBackendLeavesNoConnection(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
+		cfg := server.Config()
+		open := countConnections(cfg)
+		for range 5 {
+			s := kubestream.Pipeline[pod.Summary](wrappedBackend[pod.Summary]{kubestream.Pods(cfg, kube.Query{})}).Start(t.Context())
+			eventsDuring(s, time.Second)
+			s.Close()
+		}
+		time.Sleep(time.Hour)
+		if open.Load() != 0 {
+			t.Errorf("%d connections are open an hour after 5 streams were closed", open.Load())
+		}
+	})
+}
+
 func TestAWrongTypeEndsTheStreamInJSONToo(t *testing.T) {
 	for _, jsonOnly := range []bool{false, true} {
 		simulate(t, kubetest.Options{JSONOnly: jsonOnly}, func(t *testing.T, server *simulation) {

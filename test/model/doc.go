@@ -1,7 +1,7 @@
 // Package model holds the model test, and nothing that a program would import.
 //
 // A history is one seeded run, in simulated time, of random writes, faults and reader
-// speeds through a random assembly of stages. The model is only the server's true state
+// speeds through a random graph of stages. The model is only the server's true state
 // at each cursor. Every event is checked against it, and against the contract.
 //
 //	go test ./test/model                                   the usual number of histories

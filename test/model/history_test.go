@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
-	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/memory"
@@ -31,8 +32,10 @@ type history struct {
 	open   func(index int) source.Backend[pod.Summary]
 	exact  func(origin string) bool // whether its server tells of every version
 
-	roster   memory.Collection[bool]
-	attached []bool
+	roster   memory.Collection[int]
+	on       []bool      // by switch
+	attached []bool      // by server
+	dropping atomic.Bool // the wrapped backends lose events
 	disk     disk
 	process  *process
 	began    time.Time
@@ -51,11 +54,13 @@ type line struct {
 
 func newHistory(rng *rand.Rand, p *plan) *history {
 	h := &history{rng: rng, plan: p, truths: map[string]*truth{}, attached: make([]bool, len(p.origins)), began: time.Now()}
-	for index := range p.origins {
-		if !p.has(mergeEach) || rng.IntN(3) > 0 {
-			h.toggle(index)
+	h.on = make([]bool, p.switches)
+	for number := range h.on {
+		if rng.IntN(4) > 0 {
+			h.toggle(number)
 		}
 	}
+	h.noteAttached()
 	return h
 }
 
@@ -95,13 +100,19 @@ func (h *history) verdict() error {
 	return fmt.Errorf("%w\nplan: %v%s", h.failure, h.plan, &trace)
 }
 
-// toggle attaches or detaches an input.
-func (h *history) toggle(index int) {
-	name := string(rune('a' + index))
-	if h.attached[index] = !h.attached[index]; h.attached[index] {
-		h.roster.Put("", name, true)
+// toggle attaches or detaches an input of a MergeEach.
+func (h *history) toggle(number int) {
+	if h.on[number] = !h.on[number]; h.on[number] {
+		h.roster.Put("", switchName(number), number)
 	} else {
-		h.roster.Delete("", name)
+		h.roster.Delete("", switchName(number))
+	}
+	h.noteAttached()
+}
+
+func (h *history) noteAttached() {
+	for _, path := range h.plan.paths {
+		h.attached[path.index] = !slices.ContainsFunc(path.switches, func(number int) bool { return !h.on[number] })
 	}
 }
 
@@ -122,19 +133,19 @@ func (h *history) start() {
 	r := h.newReader("reader", h.rng)
 	p.readers = []*reader{r}
 
-	var saver *checkpoint.Checkpoint[pod.Summary]
+	var savers []saver
 	if h.plan.has(checkpoints) {
-		saver = checkpoint.New(&h.disk, checkpoint.Options[pod.Summary]{ChangesOnly: h.plan.has(changesOnly)})
+		savers = []saver{checkpoint.New(&h.disk, checkpoint.Options[pod.Summary]{ChangesOnly: h.plan.has(changesOnly)})}
 		if h.disk.reader, h.disk.crashed = r, false; h.plan.has(changesOnly) {
 			r.inherit(h.disk.saved)
 		}
 	}
-	events := h.plan.build(h.open, kubestream.Pipeline(h.roster.Backend(nil)), saver)
+	events := h.build(h.plan.graph, savers)
 	run := func() error { return r.read(p.ctx, events) }
 	switch {
-	case saver != nil:
+	case savers != nil:
 		run = func() error {
-			return saver.Run(p.ctx, r.track(events), func(ev event) error { return r.handle(p.ctx, ev) })
+			return savers[0].Run(p.ctx, r.track(events), func(ev event) error { return r.handle(p.ctx, ev) })
 		}
 	case h.plan.has(broadcast):
 		p.group.Go(func() { _ = p.shared.Run(p.ctx, events) }) // the subscribers get its error
@@ -157,7 +168,7 @@ func (h *history) stop() {
 	before := time.Now()
 	h.process.stop(errStopped)
 	h.process.group.Wait()
-	if took := time.Since(before); took > 5*time.Millisecond { // the disk takes a little
+	if took := time.Since(before); took > 20*time.Millisecond { // each disk takes a little
 		h.fail(broken(10, "stopping took %v", took))
 	}
 }
@@ -205,9 +216,9 @@ func (h *history) disturbRoster() {
 		defer h.roster.Compact()
 	}
 	for range 1 + h.rng.IntN(2) {
-		index := h.rng.IntN(len(h.attached))
-		h.toggle(index)
-		h.note(line{who: "roster", what: fmt.Sprintf("%s attached=%t", h.plan.origins[index], h.attached[index])})
+		number := h.rng.IntN(len(h.on))
+		h.toggle(number)
+		h.note(line{who: "roster", what: fmt.Sprintf("%s attached=%t", switchName(number), h.on[number])})
 	}
 }
 
@@ -246,6 +257,7 @@ func (h *history) probe(wait time.Duration) (healthy bool, alarms int) {
 	for _, r := range p.readers {
 		r.locked(func() {
 			h.fail(r.checkCurrent(origins, func(origin string) bool { return !h.plan.has(noProgress) && h.exact(origin) }))
+			h.fail(r.checkSkippedNow(origins))
 			healthy = healthy && r.health.OK()
 		})
 		r.hurry(false)
@@ -265,13 +277,16 @@ func (p *process) alarms() (sum int) {
 func (h *history) converge() {
 	const wait = 2 * stallTimeout
 	h.note(line{who: "all", what: "the faults are over"})
+	if h.plan.has(audited) {
+		h.sleep(2 * time.Minute) // an audit that hangs fails only after this long
+	}
 	healthy, alarms := h.probe(wait)
 	for began := time.Now(); !healthy && !h.fail(nil); healthy, alarms = h.probe(wait) {
 		if time.Since(began) > patience {
 			h.fail(broken(7, "the stream has not recovered after %v", patience))
 		}
 	}
-	if h.plan.has(audited) && h.plan.has(checkpoints) {
+	if h.plan.has(audited) && h.plan.has(checkpoints, saving) {
 		_, alarms = h.probe(wait) // the first audit may list, to complete a restored view
 	}
 	if healthy, later := h.probe(wait); !healthy || later != alarms {

@@ -3,6 +3,7 @@ package model_test
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
@@ -23,7 +24,8 @@ type judge struct {
 	skipped    map[string]bool // by origin and UID
 	health     stream.Health
 	everSynced bool
-	alarms     int // Synced and Stale events
+	alarms     int  // Synced and Stale events
+	misled     bool // the backend has dropped events, so the view is wrong until an audit has repaired it
 }
 
 // A picture is a settled view, and the moments that it claims to show.
@@ -49,12 +51,13 @@ func broken(clause int, format string, args ...any) error {
 func (j *judge) inherit(saved picture) {
 	for key, o := range saved.view {
 		j.view[key] = o
+		// Of an origin without objects, a checkpoint may keep nothing.
+		if cursor := saved.cursors[key.Origin]; cursor != "" {
+			j.cursors[key.Origin] = cursor
+		}
 		_ = j.checker.Next(event{Type: stream.Added, Continues: true, Key: key, UID: o.uid, Object: o.summary()})
 	}
 	_ = j.checker.Next(event{Type: stream.Progress})
-	for origin, cursor := range saved.cursors {
-		j.cursors[origin] = cursor
-	}
 }
 
 func (j *judge) next(ev event) error {
@@ -66,6 +69,12 @@ func (j *judge) next(ev event) error {
 	}
 	batch := j.batch
 	j.batch = j.batch[:0]
+	if j.misled {
+		for i := range batch {
+			j.apply(&batch[i])
+		}
+		return nil
+	}
 	for i := range batch {
 		if err := j.checkEvent(batch, i); err != nil {
 			return err
@@ -144,10 +153,10 @@ func (j *judge) checkEvent(batch []event, i int) error {
 		return nil
 	}
 
-	if i > 0 && !j.plan.has(filter, checkpoints) && batch[i-1].Type == ev.Type && batch[i-1].Key.Compare(ev.Key) >= 0 && ev.Cause != stream.Detached {
+	if i > 0 && !j.plan.has(filter, filterIP, linger, shuffle, checkpoints, saving) && batch[i-1].Type == ev.Type && batch[i-1].Key.Compare(ev.Key) >= 0 && ev.Cause != stream.Detached {
 		return broken(3, "%v comes after %v", ev, batch[i-1])
 	}
-	if j.plan.nets() || j.plan.has(checkpoints) {
+	if j.plan.nets() || j.plan.has(checkpoints, saving, linger) {
 		return nil // a cause is then of an earlier moment than the cursor
 	}
 	return j.checkCause(ev, at)
@@ -155,19 +164,24 @@ func (j *judge) checkEvent(batch []event, i int) error {
 
 // startsAnew reports whether a batch may take an origin's cursor back.
 func (j *judge) startsAnew(batch []event, origin string, rewound bool) bool {
+	// An input that left and returned unseen starts from nothing, or from an inner checkpoint. So does
+	// a source that cannot resume. Neither can know where the reader's view was.
+	restarts := j.plan.has(mergeEach) && (j.plan.nets() || j.plan.has(checkpoints))
+	if j.plan.has(saving) && (restarts || j.plan.has(checkpoints) || strings.Count(j.plan.String(), saving) > 1) {
+		return true
+	}
 	for i := range batch {
 		if ev := &batch[i]; ev.Key.Origin == origin && ev.Type == stream.Synced {
-			// An input that left and returned cannot know that the server went back meanwhile.
-			return ev.Cause == stream.Reset || rewound && j.plan.has(mergeEach) && (j.plan.nets() || j.plan.has(checkpoints))
+			return ev.Cause == stream.Reset || rewound && (restarts || j.plan.has(checkpoints, saving) && !j.plan.resumes())
 		}
 	}
 	return false
 }
 
 func (j *judge) checkCause(ev *event, at *moment) error {
-	slot := slotOf(ev.Key)
+	slot, path := slotOf(ev.Key), j.plan.paths[ev.Key.Origin]
 	now := at.objects[slot]
-	final, right := stateOf(ev.Object), true
+	final, right := only(stateOf(ev.Object)), true
 	switch {
 	case ev.Type == stream.Skipped && (!now.broken || now.uid != ev.UID):
 		return broken(8, "%v, though the server has %v", ev, now)
@@ -176,17 +190,18 @@ func (j *judge) checkCause(ev *event, at *moment) error {
 	case ev.Cause == stream.Removed:
 		was := at.before.objects[slot]
 		if right = now.uid == "" && was.uid == ev.UID; !was.broken {
-			final, _ = j.plan.shows(was.state)
+			final = path.final.of(was.state)
 		}
 	case ev.Cause == stream.Missed:
 		right = now.uid == ""
 	case ev.Cause == stream.Replaced:
 		right = now.uid != "" && now.uid != ev.UID
 	case ev.Cause == stream.Filtered:
-		right = now.uid == ev.UID && !now.broken && !now.ready
-		final, _ = j.plan.shows(now.state)
+		right = now.uid == ev.UID && !now.broken && path.shows.of(now.state)&absent != 0
+		final = path.final.of(now.state)
 	}
-	if !right || stateOf(ev.Final) != final {
+	// Where states are passed over, or cannot be converted, Final may be an earlier one.
+	if !right || only(stateOf(ev.Final)) != final && !path.has(ownEqual, distinct, coarse, partial) {
 		return broken(6, "%v of %s, with the final state %v, though at %s the server has %v", ev, ev.UID, stateOf(ev.Final), at.cursor, now)
 	}
 	return nil
@@ -194,6 +209,9 @@ func (j *judge) checkCause(ev *event, at *moment) error {
 
 // checkPicture is clause 2: the view is the server's state at its cursors.
 func (j *judge) checkPicture(p picture) error {
+	if j.plan.has(addressed) && j.plan.has(checkpoints) && !j.everSynced {
+		return nil // a saved set spans the origins, so it stands until all of them have synced
+	}
 	if j.plan.has(addressed) {
 		return j.checkAddresses(p)
 	}
@@ -221,35 +239,41 @@ func (j *judge) checkPicture(p picture) error {
 }
 
 func (j *judge) allows(origin string, at *moment, slot int, got object) bool {
-	truly := at.objects[slot]
-	if truly.broken {
+	truly, shows := at.objects[slot], j.plan.paths[origin].shows
+	explains := func(s state) bool { return shows.of(s)&only(got.state) != 0 }
+	switch {
+	case got.uid == "":
+		return truly.uid == "" || truly.broken || shows.of(truly.state)&absent != 0
+	case got.uid != truly.uid:
+		return false
+	case truly.broken:
 		// It keeps whichever good state the stream saw last. After a rewind, that may be of an undone future.
 		_, rewound, _ := j.truths[origin].now()
-		return got.uid == "" || got.uid == truly.uid && (rewound || at.once(slot, func(s state) bool {
-			shown, passes := j.plan.shows(s)
-			return passes && shown == got.state
-		}))
+		return rewound || at.once(slot, explains)
+	default:
+		return explains(truly.state)
 	}
-	shown, passes := j.plan.shows(truly.state)
-	if truly.uid == "" || !passes {
-		return got.uid == ""
-	}
-	return got == object{uid: truly.uid, state: shown}
 }
 
 func (j *judge) checkAddresses(p picture) error {
 	for _, ip := range addresses {
-		var must, may bool
-		offers := func(s state) bool {
-			shown, passes := j.plan.shows(s)
-			return passes && shown.ip == ip
+		var (
+			must, may bool
+			withIP    outcomes
+		)
+		for i, s := range allStates {
+			if s.ip == ip {
+				withIP |= 1 << i
+			}
 		}
 		for origin, cursor := range p.cursors {
-			at := j.truths[origin].at(cursor)
+			at, shows := j.truths[origin].at(cursor), j.plan.paths[origin].shows
+			offers := func(s state) bool { return shows.of(s)&withIP != 0 }
 			_, rewound, _ := j.truths[origin].now()
 			for slot, o := range at.objects {
-				must = must || o.uid != "" && !o.broken && offers(o.state)
-				may = may || o.broken && (rewound || at.once(slot, offers))
+				good := o.uid != "" && !o.broken
+				must = must || good && shows.of(o.state)&^withIP == 0
+				may = may || good && offers(o.state) || o.broken && (rewound || at.once(slot, offers))
 			}
 		}
 		if _, has := p.view[stream.Key{Name: netip.AddrPortFrom(ip, 80).String()}]; has != must && (!has || !may) {
@@ -261,7 +285,7 @@ func (j *judge) checkAddresses(p picture) error {
 
 // checkSkipped makes sure that the reader has heard of every object that the view may have wrong.
 func (j *judge) checkSkipped() error {
-	if j.plan.has(broadcast, checkpoints) {
+	if j.plan.has(broadcast, relay, checkpoints, saving) {
 		return nil // it may have been told before this reader came
 	}
 	for origin, cursor := range j.cursors {

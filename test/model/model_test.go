@@ -1,10 +1,14 @@
 package model_test
 
 import (
+	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -33,6 +37,9 @@ func explore(t *testing.T, count int, play func(*rand.Rand) error) {
 	if *oneSeed != 0 {
 		count = min(count, replays)
 	}
+	// A history keeps almost nothing, so by default the collector would run every few of them.
+	usual := debug.SetGCPercent(1000)
+	t.Cleanup(func() { debug.SetGCPercent(usual) })
 	var started, passed, failed atomic.Int64
 	began, name := time.Now(), t.Name()
 	t.Cleanup(func() { t.Logf("%d histories passed in %v", passed.Load(), time.Since(began).Round(time.Millisecond)) })
@@ -72,7 +79,7 @@ func inBubble(t *testing.T, seed uint64, play func(*rand.Rand) error) (err error
 
 // simulate plays one history against cheap servers.
 func simulate(rng *rand.Rand) error {
-	h := newHistory(rng, newPlan(rng))
+	h := newHistory(rng, newPlanOf(rng, 4))
 	var servers []*server
 	bookmarks := map[string]bool{}
 	for _, origin := range h.plan.origins {
@@ -119,8 +126,13 @@ func simulate(rng *rand.Rand) error {
 		s.disarm()
 	}
 	h.converge()
-	if h.plan.has(checkpoints) && !h.plan.has(audited) {
+	if h.plan.resumes() {
 		resumeWithoutList(h, servers)
+	}
+	for index, s := range servers {
+		if h.plan.paths[h.plan.origins[index]].has(audited) && !h.fail(nil) {
+			loseWrites(h, s)
+		}
 	}
 	h.stop()
 	for _, s := range servers {
@@ -136,7 +148,7 @@ func flood(h *history, s *server) {
 	r := h.process.readers[0]
 	r.locked(func() { r.pause = 3 * stallTimeout })
 	writes := 500
-	if h.plan.has(broadcast) {
+	if h.plan.has(broadcast, relay) {
 		writes = 2000
 	}
 	for range writes {
@@ -173,4 +185,41 @@ func resumeWithoutList(h *history, servers []*server) {
 	if healthy, _ := h.probe(stallTimeout / 2); !healthy || lists() != before {
 		h.fail(fmt.Errorf("after a clean restart: healthy=%t, with %d lists", healthy, lists()-before))
 	}
+}
+
+// loseWrites makes a watch drop events. An audit anywhere after it must repair the view.
+func loseWrites(h *history, s *server) {
+	h.note(line{who: "server", what: "writes are lost"})
+	for _, r := range h.process.readers {
+		r.locked(func() { r.misled = true })
+	}
+	h.dropping.Store(true)
+	for range 3 {
+		s.write(h.rng)
+	}
+	synctest.Wait()
+	h.dropping.Store(false)
+	for began := time.Now(); !h.fail(nil); {
+		if healthy, _ := h.probe(3 * stallTimeout); healthy {
+			return
+		}
+		if time.Since(began) > patience {
+			h.fail(broken(7, "the lost writes have not been repaired after %v", patience))
+		}
+	}
+}
+
+// An audit needs one cursor, so this is the one kind of graph that cannot be right.
+func TestEveryGraphThatAuditsAMergeIsRefusedBeforeItsFirstEvent(t *testing.T) {
+	explore(t, 200, func(rng *rand.Rand) error {
+		p := &plan{paths: map[string]*path{}, present: map[string]bool{}}
+		p.graph = p.add(audited, p.grow(rng, 2+rng.IntN(2)))
+		h := newHistory(rng, p)
+		h.open = func(int) source.Backend[pod.Summary] { return &backend{server: newServer(rng)} }
+		err := h.build(p.graph, nil).Each(context.Background(), func(event) error { return errors.New("an event came") })
+		if err == nil || !strings.Contains(err.Error(), "before merging") {
+			return fmt.Errorf("%v ended with %w", p, err)
+		}
+		return nil
+	})
 }

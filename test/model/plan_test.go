@@ -1,36 +1,46 @@
 package model_test
 
 import (
-	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/dedup/checkpoint"
-	"github.com/kubestream/kubestream/source"
-	"github.com/kubestream/kubestream/stream"
-	"github.com/kubestream/kubestream/stream/address"
-	"github.com/kubestream/kubestream/stream/pod"
 )
 
 const stallTimeout = 20 * time.Second
 
-// The stages that a plan puts in order, and the other parts that it may have.
+// The stages of a graph.
 const (
+	origin    = "source"
 	filter    = "filter"
+	filterIP  = "filter-ip"
 	mapper    = "map"
+	rotate    = "map-rotate"
+	partial   = "map-partial"
+	distinct  = "distinct"
+	coarse    = "distinct-coarse"
 	coalesce  = "coalesce"
 	debounce  = "debounce"
+	linger    = "linger"
+	shuffle   = "shuffle"
+	observe   = "observe"
+	track     = "track"
+	relay     = "inner-broadcast"
+	twice     = "run-twice"
+	saving    = "inner-checkpoint"
+	audited   = "audit"
 	merge     = "merge"
 	mergeEach = "merge-each"
-	nest      = "nested-merge"
+	nest      = "merge-of-one"
 	addressed = "address"
+)
 
-	project     = "project"
-	audited     = "audit"
+// The options of a source, and the parts of the process around the graph.
+const (
+	project  = "project"
+	ownEqual = "equal"
+	wrapped  = "wrapped"
+
 	keepTrying  = "keep-trying"
 	broadcast   = "broadcast"
 	stored      = "store"
@@ -39,129 +49,202 @@ const (
 	noProgress  = "progress-hidden"
 )
 
-// A plan is the assembly of one history.
-type plan struct {
-	each    []string // the stages of each input
-	whole   []string // the merge, if any, and the stages after it
-	parts   []string
-	origins []string // of the inputs, as the reader sees them
+// effects is the model of the stages. The others leave the view as it is.
+var effects = map[string]effect{
+	filter: filtering(isReady), filterIP: filtering(hasIPv4),
+	mapper: mapping(withoutNode), project: mapping(withoutNode), rotate: mapping(nextAddress),
+	distinct: ignoring(sameButNode), ownEqual: ignoring(sameButNode), coarse: ignoring(sameAddress),
 }
 
-func (p *plan) String() string { return strings.Join(slices.Concat(p.each, p.whole, p.parts), " ") }
+// unary is what a graph's stages are drawn from. The usual ones are there more than once.
+var unary = []string{
+	filter, filter, filter, filterIP, mapper, rotate, partial, partial, distinct, coarse, coalesce, coalesce, debounce,
+	linger, shuffle, shuffle, observe, track, relay, twice, saving, audited, nest,
+}
+
+// A node is one stage of a graph, with all that comes before it.
+type node struct {
+	stage  string
+	inputs []*node
+	paths  []*path
+
+	options  []string // of a source
+	choice   int      // which of the checkpoints after it a source uses
+	switches []int    // that attach the inputs of a MergeEach
+	expects  effect   // what an audit must find
+	disk     disk     // of an inner checkpoint; it outlasts the process
+}
+
+// A path leads from one server to a node.
+type path struct {
+	index    int
+	origin   string
+	stages   []string
+	switches []int
+	shows    effect
+	final    effect // on a Final, which no filter holds back
+}
+
+func (p *path) has(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(p.stages, name) })
+}
+
+func (p *path) pass(stage string) {
+	if p.stages = append(p.stages, stage); effects[stage] != nil {
+		p.shows = p.shows.then(effects[stage])
+	}
+	if stage == mapper || stage == project || stage == rotate {
+		p.final = p.final.then(effects[stage])
+	}
+}
+
+func (n *node) String() string {
+	var inputs []string
+	for _, in := range n.inputs {
+		inputs = append(inputs, in.String())
+	}
+	return n.stage + "(" + strings.Join(append(inputs, n.options...), ", ") + ")"
+}
+
+// A plan is the assembly of one history: a random graph, and the way in which it is read.
+type plan struct {
+	graph    *node
+	parts    []string
+	origins  []string // of the servers, as the reader sees them
+	paths    map[string]*path
+	switches int
+	present  map[string]bool // every stage, option and part
+}
+
+func (p *plan) String() string { return p.graph.String() + " " + strings.Join(p.parts, " ") }
 
 func (p *plan) has(names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool {
-		return slices.Contains(p.each, name) || slices.Contains(p.whole, name) || slices.Contains(p.parts, name)
-	})
+	return slices.ContainsFunc(names, func(name string) bool { return p.present[name] })
 }
 
 // nets reports whether the reader may get net changes in place of each.
-func (p *plan) nets() bool { return p.has(coalesce, debounce, broadcast) }
+func (p *plan) nets() bool { return p.has(coalesce, debounce, broadcast, relay) }
 
-func newPlan(rng *rand.Rand) *plan {
-	p := &plan{origins: []string{""}}
-	maybe := func(list *[]string, name string, percent int) bool {
-		if rng.IntN(100) >= percent {
-			return false
+// resumes reports whether a restart with valid cursors should need no list.
+func (p *plan) resumes() bool {
+	return p.has(checkpoints) && !p.has(mapper, rotate, partial, linger, addressed, relay, twice, saving, audited)
+}
+
+func newPlan(rng *rand.Rand) *plan { return newPlanOf(rng, 2) }
+
+func newPlanOf(rng *rand.Rand, mostServers int) *plan {
+	p := &plan{paths: map[string]*path{}, present: map[string]bool{}}
+	servers := 1
+	for servers < mostServers && rng.IntN(3) == 0 {
+		servers++
+	}
+	p.graph = p.grow(rng, servers)
+	if rng.IntN(100) < 12 {
+		p.graph = p.add(addressed, p.graph)
+		if rng.IntN(5) == 0 {
+			p.graph = p.add(coalesce, p.graph)
 		}
-		*list = append(*list, name)
+	} else {
+		// Not with addresses: a change in one origin can hide behind another's, so the model needs every cursor.
+		p.maybe(rng, &p.parts, noProgress, 40)
+	}
+	for _, path := range p.graph.paths {
+		p.origins[path.index], p.paths[path.origin] = path.origin, path
+	}
+
+	if p.maybe(rng, &p.parts, checkpoints, 20) {
+		p.maybe(rng, &p.parts, changesOnly, 50)
+	} else {
+		p.maybe(rng, &p.parts, broadcast, 15)
+	}
+	p.maybe(rng, &p.parts, keepTrying, 60)
+	p.maybe(rng, &p.parts, stored, 20)
+	return p
+}
+
+func (p *plan) maybe(rng *rand.Rand, list *[]string, name string, percent int) bool {
+	if rng.IntN(100) >= percent {
+		return false
+	}
+	*list, p.present[name] = append(*list, name), true
+	return true
+}
+
+// grow draws a graph over this many servers. Its depth has no bound.
+func (p *plan) grow(rng *rand.Rand, servers int) *node {
+	var n *node
+	if servers == 1 {
+		n = p.newSource(rng)
+	} else {
+		left := 1 + rng.IntN(servers-1)
+		n = p.add(pick(rng, []string{merge, mergeEach}), p.grow(rng, left), p.grow(rng, servers-left))
+	}
+	for rng.IntN(100) < 62 {
+		if stage := pick(rng, unary); n.admits(stage) {
+			n = p.add(stage, n)
+		}
+	}
+	return n
+}
+
+func (p *plan) newSource(rng *rand.Rand) *node {
+	first := &path{index: len(p.origins), shows: unchanged, final: unchanged}
+	n := &node{stage: origin, paths: []*path{first}, choice: rng.IntN(100)}
+	p.origins = append(p.origins, "")
+	p.maybe(rng, &n.options, wrapped, 15)
+	p.maybe(rng, &n.options, project, 15)
+	p.maybe(rng, &n.options, ownEqual, 10)
+	p.maybe(rng, &n.options, audited, 3)
+	for _, option := range n.options {
+		first.pass(option)
+	}
+	return n
+}
+
+// admits reports whether a user could give this stage a correct function here.
+func (n *node) admits(stage string) bool {
+	switch stage {
+	case partial:
+		unready := func(o outcomes) bool {
+			return slices.ContainsFunc(slices.Collect(o.states()), func(s state) bool { return !s.ready })
+		}
+		return !slices.ContainsFunc(n.paths, func(p *path) bool { return p.shows.any(unready) })
+	case audited:
+		unsure := func(o outcomes) bool { return o&absent != 0 && o != absent }
+		return len(n.paths) == 1 && !n.paths[0].shows.any(unsure)
+	default:
 		return true
 	}
-	saves := maybe(&p.parts, checkpoints, 20)
-	var stages []string
-	maybe(&stages, filter, 55)
-	maybe(&stages, coalesce, 25)
-	maybe(&stages, debounce, 10)
-	if saves {
-		maybe(&p.parts, changesOnly, 50)
-	} else {
-		maybe(&stages, mapper, 25)
-		maybe(&p.parts, broadcast, 20)
-	}
-	rng.Shuffle(len(stages), func(i, j int) { stages[i], stages[j] = stages[j], stages[i] })
+}
 
-	p.each = stages
-	if maybe(&p.whole, pick(rng, []string{merge, mergeEach}), 35) {
-		split := rng.IntN(len(stages) + 1)
-		p.each, p.whole = stages[:split], append(p.whole, stages[split:]...)
-		if p.origins = []string{"a", "b"}; maybe(&p.whole, nest, 15) {
-			p.origins = []string{"x/a", "x/b"}
+func (p *plan) add(stage string, inputs ...*node) *node {
+	n := &node{stage: stage, inputs: inputs, expects: inputs[0].paths[0].shows}
+	p.present[stage] = true
+	for i, in := range inputs {
+		if stage == mergeEach {
+			n.switches = append(n.switches, p.switches)
+			p.switches++
 		}
-	}
-	switch {
-	case saves:
-	case maybe(&p.whole, addressed, 15):
-		// A change in one origin can hide behind another's, so the model needs every cursor.
-		maybe(&p.whole, coalesce, 20)
-	default:
-		maybe(&p.parts, noProgress, 40)
-	}
-	maybe(&p.parts, project, 15)
-	maybe(&p.parts, audited, 8)
-	maybe(&p.parts, keepTrying, 60)
-	maybe(&p.parts, stored, 20)
-	return p
-}
-
-// shows is the model of the stages: what they make of a state, and whether it is in the view.
-func (p *plan) shows(s state) (state, bool) {
-	passes := s.ready || !p.has(filter)
-	switch {
-	case p.has(addressed):
-		s = state{ip: s.ip}
-	case p.has(mapper, project):
-		s.node = ""
-	}
-	return s, passes
-}
-
-// build assembles the stages. Open makes the backend of the input with an index.
-func (p *plan) build(open func(int) source.Backend[pod.Summary], roster stream.Pipeline[bool], saver *checkpoint.Checkpoint[pod.Summary]) pipeline {
-	input := func(index int) pipeline {
-		b := open(index)
-		if p.has(project) {
-			b = source.Project(b, withoutNode)
+		for _, path := range in.paths {
+			switch path.pass(stage); stage {
+			case mergeEach:
+				path.switches = append(path.switches, n.switches[i])
+				fallthrough
+			case merge, nest:
+				path.origin = strings.TrimSuffix(n.nameOf(i)+"/"+path.origin, "/")
+			}
 		}
-		opts := kubestream.Options[pod.Summary]{StallTimeout: stallTimeout, KeepTrying: p.has(keepTrying), Checkpoint: saver}
-		if p.has(audited) {
-			opts.AuditInterval = stallTimeout
-		}
-		return apply(kubestream.Pipeline(b, opts), p.each)
+		n.paths = append(n.paths, in.paths...)
 	}
-	switch {
-	case p.has(merge):
-		return apply(stream.Merge(map[string]pipeline{"a": input(0), "b": input(1)}), p.whole[1:])
-	case p.has(mergeEach):
-		return apply(stream.MergeEach(roster, func(key stream.Key) pipeline { return input(int(key.Name[0] - 'a')) }), p.whole[1:])
-	default:
-		return apply(input(0), p.whole)
-	}
+	return n
 }
 
-func apply(p pipeline, stages []string) pipeline {
-	for _, stage := range stages {
-		switch stage {
-		case filter:
-			p = pod.Ready(p)
-		case mapper:
-			p = stream.Map(p, withoutNode)
-		case coalesce:
-			p = stream.Coalesce(p, stream.CoalesceOptions{})
-		case debounce:
-			p = stream.Coalesce(p, stream.CoalesceOptions{Debounce: 300 * time.Millisecond})
-		case nest:
-			p = stream.Merge(map[string]pipeline{"x": p})
-		case addressed:
-			// Back to summaries, so that one reader serves every plan.
-			p = stream.Map(address.OfPods(p, "80"), func(a netip.AddrPort) pod.Summary { return state{ip: a.Addr()}.summary() })
-		default:
-			panic(fmt.Sprintf("no stage is called %q", stage))
-		}
+// nameOf names an input of a merge.
+func (n *node) nameOf(input int) string {
+	if n.stage == mergeEach {
+		return switchName(n.switches[input])
 	}
-	return p
+	return string(rune('x' + input))
 }
 
-func withoutNode(s pod.Summary) pod.Summary {
-	s.Node = ""
-	return s
-}
+func switchName(number int) string { return string(rune('a' + number)) }

@@ -94,7 +94,7 @@ func (r *reader) handle(ctx context.Context, ev event) error {
 	r.history.note(line{who: r.name, ev: &ev})
 	r.mu.Lock()
 	err := r.next(ev)
-	if err == nil && r.store != nil && !ev.Continues {
+	if err == nil && r.store != nil && !ev.Continues && !r.misled {
 		err = r.checkPicture(r.snapshot())
 	}
 	delay := r.pause
@@ -134,6 +134,23 @@ func (r *reader) snapshot() picture {
 	return p
 }
 
+// checkSkippedNow is for a store that has caught up: it knows exactly which objects cannot be decoded.
+func (r *reader) checkSkippedNow(origins []string) error {
+	if r.store == nil || !r.health.OK() || r.misled || r.plan.has(checkpoints, saving, addressed) {
+		return nil
+	}
+	now := r.store.Snapshot()
+	for _, origin := range origins {
+		head, _, _ := r.truths[origin].now()
+		for slot, key := range keys {
+			if key.Origin = origin; head.objects[slot].broken != (now.Skipped(key) != nil) {
+				return broken(8, "the server has %v for %v, and the store's reason to skip it is %v", head.objects[slot], key, now.Skipped(key))
+			}
+		}
+	}
+	return nil
+}
+
 // checkEnd judges why a run has ended.
 func (r *reader) checkEnd(ctx context.Context, err error) error {
 	r.mu.Lock()
@@ -170,7 +187,10 @@ func (d *disk) Load(context.Context) ([]byte, error) {
 
 func (d *disk) Save(ctx context.Context, data []byte) error {
 	d.mu.Lock()
-	if r := d.reader; !d.crashed {
+	switch r := d.reader; {
+	case r == nil:
+		d.data = data
+	case !d.crashed:
 		r.locked(func() { d.data, d.saved = data, picture{maps.Clone(r.view), maps.Clone(r.cursors)} })
 	}
 	d.mu.Unlock()
