@@ -74,7 +74,7 @@ func (c *compiler) bindAll(m *message, api reflect.Type, selected *fieldpath.Set
 		if field.Type == typeMetaType || protoNumber(field) == 0 && name == "" && !inline {
 			continue
 		}
-		if err := c.bind(m, namedField{name: name, index: field.Index, typ: field.Type}, field, selected, path); err != nil {
+		if err := c.bind(m, namedField{name: name, index: field.Index, offset: field.Offset, typ: field.Type}, field, selected, path); err != nil {
 			return err
 		}
 	}
@@ -125,7 +125,8 @@ func (c *compiler) bind(m *message, want namedField, field reflect.StructField, 
 	if kind != notAPart && selected == nil && deref(want.typ).Kind() == reflect.Struct { // a list comes in many fields
 		decode = reusingProtobuf(kind, decode)
 	}
-	c.set(m, protoNumber(field), fieldPlan{name: want.name, index: want.index, decode: decode})
+	isString := want.typ.Kind() == reflect.String && selected == nil && !readsOwnJSON(want.typ)
+	c.set(m, protoNumber(field), fieldPlan{name: want.name, index: want.index, decode: decode, isString: isString, offset: want.offset})
 	return err
 }
 

@@ -15,6 +15,7 @@ import (
 type namedField struct {
 	name   string
 	index  []int
+	offset uintptr
 	typ    reflect.Type
 	tagged bool
 
@@ -38,11 +39,11 @@ func namedFields(t reflect.Type) ([]namedField, error) {
 				return nil, err
 			}
 			for _, f := range inner {
-				f.index = append(slices.Clone(field.Index), f.index...)
+				f.index, f.offset = append(slices.Clone(field.Index), f.index...), field.Offset+f.offset
 				promoted = append(promoted, f)
 			}
 		case name != "":
-			own = append(own, namedField{name, field.Index, field.Type, field.Tag.Get("json") != "", !usualTag.MatchString(field.Tag.Get("json"))})
+			own = append(own, namedField{name, field.Index, field.Offset, field.Type, field.Tag.Get("json") != "", !usualTag.MatchString(field.Tag.Get("json"))})
 		}
 	}
 	var all []namedField

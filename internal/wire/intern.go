@@ -1,6 +1,10 @@
 package wire
 
-import "hash/maphash"
+import (
+	"encoding/binary"
+	"hash/maphash"
+	"math/bits"
+)
 
 const (
 	longestInterned = 128
@@ -15,50 +19,79 @@ var internSeed = maphash.MakeSeed()
 // It has no table until it has seen enough strings to fill one, which a quiet watch never does.
 type interner struct {
 	slots  []internSlot
+	boxed  []any // the text of each slot again, since putting a string in an interface allocates
 	misses int
 }
 
 type internSlot struct {
-	hash  uint64 // spares a miss the trip to the text, which is seldom in the CPU's cache
-	text  string
-	boxed any // the text again, since putting a string in an interface allocates
+	key  textKey // spares most lookups the trip to the text, which is seldom in the CPU's cache
+	text string
+}
+
+// A textKey has all the bytes of a text of up to shortText, and the hash of a longer one.
+type textKey struct{ head, tail uint64 }
+
+const shortText = 2 * wordSize
+
+// keyOf needs at least two bytes. Its head and its tail may overlap.
+func keyOf(text []byte) textKey {
+	switch n, order := len(text), binary.LittleEndian; {
+	case n > shortText:
+		return textKey{head: maphash.Bytes(internSeed, text)}
+	case n >= 8:
+		return textKey{order.Uint64(text), order.Uint64(text[n-8:])}
+	case n >= 4:
+		return textKey{uint64(order.Uint32(text)), uint64(order.Uint32(text[n-4:]))}
+	default:
+		return textKey{uint64(order.Uint16(text)), uint64(order.Uint16(text[n-2:]))}
+	}
+}
+
+// spread mixes the bits of a key. Keys that collide only miss the cache, so it needs no secret.
+func (k textKey) spread() uint64 {
+	high, low := bits.Mul64(k.head^0x9e3779b97f4a7c15, k.tail^0xc2b2ae3d27d4eb4f)
+	return high ^ low
 }
 
 func (in *interner) intern(text []byte) string {
-	if slot := in.slot(text); slot != nil {
-		return slot.text
+	if i := in.place(text); i >= 0 {
+		return in.slots[i].text
 	}
 	return string(text)
 }
 
 func (in *interner) internAsAny(text []byte) any {
-	slot := in.slot(text)
-	if slot == nil {
+	i := in.place(text)
+	if i < 0 {
 		return string(text)
 	}
-	if slot.boxed == nil {
-		slot.boxed = slot.text
+	if len(in.boxed) != len(in.slots) {
+		in.boxed = make([]any, len(in.slots))
 	}
-	return slot.boxed
+	if boxed, _ := in.boxed[i].(string); boxed != in.slots[i].text {
+		in.boxed[i] = in.slots[i].text
+	}
+	return in.boxed[i]
 }
 
-// slot returns the slot that now holds text, or nil.
-func (in *interner) slot(text []byte) *internSlot {
+// place returns the index of the slot that now holds text, or -1.
+func (in *interner) place(text []byte) int {
 	if len(text) < 2 || len(text) > longestInterned {
-		return nil
+		return -1
 	}
 	if in.misses >= max(minInterned, len(in.slots)) && len(in.slots) < maxInterned {
 		in.slots, in.misses = make([]internSlot, max(minInterned, 2*len(in.slots))), 0
 	}
 	if in.slots == nil {
 		in.misses++
-		return nil
+		return -1
 	}
-	hash := maphash.Bytes(internSeed, text)
-	slot := &in.slots[hash&uint64(len(in.slots)-1)]
-	if slot.hash != hash || slot.text != string(text) {
-		*slot = internSlot{hash: hash, text: string(text)}
+	key := keyOf(text)
+	i := int(key.spread() & uint64(len(in.slots)-1))
+	slot := &in.slots[i]
+	if slot.key != key || len(slot.text) != len(text) || len(text) > shortText && slot.text != string(text) {
+		*slot = internSlot{key, string(text)}
 		in.misses++
 	}
-	return slot
+	return i
 }

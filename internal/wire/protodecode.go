@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"reflect"
+	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,6 +60,10 @@ type fieldPlan struct {
 	name   string
 	index  []int      // of the destination, within the struct; empty for the struct itself
 	decode decodeFunc // nil if the field is not wanted
+
+	// Most fields are plain strings, which are worth storing without reflection.
+	isString bool
+	offset   uintptr // of the destination, within the struct
 }
 
 func (m *message) decode(d *Decoder, outer *scanner, dst reflect.Value) error {
@@ -75,6 +80,10 @@ func (m *message) fill(d *Decoder, s *scanner, dst reflect.Value) error {
 			continue
 		}
 		plan, field := &m.fields[s.number], dst
+		if plan.isString && s.wireType == protowire.BytesType {
+			*(*string)(unsafe.Add(unsafe.Pointer(dst.UnsafeAddr()), plan.offset)) = d.strings.intern(s.bytes())
+			continue
+		}
 		for _, i := range plan.index {
 			field = field.Field(i)
 		}

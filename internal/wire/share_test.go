@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,6 +44,20 @@ func TestEqualManagedFieldsAreSharedAndOthersAreNot(t *testing.T) {
 	if most := pods / podsPerOwner; len(copies) > most {
 		t.Errorf("the owners' entries are there %d times, want at most %d", len(copies), most)
 	}
+}
+
+// The cache of strings recognises a short one by two words that overlap.
+func TestStringsThatAreNearlyEqualAreNotMixedUp(t *testing.T) {
+	var want []any
+	for length := range 20 {
+		same := strings.Repeat("a", length)
+		want = append(want, same)
+		for at := range length {
+			want = append(want, same[:at]+"b"+same[at+1:], same[:at]+"\x00"+same[at+1:], same)
+		}
+	}
+	object := map[string]any{"list": slices.Repeat(want, 5)}
+	expectSame(t, "strings", decode(t, reflect.TypeOf(object), nil, wire.Raw{Body: []byte(encode(t, object))}), &object)
 }
 
 func fieldSet(t testing.TB, text string) *metav1.FieldsV1 {
