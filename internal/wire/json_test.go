@@ -2,7 +2,9 @@ package wire_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"reflect"
 	"strings"
@@ -96,17 +98,15 @@ func hasRepeatedKey(body []byte) bool {
 	return len(repeated) > 0 || err != nil
 }
 
-func FuzzJSONAgreesWithTheStandardParser(f *testing.F) {
-	for _, members := range samples {
-		f.Add(sampleObject(members))
-	}
+// againstStandardParser returns a function that decodes an object as a sampler and as a map, and checks both.
+func againstStandardParser(t testing.TB) func(t *testing.T, body []byte) {
 	decoders := map[reflect.Type]*wire.Decoder{}
 	for _, want := range []reflect.Type{reflect.TypeFor[*sampler](), reflect.TypeFor[map[string]any]()} {
 		plan, err := wire.NewPlan(want, nil, wire.Options{})
-		check(f, err)
+		check(t, err)
 		decoders[want] = plan.NewDecoder()
 	}
-	f.Fuzz(func(t *testing.T, body []byte) {
+	return func(t *testing.T, body []byte) {
 		body = bytes.TrimLeft(body, " \n\r\t")
 		wellFormed := json.Valid(body) && body[0] == '{' && !hasRepeatedKey(body)
 		for typ, decoder := range decoders {
@@ -117,11 +117,31 @@ func FuzzJSONAgreesWithTheStandardParser(f *testing.F) {
 				err := decoder.Decode(wire.Raw{Body: input, UID: "a"}, got.Elem())
 				clear(input)
 				if wellFormed && ((err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got.Interface(), want.Interface())) {
-					t.Fatalf("%s:\n got %+v, %v\nwant %+v, %v", typ, got.Elem(), err, want.Elem(), wantErr)
+					t.Errorf("%s as %s:\n got %+v, %v\nwant %+v, %v", body, typ, got.Elem(), err, want.Elem(), wantErr)
 				}
 			}
 		}
-	})
+	}
+}
+
+func FuzzJSONAgreesWithTheStandardParser(f *testing.F) {
+	for _, members := range samples {
+		f.Add(sampleObject(members))
+	}
+	f.Fuzz(againstStandardParser(f))
+}
+
+func TestEverySortOfValueInEverySortOfFieldDecodesAsWithTheStandardParser(t *testing.T) {
+	agree := againstStandardParser(t)
+	values := strings.Fields(`null true false 0 -0 7 -129 1.0 1e2 999999999999999999 -9223372036854775808 9223372036854775808
+		"" "7" "null" "aGk=" "aG\nk=" "\u0031" "\u0000" "::1" "2024-05-06T07:08:09Z" "2024-05-06T07:08:09.5-01:00" [] {}`)
+	for field := range reflect.TypeFor[sample]().Fields() {
+		for _, value := range values {
+			for _, form := range []string{`%s`, `[%s]`, `{"1":%s}`} {
+				agree(t, sampleObject(fmt.Sprintf("%q:"+form, cmp.Or(field.Tag.Get("json"), "E"), value)))
+			}
+		}
+	}
 }
 
 func TestEveryFixtureDecodesFromJSONAsWithTheStandardParser(t *testing.T) {
