@@ -68,10 +68,12 @@ func newDiscoverer(ctx context.Context, config *rest.Config) (*discoverer, error
 	return d, err
 }
 
+func (d *discoverer) loggingIn() bool { return d.config.ExecProvider != nil && !d.loggedIn.Load() }
+
 // obstacle says what discovery was waiting for when it was stopped.
 func (d *discoverer) obstacle(lastFault error) string {
 	switch {
-	case d.config.ExecProvider != nil && !d.loggedIn.Load():
+	case d.loggingIn():
 		return fmt.Sprintf("the login has not finished: the exec plugin %q is still running", d.config.ExecProvider.Command)
 	case lastFault != nil:
 		return lastFault.Error()

@@ -17,10 +17,10 @@ import (
 
 var widgets = kubetest.Resource{Group: "toys.example.com", Kind: "Widget"}
 
-// widget has the given fields, in YAML, in its status.
-func widget(t testing.TB, name, status string) *unstructured.Unstructured {
+// widget is called "a", and has the given fields, in YAML, in its status.
+func widget(t testing.TB, status string) *unstructured.Unstructured {
 	var u unstructured.Unstructured
-	text := "{apiVersion: toys.example.com/v1, kind: Widget, status: {" + status + "}, metadata: {namespace: prod, labels: {a.b/c: d}, name: " + name + "}}"
+	text := "{apiVersion: toys.example.com/v1, kind: Widget, status: {" + status + "}, metadata: {namespace: prod, labels: {a.b/c: d}, name: a}}"
 	if err := yaml.Unmarshal([]byte(text), &u.Object); err != nil {
 		t.Fatal(err)
 	}
@@ -86,7 +86,7 @@ func TestAFailureEndsTheWaitAtOnceWithItsReason(t *testing.T) {
 	c := newCluster(t, widgets)
 	stuck := deployment("web", 2, 1)
 	stuck.Status.Conditions = []appsv1.DeploymentCondition{{Type: "Progressing", Status: "False", Reason: "ProgressDeadlineExceeded"}}
-	c.put(stuck, widget(t, "a", "phase: Broken, conditions: [{type: Ready, status: 'True'}]"), &batchv1.Job{
+	c.put(stuck, widget(t, "phase: Broken, conditions: [{type: Ready, status: 'True'}]"), &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "migrate"},
 		Status:     batchv1.JobStatus{Conditions: []batchv1.JobCondition{{Type: "Failed", Status: "True", Reason: "BackoffLimitExceeded", Message: "\x1b[2J"}}},
 	})
@@ -142,7 +142,7 @@ var jsonPaths = map[string]string{
 func TestAJSONPathMatchesAsInKubectlOnTheFieldsThatAreDecoded(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, widgets)
-	sample := widget(t, "a", sampleStatus)
+	sample := widget(t, sampleStatus)
 	c.put(sample)
 	for text, want := range jsonPaths {
 		rule, err := jsonPathRule(text)
@@ -172,7 +172,7 @@ func FuzzAJSONPathIsRefusedOrJudgesTheDecodedFieldsAsTheWhole(f *testing.F) {
 	for text := range jsonPaths {
 		f.Add(text)
 	}
-	sample := widget(f, "a", sampleStatus)
+	sample := widget(f, sampleStatus)
 	f.Fuzz(func(t *testing.T, text string) {
 		rule, err := parseRule("--for", "jsonpath="+text, forForms)
 		if err != nil {

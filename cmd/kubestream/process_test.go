@@ -83,7 +83,7 @@ func TestALoginMayBeSlowOrNeedASecondTry(t *testing.T) {
 	slow := start(t, "wait cm --for delete"+withPlugin(t, c, fmt.Sprint("sleep ", serverTimeout.Seconds()+2)))
 	start(t, "wait cm --for delete"+withPlugin(t, c, fmt.Sprintf("[ -e %s ] || { touch %[1]s; token=revoked; }", flag))).exits(exitOK)
 	start(t, "wait cm --for delete"+withPlugin(t, c, "exit 3")).fails(exitFailure, "exit code 3", "exec plugin")
-	slow.exits(exitOK)
+	slow.exits(exitOK).await("still trying: the login has not finished", 1)
 }
 
 func TestATimeoutAndSignalsEndAWaitWhileAPluginHangs(t *testing.T) {

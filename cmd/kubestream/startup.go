@@ -28,6 +28,13 @@ func findResource(ctx context.Context, c *console, config *rest.Config, spelled 
 	if err != nil {
 		return metav1.APIResource{}, err
 	}
+	// A login has no time limit, since a person may be typing. But it must not hang in silence.
+	defer time.AfterFunc(serverTimeout, func() {
+		if d.loggingIn() {
+			c.notify("still trying", d.obstacle(nil))
+		}
+	}).Stop()
+
 	var (
 		pace     = backoff.Policy{Initial: 250 * time.Millisecond, Max: time.Second}
 		deadline time.Time // set by the first fault

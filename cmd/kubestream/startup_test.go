@@ -79,7 +79,7 @@ func TestKeepTryingWaitsForTheServerThenTheCRDThenTheRights(t *testing.T) {
 	wait.await("widgets.toys.example.com/a in prod", 1)
 	watch.await("STALE", 1)
 	grant()
-	c.put(widget(t, "a", ""))
+	c.put(widget(t, ""))
 	wait.exits(exitOK)
 	watch.await("ADDED", 1).stop()
 }
