@@ -25,9 +25,9 @@ import (
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
-var sixFields = ctrlcache.Options{Only: map[client.Object][]string{&corev1.Pod{}: {
+var sixFields = map[client.Object][]string{&corev1.Pod{}: {
 	"metadata.labels", "metadata.ownerReferences", "spec.nodeName", "status.phase", "status.podIP", "status.conditions",
-}}}
+}}
 
 func keepSixFields(object any) (any, error) {
 	from, to := object.(*corev1.Pod), &corev1.Pod{}
@@ -41,11 +41,17 @@ var operatorScenarios = []scenario{
 	{name: "whole", measure: (*trial).syncAndChurn, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{}),
 		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}),
+		operatorWith("kubestream-own", ctrlcache.Options{OwnConnections: true}),
 	}},
 	{name: "six-fields", measure: (*trial).syncAndChurn, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{Cache: cache.Options{DefaultTransform: keepSixFields}}),
-		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.With(sixFields), NewClient: ctrlcache.NewClient}),
+		operatorWith("kubestream", ctrlcache.Options{Only: sixFields}),
+		operatorWith("kubestream-own", ctrlcache.Options{Only: sixFields, OwnConnections: true}),
 	}},
+}
+
+func operatorWith(name string, opts ctrlcache.Options) contestant {
+	return operatorOn(name, ctrl.Options{NewCache: ctrlcache.With(opts), NewClient: ctrlcache.NewClient})
 }
 
 // operatorOn runs one reconciler, the same for every contestant, in a manager with the given options.

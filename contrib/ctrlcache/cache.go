@@ -13,6 +13,7 @@
 package ctrlcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,6 +57,14 @@ type Options struct {
 	// Set the manager's NewClient to [NewClient] as well. With the stock client, an Update
 	// of a cached object erases in the cluster every field that is not named here.
 	Only map[client.Object][]string
+
+	// OwnConnections makes the streams connect as the rest.Config says, and ignore the
+	// HTTPClient of cache.Options. They then use less CPU, notice a dead connection sooner,
+	// and replace one that has stalled. Set it unless you have set that HTTPClient yourself.
+	//
+	// It is not the default, because the manager always fills in HTTPClient, and a cache
+	// cannot tell that client from one of yours with other credentials.
+	OwnConnections bool
 
 	// Stream adjusts the stream of every informer.
 	Stream kubestream.Options[runtime.Object]
@@ -104,13 +113,17 @@ type informerID struct {
 	unstructured, metadata bool
 }
 
-func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (*streamCache, error) {
+func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *streamCache, err error) {
 	if cfg == nil {
 		return nil, errors.New("the rest.Config is nil")
 	}
-	streamConfig, err := throughClient(cfg, opts.HTTPClient)
-	if err != nil {
-		return nil, err
+	cfg = new(*cfg)
+	cfg.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
+	streamConfig := cfg
+	if opts.HTTPClient != nil && !options.OwnConnections {
+		if streamConfig, err = throughClient(cfg, opts.HTTPClient); err != nil {
+			return nil, err
+		}
 	}
 	if opts.Scheme == nil {
 		opts.Scheme = scheme.Scheme

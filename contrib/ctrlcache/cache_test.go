@@ -163,15 +163,47 @@ func TestMistakesInOnlyAreRefusedBeforeAnyRequest(t *testing.T) {
 	}
 }
 
+// podsAndSecrets needs no discovery, whose connection would outlive a bubble.
+func podsAndSecrets() meta.RESTMapper {
+	mapper := meta.NewDefaultRESTMapper(nil)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
+	return mapper
+}
+
+func TestOwnConnectionsReplaceOneThatHasStalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := serve(t, kubetest.Options{InMemory: true})
+		c := started(t, ctrlcache.With(ctrlcache.Options{OwnConnections: true}), server.Config(), cache.Options{
+			Mapper: podsAndSecrets(), HTTPClient: &http.Client{Transport: http.NewFileTransport(http.Dir(t.TempDir()))},
+			DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) {},
+		})
+		must(c.GetInformer(t.Context(), &corev1.Pod{}))
+		server.Inject(kubetest.Fault{Effect: kubetest.Stall, Scope: kubetest.OpenConnections})
+		must(server.Put(newPod("a", "web", "web")))
+		time.Sleep(2 * time.Minute)
+		if got := contents(t, c, &corev1.PodList{}); len(got) != 1 {
+			t.Errorf("got %v", got)
+		}
+	})
+}
+
+func TestACustomResourceCanBePartialToo(t *testing.T) {
+	server := serve(t, kubetest.Options{Resources: []kubetest.Resource{{Group: "example.com", Kind: "Widget", Type: &widget{}}}})
+	must(server.Put(&widget{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: podCount{2}, Status: podCount{1}}))
+	only := map[client.Object][]string{&widget{}: {"spec.pods"}}
+	c := started(t, ctrlcache.With(ctrlcache.Options{Only: only}), server.Config(), cache.Options{Scheme: widgetScheme(t)})
+	if got := contents(t, c, &widgetList{})[0].(*widget); got.Name != "web" || got.Spec.Pods != 2 || got.Status.Pods != 0 {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestReadinessFollowsTheStreams(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := serve(t, kubetest.Options{InMemory: true})
-		mapper := meta.NewDefaultRESTMapper(nil)
-		mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-		mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
 		var reported atomic.Int32
 		c := must(ctrlcache.New(server.Config(), cache.Options{
-			Mapper: mapper, DefaultFieldSelector: fields.OneTermEqualSelector("metadata.namespace", "prod"),
+			Mapper: podsAndSecrets(), DefaultFieldSelector: fields.OneTermEqualSelector("metadata.namespace", "prod"),
 			DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) { reported.Add(1) },
 		}))
 		ready := ctrlcache.Ready(c, 5*time.Minute)

@@ -39,9 +39,12 @@ func ExampleWith() {
 	}
 
 	options := ctrl.Options{
-		NewCache: ctrlcache.With(ctrlcache.Options{Only: map[client.Object][]string{
-			&corev1.Pod{}: {"metadata.labels", "metadata.ownerReferences", "spec.nodeName", "status.conditions"},
-		}}),
+		NewCache: ctrlcache.With(ctrlcache.Options{
+			Only: map[client.Object][]string{
+				&corev1.Pod{}: {"metadata.labels", "metadata.ownerReferences", "spec.nodeName", "status.conditions"},
+			},
+			OwnConnections: true,
+		}),
 		NewClient: ctrlcache.NewClient, // refuses writes that would erase the other fields
 	}
 	options.Metrics = metrics.Options{BindAddress: "0"}

@@ -58,13 +58,9 @@ func queryOf(stock toolscache.ListerWatcher) (q kube.Query, bookmarks bool, err 
 	return q, values.Get(bookmarksParameter) == "true", nil
 }
 
-// throughClient returns a config whose requests go through httpClient, unless that is nil.
-// Such a client has its own credentials and TLS settings, which replace those of cfg.
+// throughClient returns a config whose requests go through httpClient.
+// That client has its own credentials and TLS settings, which replace those of cfg.
 func throughClient(cfg *rest.Config, httpClient *http.Client) (*rest.Config, error) {
-	if httpClient == nil {
-		own := *cfg
-		return &own, nil
-	}
 	server, _, err := rest.DefaultServerUrlFor(cfg)
 	if err != nil {
 		return nil, err
