@@ -103,9 +103,21 @@ func newScript(pods, updates int) *script {
 	s.add(s.lists, "Node", watch.Bookmark, &corev1.Node{ObjectMeta: end})
 
 	random := rand.New(rand.NewPCG(4, 0))
+	var unready []int
 	s.phase("Pod", updates*90/100, func(change bool) (object, int) {
+		// Pods recover, so that about 1% are unready. The results then have the same size in a cluster of any size.
 		i := random.IntN(pods)
-		s.pods[i].ready = s.pods[i].ready != change
+		switch {
+		case !change:
+		case len(unready) > max(10, pods/100):
+			i, unready = unready[0], unready[1:]
+			s.pods[i].ready = true
+		default:
+			for !s.pods[i].ready {
+				i = random.IntN(pods)
+			}
+			s.pods[i].ready, unready = false, append(unready, i)
+		}
 		return workload.Pod(i, pods, s.pods[i].ready, s.version), 1
 	})
 	s.phase("Service", updates*2/100, func(change bool) (object, int) {
