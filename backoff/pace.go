@@ -71,7 +71,9 @@ func (p *pace) next(err error) time.Duration {
 		p.failing++
 		return Policy{Initial: time.Second, Max: p.busyPolicy.Max}.Delay((p.failing - 1) / 2)
 	}
-	p.busy++
+	if p.busy++; errors.Is(err, call.SecondRequest) {
+		p.busy++ // the server's load is counted in requests
+	}
 	return p.busyPolicy.Delay(p.busy - 1)
 }
 

@@ -105,8 +105,8 @@ func (f *recoveryFleet) delaysSince(start time.Time) recoveryFigures {
 	arrivals := f.await("after")
 	figures := recoveryFigures{"stuck-clients": float64(f.size - len(arrivals))}
 	if len(arrivals) == f.size {
-		figures["median-s"] = arrivals[f.size/2].Sub(start).Seconds()
-		figures["worst-s"] = arrivals[f.size-1].Sub(start).Seconds()
+		figures["median-s"] = max(0, arrivals[f.size/2].Sub(start).Seconds())
+		figures["worst-s"] = max(0, arrivals[f.size-1].Sub(start).Seconds())
 	}
 	return figures
 }

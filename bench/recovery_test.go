@@ -24,23 +24,29 @@ const (
 	// recoveryOutput names the file to which a child process of the benchmark writes its figures.
 	recoveryOutput = "KUBESTREAM_RECOVERY_OUTPUT"
 
-	// recoveryTestClients keeps the test short. The benchmark runs the whole fleets.
-	recoveryTestClients = 100
+	// The test runs one client in recoveryTestShare, to stay short. The benchmark runs the whole fleets.
+	recoveryTestShare = 16
 )
 
 var recoveryRealTime = flag.Bool("outage", false, "run BenchmarkRealOutage, which takes three minutes and needs KUBEBUILDER_ASSETS")
 
-func TestRecoveryMeetsItsTargets(t *testing.T) {
+// The time is simulated, so these limits do not depend on the machine.
+func TestRecoveryIsWithinItsLimitsAndNoLaterThanAnInformers(t *testing.T) {
+	const margin = 2 // seconds
 	for _, c := range recoveryCases() {
 		t.Run(c.name, func(t *testing.T) {
-			clients := min(c.clients, recoveryTestClients)
-			ours := c.measure(t, recoveryStream, clients)
-			targets := recoveryFigures{}
-			maps.Copy(targets, c.atMost)
+			clients := max(3, c.clients/recoveryTestShare)
+			ours, theirs := c.measure(t, recoveryStream, clients), c.measure(t, recoveryInformer, min(clients, 25))
+			limits := recoveryFigures{}
+			maps.Copy(limits, c.atMost)
 			if unit := c.beatsInformer; unit != "" {
-				targets[unit] = c.measure(t, recoveryInformer, clients)[unit]
+				limits[unit] = theirs[unit]
 			}
-			for unit, most := range targets {
+			// The median of a few clients varies too much to be compared in a test. The benchmark has whole fleets.
+			if worst, recovered := theirs["worst-s"]; recovered && !c.shedding && limits["median-s"] == 0 {
+				limits["median-s"] = worst + margin
+			}
+			for unit, most := range limits {
 				if got, measured := ours[unit]; !measured || got > most {
 					t.Errorf("want at most %.2f %s, got %v", most, unit, ours)
 				}
@@ -60,6 +66,7 @@ func BenchmarkRecovery(b *testing.B) {
 		b.Fatal(err)
 	}
 	for _, c := range recoveryCases() {
+		var peer recoveryFigures // the informer's, which come first
 		for _, client := range slices.Sorted(maps.Keys(recoveryClients)) {
 			b.Run(c.name+"/"+client, func(b *testing.B) {
 				file := filepath.Join(b.TempDir(), "figures.json")
@@ -77,6 +84,11 @@ func BenchmarkRecovery(b *testing.B) {
 				}
 				if err != nil {
 					b.Fatal(err)
+				}
+				if theirs, recovered := peer["median-s"]; client == "informer" {
+					peer = figures
+				} else if ours, ok := figures["median-s"]; ok && recovered {
+					figures["later-than-informer-s"] = ours - theirs
 				}
 				figures.report(b)
 			})
@@ -126,7 +138,7 @@ func BenchmarkRealOutage(b *testing.B) {
 	}
 	config := func() *rest.Config {
 		cfg := cp.Config()
-		cfg.Proxy = http.ProxyURL(nil) // with a function here, client-go shares no connection
+		cfg.Proxy = http.ProxyURL(nil) // with a function of its own here, a client shares no connection
 		return cfg
 	}
 	create("before")

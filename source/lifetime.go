@@ -23,6 +23,9 @@ const (
 	// leastIdleTimeout is the least silence at which repeated cuts are blamed on a proxy.
 	leastIdleTimeout = 5 * time.Second
 
+	// bufferMemory is how long watches stay brief after the last sign of a proxy that buffers.
+	bufferMemory = 10 * time.Minute
+
 	// idleTimeoutMemory is how long watches stay shorter than a proxy's timeout.
 	idleTimeoutMemory = time.Hour
 )
@@ -34,6 +37,9 @@ const (
 // No server promises those, so a long watch whose first bookmark is overdue is replaced by
 // a very short one on the same connection, while the stall timer keeps running. Cancelling
 // a watch closes an HTTP/1.1 connection, so there every watch is short.
+//
+// A proxy that holds a response's headers back, as nginx does by default, also keeps the last
+// events in its buffer until the response ends. Behind one, watches are briefer still.
 type lifetimes struct {
 	stall      time.Duration
 	heartbeats bool // the last watch had regular bookmarks, over HTTP/2
@@ -42,6 +48,7 @@ type lifetimes struct {
 	lastCut     time.Duration // the silence before the last watch that broke off
 	idleTimeout time.Duration // the silence at which a proxy cuts watches
 	learnedAt   time.Time
+	heldAt      time.Time // when the headers of a watch were last held back
 }
 
 // A watchPlan is how long a watch should last, and how long it may be silent.
@@ -55,11 +62,18 @@ func (l *lifetimes) behindProxy() bool {
 	return l.idleTimeout > 0 && time.Since(l.learnedAt) < idleTimeoutMemory
 }
 
+func (l *lifetimes) buffered() bool {
+	return !l.heldAt.IsZero() && time.Since(l.heldAt) < bufferMemory
+}
+
 // short is spread among clients, and leaves time for the end of the watch to arrive.
 func (l *lifetimes) short() time.Duration {
 	limit := l.stall
 	if l.behindProxy() {
 		limit = min(limit, l.idleTimeout)
+	}
+	if l.buffered() {
+		limit = min(limit, max(2*time.Second, l.stall/8))
 	}
 	// By default this is 65 to 70 s, which shows whether bookmarks come each minute.
 	sixteenths := time.Duration(13)
@@ -71,7 +85,7 @@ func (l *lifetimes) short() time.Duration {
 
 func (l *lifetimes) next() watchPlan {
 	plan := watchPlan{timeout: l.short()}
-	if l.heartbeats && l.stall >= leastStallForLongWatches && !l.behindProxy() {
+	if l.heartbeats && l.stall >= leastStallForLongWatches && !l.behindProxy() && !l.buffered() {
 		plan.extended, plan.patience = (longWatch + rand.N(longWatch)).Truncate(time.Second), l.patience(true)
 	}
 	return plan
@@ -103,7 +117,13 @@ func (l *lifetimes) patience(extended bool) time.Duration {
 }
 
 // ended takes note of a watch that was due to end at the given time.
-func (l *lifetimes) ended(answer call.Answer, due time.Time) {
+func (l *lifetimes) ended(answer call.Answer, due time.Time, held, fruitful bool) {
+	switch {
+	case held:
+		l.heldAt = time.Now()
+	case !fruitful: // events that fill a proxy's buffer bring the headers with them
+		l.heldAt = time.Time{}
+	}
 	l.exclusive = answer.Exclusive()
 	l.heartbeats = answer.Multiplexed && !answer.Heartbeat.IsZero() &&
 		(answer.Extended || due.Sub(answer.Heartbeat) > lastBookmarkLead)

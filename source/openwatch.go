@@ -18,9 +18,10 @@ type watch[T any] struct {
 	fruitful bool // it has moved the cursor or the view
 	listed   bool // it began with a streaming list
 
-	opened  chan struct{} // closed once the next two are set
+	opened  chan struct{} // closed once the next three are set
 	watcher Watcher[T]
 	openErr error
+	held    bool // the HTTP response's headers came late
 	isOpen  bool // opened has been seen closed, with no error
 
 	peeked     chan struct{} // closed once the next two are set; nil when they have been taken
@@ -36,6 +37,7 @@ func (s *Session[T]) openWatch(open opener[T], cursor string, plan watchPlan) *w
 	w.helpers.Go(func() {
 		defer close(w.opened)
 		w.watcher, w.openErr = open(w.dog.ctx, WatchRequest{Cursor: cursor, Timeout: plan.timeout})
+		w.held = w.answer().Connection != nil && w.dog.age() >= min(openWait, plan.timeout/2)
 		switch {
 		case w.openErr != nil:
 			w.watcher, w.openErr = nil, w.dog.explain(w.openErr)

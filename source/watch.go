@@ -39,7 +39,22 @@ func (s *Session[T]) watchAfterList() error {
 	if !s.resumable {
 		return w.awaitOpen(nil) // without a cursor, a change before the watch is open would be lost
 	}
-	return w.awaitOpen(time.After(openWait))
+	return s.awaitHeaders(w)
+}
+
+// awaitHeaders waits for a short while for a watch to open. If it does not, a proxy is
+// probably buffering it, and it is replaced by a brief one.
+func (s *Session[T]) awaitHeaders(w *watch[T]) error {
+	if err := w.awaitOpen(time.After(openWait)); err != nil || w.isOpen {
+		return err
+	}
+	if w.answer().Connection != nil && !s.lifetimes.buffered() {
+		s.opts.Logger.Warn("the watch's headers are late: if a proxy buffers responses, changes are delayed by several seconds")
+		s.closeWatch()
+		s.lifetimes.heldAt = time.Now()
+		s.openWatch(s.backend.Watch, s.cursor, s.lifetimes.next())
+	}
+	return nil
 }
 
 // Resume opens a watch from the cursor, and sends Watching once the server has
@@ -64,8 +79,11 @@ func (s *Session[T]) resume() error {
 		}
 	}
 	w := s.openWatch(s.backend.Watch, s.cursor, s.lifetimes.next())
-	err = w.awaitAcceptance(serving)
+	err = s.awaitAcceptance(w, serving)
 	if s.throttled = overloaded(err); err != nil {
+		if serving && s.throttled {
+			return call.SecondRequest.On(err)
+		}
 		if serving || s.orderer == nil && ClassOf(err) == Busy {
 			s.resumeFailed(err)
 			return costly(err)
@@ -83,12 +101,13 @@ func (s *Session[T]) resume() error {
 
 // awaitAcceptance gives the server some time to refuse the watch. If the server is known to
 // be serving, it does not wait long for the headers.
-func (w *watch[T]) awaitAcceptance(serving bool) error {
-	var timeout <-chan time.Time
+func (s *Session[T]) awaitAcceptance(w *watch[T], serving bool) (err error) {
 	if serving {
-		timeout = time.After(openWait)
+		err = s.awaitHeaders(w)
+	} else {
+		err = w.awaitOpen(nil)
 	}
-	if err := w.awaitOpen(timeout); err != nil || !w.isOpen {
+	if err != nil || !w.isOpen {
 		return err
 	}
 	switch err := w.peek(refusalWait); {
@@ -147,7 +166,7 @@ func (s *Session[T]) watchAndRenew() error {
 		err := s.follow(w)
 		silence, age := w.dog.silence(), w.dog.age()
 		s.closeWatch()
-		s.lifetimes.ended(w.answer(), w.dog.start.Add(w.lifetime()))
+		s.lifetimes.ended(w.answer(), w.dog.start.Add(w.lifetime()), w.held, w.fruitful)
 		s.throttled = overloaded(err)
 		if w.fruitful || age >= lateRefusal {
 			s.failures = failures{streamedLists: s.failures.streamedLists}
@@ -168,6 +187,8 @@ func (s *Session[T]) watchAndRenew() error {
 			s.resumable = false // a quiet watch without bookmarks has outlived the server's history
 			return nil
 		case class <= Busy && !silent(err) && !errors.Is(err, ErrDone) && s.lifetimes.cut(silence):
+		case class == Lost && !silent(err) && !errors.Is(err, ErrDone) && w.held && w.isOpen && age >= usualIdleTimeout:
+			// A proxy that buffers hides when the server last sent something.
 		default:
 			return s.endedEarly(w, err, age)
 		}

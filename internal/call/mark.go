@@ -11,6 +11,8 @@ const (
 	Unconfirmed Mark = "the refusal may pass"
 	// NoCredentials marks a request that was never sent, because the credential plugin failed.
 	NoCredentials Mark = "the credential plugin failed"
+	// SecondRequest marks an overloaded answer to the second request of an attempt.
+	SecondRequest Mark = "the attempt made two requests"
 	// Served marks the failure of a watch that had worked for a while.
 	Served Mark = "the watch had worked"
 )

@@ -83,7 +83,7 @@ func (x *exchange) writeHeader(code int, contentType string) {
 }
 
 func (x *exchange) flush() {
-	if x.holdsHeaders() {
+	if x.holdsBack() {
 		return
 	}
 	if z, ok := x.body.(*gzip.Writer); ok {

@@ -40,8 +40,10 @@ const (
 	// Boot answers 403 to every new request, /readyz included, like a server that
 	// is listening but has not loaded its roles yet.
 	Boot
-	// HoldHeaders sends the headers of a watch only with its first event or its end, as nginx does.
+	// HoldHeaders sends the headers of a watch only with its first event or its end, as some proxies do.
 	HoldHeaders
+	// Buffer sends nothing of a response until a few KiB of it have gathered or it ends, as nginx does by default.
+	Buffer
 	// CutAfter breaks each response off after Duration.
 	CutAfter
 	// CutIdle breaks a response off once it has been silent for Duration, like a proxy's read timeout.

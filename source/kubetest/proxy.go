@@ -52,7 +52,8 @@ func (x *exchange) write(data []byte) {
 	}
 }
 
-func (x *exchange) holdsHeaders() (holds bool) {
-	x.locked(func() { holds = x.wroteAt.IsZero() && x.under(HoldHeaders) != nil })
+// holdsBack reports whether a flush must do nothing. net/http then sends its buffer when it is full.
+func (x *exchange) holdsBack() (holds bool) {
+	x.locked(func() { holds = x.wroteAt.IsZero() && x.under(HoldHeaders) != nil || x.under(Buffer) != nil })
 	return holds
 }

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -139,5 +140,28 @@ func TestAQuietWatchThatOutlivesCompactionListsWithoutStale(t *testing.T) {
 		}
 		s.put("c")
 		r.expectWithin(time.Second, "added c")
+	})
+}
+
+func TestChangesComeThroughAProxyThatBuffersAsNginxDoes(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		s.Inject(kubetest.Fault{Effect: kubetest.CutIdle, Duration: time.Minute})
+		lift := s.Inject(kubetest.Fault{Effect: kubetest.Buffer})
+		s.put("a")
+		r := s.follow()
+		r.expectWithin(7*time.Second, "added a, synced (listed)")
+		for i := range 5 {
+			s.put(fmt.Sprint("p", i))
+			r.expectWithin(9*time.Second, fmt.Sprint("added p", i))
+			r.quietFor(3 * time.Minute)
+		}
+
+		lift()
+		r.quietFor(time.Minute)
+		before := s.count(isWatch)
+		r.quietFor(10 * time.Minute)
+		if watches := s.count(isWatch) - before; watches > 14 {
+			t.Errorf("%d watches in the ten minutes after the proxy stopped buffering", watches)
+		}
 	})
 }

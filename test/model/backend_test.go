@@ -112,10 +112,13 @@ func (b *backend) List(ctx context.Context, req source.ListRequest, visit func(i
 func (b *backend) Watch(ctx context.Context, req source.WatchRequest) (w source.Watcher[pod.Summary], err error) {
 	err = b.request(ctx, func() error {
 		from, err := b.locate(req.Cursor)
+		if err == nil && from.version < b.poisoned {
+			err = b.poison
+		}
 		if err != nil {
 			// As in Kubernetes, the refusal comes only once the watch is open.
 			r := b.respond(ctx, nil, b.head, req.Timeout)
-			w, r.mishap, r.refused = r, mishap{}, true
+			w, r.mishap, r.refusal = r, mishap{}, err
 			return nil
 		}
 		w = b.respond(ctx, nil, from, req.Timeout)
@@ -167,7 +170,7 @@ type response struct {
 	timer   *time.Timer
 	ends    time.Time // zero for a page
 	mishap  mishap
-	refused bool
+	refusal error
 }
 
 func (b *backend) respond(ctx context.Context, listed []item, at *moment, timeout time.Duration) *response {
@@ -192,6 +195,9 @@ func (r *response) Close() {
 }
 
 func (r *response) Next() (item, error) {
+	if r.refusal != nil {
+		return item{}, r.refusal
+	}
 	for r.ctx.Err() == nil {
 		next, trouble, changed := r.poll()
 		switch {
@@ -226,8 +232,6 @@ func (r *response) poll() (next item, trouble mishapKind, changed <-chan struct{
 	switch {
 	case r.epoch != s.rewinds:
 		return next, cut, nil
-	case r.refused:
-		return next, expire, nil
 	case r.mishap.kind != unharmed && r.mishap.after == 0:
 		if trouble = r.mishap.kind; trouble == lag {
 			r.mishap = mishap{}

@@ -33,6 +33,8 @@ type cluster struct {
 	*history
 	pods  [len(keys)]object
 	lifts []func()
+
+	storeLost bool
 }
 
 // overHTTP plays one history through the real backend, its decoder and its connections.
@@ -40,7 +42,10 @@ func overHTTP(rng *rand.Rand) error {
 	server, err := kubetest.NewServer(kubetest.Options{
 		InMemory: true, HTTP1: rng.IntN(3) == 0, JSONOnly: rng.IntN(3) == 0,
 		BookmarkInterval: pick(rng, []time.Duration{0, -1, 5 * time.Second}),
-		StreamingLists:   pick(rng, []kubetest.StreamingLists{kubetest.StreamingListsOn, kubetest.StreamingListsOff, kubetest.StreamingListsFail}),
+		StreamingLists: pick(rng, []kubetest.StreamingLists{
+			kubetest.StreamingListsOn, kubetest.StreamingListsOn, kubetest.StreamingListsOn, kubetest.StreamingListsOff, kubetest.StreamingListsOff,
+			kubetest.StreamingListsFail, kubetest.StreamingListsUnfinished, kubetest.StreamingListsLag, kubetest.StreamingListsEmpty,
+		}),
 	})
 	if err != nil {
 		return err
@@ -77,6 +82,9 @@ func overHTTP(rng *rand.Rand) error {
 		}
 	}
 	c.recover()
+	if c.storeLost {
+		h.sleep(3 * stallTimeout) // only the health check finds that, and it takes longer than a stall
+	}
 	h.converge()
 	h.stop()
 	return h.verdict()
@@ -151,7 +159,21 @@ func (c *cluster) shake() {
 		t.mu.Unlock()
 	}
 	var what string
-	switch n := c.rng.IntN(10); {
+	switch n := c.rng.IntN(13); {
+	case n == 10: // This and the next are never lifted: the stream must find its own way out.
+		what, c.storeLost = "the replica loses its store", true
+		c.Inject(kubetest.Fault{Effect: kubetest.LoseStore, Scope: kubetest.OpenConnections})
+	case n == 11:
+		what = "old cursors are refused"
+		c.commit(-1, func() error {
+			c.Compact()
+			return nil
+		})
+		present := c.Version()
+		c.Inject(kubetest.Fault{Effect: pick(c.rng, []kubetest.Effect{kubetest.Refuse, kubetest.End, kubetest.Abort}), Match: func(req kubetest.Request) bool {
+			order, err := kube.CompareCursors(req.Query.Get("resourceVersion"), present)
+			return req.Verb == kubetest.Watch && err == nil && order < 0
+		}})
 	case n < 1:
 		what = "down"
 		c.Down()
@@ -174,6 +196,9 @@ func (c *cluster) shake() {
 			{Effect: kubetest.ErrorEvent, Code: http.StatusGone},
 			{Effect: kubetest.Hang}, {Effect: kubetest.Stall}, {Effect: kubetest.End}, {Effect: kubetest.Abort},
 			{Effect: kubetest.Lag, Behind: 3},
+			{Effect: kubetest.Boot}, {Effect: kubetest.HoldHeaders}, {Effect: kubetest.Buffer}, {Effect: kubetest.LoopPages},
+			{Effect: kubetest.CutAfter, Duration: stallTimeout / 4}, {Effect: kubetest.CutIdle, Duration: stallTimeout / 2},
+			{Effect: kubetest.Slow, BytesPerSecond: 2000},
 		})
 		fault.After, fault.MidFrame, fault.Times = c.rng.IntN(4), c.rng.IntN(2) == 0, c.rng.IntN(3)
 		what = fmt.Sprintf("%+v", fault)

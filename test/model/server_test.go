@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"errors"
+	"io"
 	"math/rand/v2"
 	"strconv"
 	"time"
@@ -16,6 +17,7 @@ var (
 	errBroken    = errors.New("a field has the wrong type")
 	errExpired   = &source.Error{Class: source.Expired, Err: errors.New("too old")}
 	errThrottled = &source.Error{Class: source.Busy, RetryAfter: 3 * time.Second, Err: errors.New("too many requests")}
+	errInternal  = &source.Error{Class: source.Busy, Err: errors.New("internal error")}
 	errForbidden = &source.Error{Class: source.Refused, Err: errors.New("forbidden")}
 )
 
@@ -52,6 +54,8 @@ type server struct {
 
 	timeline  []*moment // by version
 	compacted int       // the oldest version that can be read
+	poisoned  int       // watches from before this version fail, but not with an expiry
+	poison    error     // how they fail
 	outage    error
 	armed     []mishap // for the next responses
 	open      map[*response]struct{}
@@ -107,7 +111,12 @@ func (s *server) shake(rng *rand.Rand) (what string) {
 	s.change(func() {
 		s.shaken = true
 		m := mishap{kind: 1 + mishapKind(rng.IntN(int(mishapKinds-1))), after: rng.IntN(4)}
-		switch n := rng.IntN(12); {
+		switch n := rng.IntN(13); {
+		case n == 12:
+			s.append(-1, object{})
+			s.poisoned, s.poison = s.head.version, pick(rng, []error{errInternal, io.EOF, errCut})
+			what = "old cursors are refused with " + s.poison.Error()
+			s.strike(mishap{kind: cut})
 		case n < 3:
 			s.armed, what = append(s.armed, m), "the next response meets "+m.kind.String()
 		case n < 6:
@@ -128,6 +137,7 @@ func (s *server) shake(rng *rand.Rand) (what string) {
 			s.timeline = s.timeline[:1+rng.IntN(len(s.timeline))]
 			s.head = s.timeline[len(s.timeline)-1]
 			s.compacted = min(s.compacted, s.head.version)
+			s.poisoned = min(s.poisoned, s.head.version)
 			s.rewinds++
 			what = "rewind to " + s.head.cursor
 		}
