@@ -8,6 +8,8 @@ import (
 // Project returns a backend whose objects are what convert makes of b's. It runs
 // before dedup, so only the result is kept and compared: use it for derived state.
 // Convert may be called concurrently, and must depend on nothing but its argument.
+// It must not change the argument, which may share parts with other objects. With a
+// backend of package kube, Query.Unshared allows that.
 func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
 	if b == nil || convert == nil {
 		return Invalid[B](errors.New("source: Project needs a backend and a function"))

@@ -28,7 +28,11 @@ import (
 //   - a struct of your own with some of the API's fields, under their JSON names;
 //   - a whole API type, such as *corev1.Pod or that of a custom resource;
 //   - *unstructured.Unstructured;
-//   - *metav1.PartialObjectMetadata, for which the server sends only metadata.
+//   - *metav1.PartialObjectMetadata, for which the server sends only metadata;
+//   - an interface such as [Object], if the type is known only at run time. The objects
+//     then have the type of res.Type.
+//
+// [Query.Only] reads a few fields into a whole API type or an unstructured object.
 //
 // A mistake in T, res or q is reported, before any request, by the first call of the backend.
 // An object may be up to 32 MiB, and nested 10,000 deep.

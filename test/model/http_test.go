@@ -39,13 +39,14 @@ type cluster struct {
 
 // overHTTP plays one history through the real backend, its decoder and its connections.
 func overHTTP(rng *rand.Rand) error {
+	lists := pick(rng, []kubetest.StreamingLists{
+		kubetest.StreamingListsOn, kubetest.StreamingListsOn, kubetest.StreamingListsOn, kubetest.StreamingListsOff, kubetest.StreamingListsOff,
+		kubetest.StreamingListsFail, kubetest.StreamingListsUnfinished, kubetest.StreamingListsLag, kubetest.StreamingListsEmpty,
+	})
 	server, err := kubetest.NewServer(kubetest.Options{
 		InMemory: true, HTTP1: rng.IntN(3) == 0, JSONOnly: rng.IntN(3) == 0,
 		BookmarkInterval: pick(rng, []time.Duration{0, -1, 5 * time.Second}),
-		StreamingLists: pick(rng, []kubetest.StreamingLists{
-			kubetest.StreamingListsOn, kubetest.StreamingListsOn, kubetest.StreamingListsOn, kubetest.StreamingListsOff, kubetest.StreamingListsOff,
-			kubetest.StreamingListsFail, kubetest.StreamingListsUnfinished, kubetest.StreamingListsLag, kubetest.StreamingListsEmpty,
-		}),
+		StreamingLists:   lists,
 	})
 	if err != nil {
 		return err
@@ -55,7 +56,7 @@ func overHTTP(rng *rand.Rand) error {
 	h := newHistory(rng, newPlan(rng))
 	c := &cluster{Server: server, history: h}
 	for _, origin := range h.plan.origins {
-		h.truths[origin] = &truth{}
+		h.truths[origin] = &truth{shaken: lists == kubetest.StreamingListsLag}
 	}
 	h.exact = func(string) bool { return false }
 	h.open = func(index int) source.Backend[pod.Summary] {
