@@ -51,7 +51,7 @@ type setStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration"`
 }
 
-// A member is all that is decoded and kept of a pod.
+// A member has the only fields of a pod that the controller decodes and keeps.
 type member struct {
 	metav1.ObjectMeta `json:"metadata"`
 
@@ -89,8 +89,8 @@ func splitName(name string) (set string, index int, ok bool) {
 	return name[:dash], index, true
 }
 
-// setOf goes by the pod's name, not its owner, since a set also has to hear of
-// orphans, and of strangers that have taken one of its names.
+// setOf finds the set from the pod's name and not from its owner, because a set must also
+// run for a pod that has one of its names and no owner, or another owner.
 func setOf(key stream.Key, _ *member) []stream.Key {
 	if set, _, ok := splitName(key.Name); ok {
 		return []stream.Key{key.WithName(set)}

@@ -26,7 +26,7 @@ const (
 )
 
 // A folder is the sample [Provider]. It runs nothing, and keeps each pod in
-// NAMESPACE_NAME.json. Whatever does run the pods reports by editing those files.
+// NAMESPACE_NAME.json. A program that runs the pods reports their status by editing those files.
 type folder struct {
 	dir     string
 	log     *zap.Logger
@@ -143,7 +143,7 @@ func (f *folder) read(name string) (*corev1.Pod, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if p.UID == "" || fileName(&p) != name { // someone else's file, which is never deleted
-		return nil, fmt.Errorf("%s does not hold the pod of that name", path)
+		return nil, fmt.Errorf("%s holds a pod whose namespace and name do not match the name of the file", path)
 	}
 	return &p, nil
 }

@@ -68,7 +68,7 @@ type Queue struct {
 	used    bool
 	stopped bool
 	due     map[stream.Key]request
-	// The delays of workqueue cannot be withdrawn, so they would outlive their object.
+	// A delay in a workqueue cannot be cancelled, so it would outlive its object. These timers can be.
 	timers map[stream.Key]*time.Timer
 	stats  Stats
 
@@ -184,7 +184,7 @@ func (q *Queue) claim(inputs []Input) error {
 	}
 	for i, input := range inputs {
 		if input.follow == nil {
-			return fmt.Errorf("input %d lacks its pipeline or its function", i+1)
+			return fmt.Errorf("input %d lacks its pipeline or its function: make it with Keys or KeysOf, and no nil argument", i+1)
 		}
 	}
 	q.used = true
@@ -192,7 +192,7 @@ func (q *Queue) claim(inputs []Input) error {
 }
 
 // Add asks for a run of key, for a reason that no input knows of. It never blocks.
-// Before the queue runs the key is kept, and after it has stopped the key is ignored.
+// A key that is added before Run waits for it. A key that is added after Run has returned is ignored.
 func (q *Queue) Add(key stream.Key) { q.add(key, false) }
 
 func (q *Queue) add(key stream.Key, fresh bool) {

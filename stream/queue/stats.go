@@ -25,11 +25,11 @@ type Stats struct {
 	// GivenUp counts the runs that ended with [GiveUp].
 	GivenUp int64
 
-	// WaitTime is the sum, over Runs, of the time from being due to starting. It includes
+	// WaitTime is the total time from when a key was due until its run started. It includes
 	// waiting for the first sync, but not backoff.
 	WaitTime time.Duration
 
-	// HandleTime is the sum, over Runs, of the time in the handler.
+	// HandleTime is the total time spent in the handler.
 	HandleTime time.Duration
 }
 

@@ -93,7 +93,6 @@ func UntilSynced(ctx context.Context, stores ...Waitable) error {
 	return group.Wait()
 }
 
-//nolint:unused // it is called through Waitable, which the linter does not match with a generic type
 func (s *Store[T]) untilSynced(ctx context.Context) error {
 	isSynced := func(now *Snapshot[T]) bool { return now.health.Synced }
 	if isSynced(s.Snapshot()) {

@@ -74,7 +74,7 @@ func checkSnippet(code string, aboutTesting bool) error {
 			return fmt.Errorf("the snippet is not whole: %w", err)
 		}
 	}
-	for _, name := range file.Unresolved { //nolint:staticcheck // names are all that matters here, so types are not needed
+	for _, name := range file.Unresolved {
 		inTest := slices.ContainsFunc(file.Decls, func(decl ast.Decl) bool {
 			f, ok := decl.(*ast.FuncDecl)
 			return ok && strings.HasPrefix(f.Name.Name, "Test") && f.Pos() <= name.Pos() && name.Pos() < f.End()
