@@ -131,7 +131,7 @@ func TestMistakesEndTheJoinWithTheirCause(t *testing.T) {
 func TestAPanicEndsTheProcess(t *testing.T) {
 	const variable = "DERIVE_TEST_PANIC"
 	if os.Getenv(variable) != "" {
-		join := derive.Map(newStore("a=1").input(), func(*derive.Context, stream.Key, string) (string, bool) { panic("my mistake") })
+		join := derive.Map(newObjects("a=1").input(), func(*derive.Context, stream.Key, string) (string, bool) { panic("my mistake") })
 		defer func() { _ = recover() }() // as net/http would; it must not help
 		_ = join.Each(t.Context(), func(event) error { return nil })
 		return

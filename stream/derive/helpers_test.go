@@ -26,8 +26,8 @@ var (
 
 func key(name string) stream.Key { return stream.Key{Name: name} }
 
-// A store is a collection of strings that counts the runs of its pipelines.
-type store struct {
+// objects is a collection of strings that counts the runs of its pipelines.
+type objects struct {
 	memory.Collection[string]
 
 	mu      sync.Mutex
@@ -36,24 +36,24 @@ type store struct {
 	gate    chan struct{} // if set, a run waits for it to close
 }
 
-// newStore takes objects as "name=value".
-func newStore(objects ...string) *store {
-	s := &store{started: map[string]int{}, running: map[string]int{}}
-	s.put(objects...)
+// newObjects takes objects as "name=value".
+func newObjects(all ...string) *objects {
+	s := &objects{started: map[string]int{}, running: map[string]int{}}
+	s.put(all...)
 	return s
 }
 
-func (s *store) put(objects ...string) (cursor string) {
-	for _, object := range objects {
+func (s *objects) put(all ...string) (cursor string) {
+	for _, object := range all {
 		name, value, _ := strings.Cut(object, "=")
 		cursor = s.Put("", name, value)
 	}
 	return cursor
 }
 
-func (s *store) input() *derive.Input[string] { return derive.From(s.open(stream.Key{})) }
+func (s *objects) input() *derive.Input[string] { return derive.From(s.open(stream.Key{})) }
 
-func (s *store) open(k stream.Key) stream.Pipeline[string] {
+func (s *objects) open(k stream.Key) stream.Pipeline[string] {
 	return func(ctx context.Context, out chan<- event) error {
 		s.mu.Lock()
 		s.started[k.Name]++
@@ -78,7 +78,7 @@ func (s *store) open(k stream.Key) stream.Pipeline[string] {
 }
 
 // delay keeps the runs that start from now on from listing, until the function is called.
-func (s *store) delay() (release func()) {
+func (s *objects) delay() (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	gate := make(chan struct{})
@@ -86,13 +86,13 @@ func (s *store) delay() (release func()) {
 	return func() { close(gate) }
 }
 
-func (s *store) starts(name string) int {
+func (s *objects) starts(name string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.started[name]
 }
 
-func (s *store) expectWatched(t *testing.T, names ...string) {
+func (s *objects) expectWatched(t *testing.T, names ...string) {
 	t.Helper()
 	synctest.Wait()
 	s.mu.Lock()

@@ -18,7 +18,7 @@ var errForbidden = &source.Error{Class: source.Refused, Err: errors.New("forbidd
 
 func TestAChangeCallsOnlyTheResultsThatReadIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, plain, indexed := newStore("a=x", "b=y", "c=x"), newStore("x=1"), newStore()
+		main, plain, indexed := newObjects("a=x", "b=y", "c=x"), newObjects("x=1"), newObjects()
 		objects, index := plain.input(), byValue(indexed.input())
 		var called []string
 		r := eventtest.Start(t, derive.Map(main.input(), func(c *derive.Context, k stream.Key, name string) (string, bool) {
@@ -57,7 +57,7 @@ func TestAChangeCallsOnlyTheResultsThatReadIt(t *testing.T) {
 
 func TestAnInputThatTwoJoinsReadRunsOnceAndIsSeenAtOneMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, shared := newStore("a=x"), newStore("x=1")
+		main, shared := newObjects("a=x"), newObjects("x=1")
 		in := shared.input()
 		inner := derive.From(resolve(main.input(), in))
 		r := eventtest.Start(t, derive.Map(in, func(c *derive.Context, _ stream.Key, direct string) (string, bool) {
@@ -77,7 +77,7 @@ func TestAnInputThatTwoJoinsReadRunsOnceAndIsSeenAtOneMoment(t *testing.T) {
 
 func TestTheFirstSyncedWaitsForEveryInputThatIsRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, slow := newStore("a=x", "b=y"), newStore("x=1")
+		main, slow := newObjects("a=x", "b=y"), newObjects("x=1")
 		release := slow.delay()
 		r := eventtest.Start(t, resolve(main.input(), slow.input()))
 		r.Quiet()
@@ -90,7 +90,7 @@ func TestTheFirstSyncedWaitsForEveryInputThatIsRead(t *testing.T) {
 
 func TestAHeldResultKeepsItsStateItsWatchAndTheCursor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, secrets := newStore("a=old", "b=other"), newStore("old=1", "new=2", "other=3")
+		main, secrets := newObjects("a=old", "b=other"), newObjects("old=1", "new=2", "other=3")
 		r := eventtest.Start(t, resolve(main.input(), derive.OnDemand(secrets.open)))
 		listedAt := r.Expect("added a +", "added b +", "synced (listed)")[2].Cursor
 
@@ -112,7 +112,7 @@ func TestAHeldResultKeepsItsStateItsWatchAndTheCursor(t *testing.T) {
 
 func TestAResetComesWithTheCursorThatItExplains(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		events, secrets := make(chan event, 10), newStore("x=1")
+		events, secrets := make(chan event, 10), newObjects("x=1")
 		release := secrets.delay()
 		r := eventtest.Start(t, resolve(derive.From(eventtest.Script(events)), derive.OnDemand(secrets.open)))
 		events <- event{Type: stream.Synced, Cause: stream.Listed, Cursor: "50", Health: healthy}
@@ -129,7 +129,7 @@ func TestAResetComesWithTheCursorThatItExplains(t *testing.T) {
 
 func TestANewInputOfAMergeIsNotTakenForEmpty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, roster, parts := newStore(), newStore(), newStore("m=a")
+		main, roster, parts := newObjects(), newObjects(), newObjects("m=a")
 		index := byValue(derive.From(stream.MergeEach(roster.open(stream.Key{}), parts.open)))
 		main.put("first=")
 		r := eventtest.Start(t, derive.Map(main.input(), func(c *derive.Context, k stream.Key, _ string) (string, bool) {
@@ -153,10 +153,10 @@ func TestAnOnDemandFailureBeforeTheFirstListStaysLocal(t *testing.T) {
 	// The first ends the pipeline. The second makes it Stale, as KeepTrying does for a 403.
 	for _, failure := range []error{errForbidden, errDown} {
 		synctest.Test(t, func(t *testing.T) {
-			main, good, bad := newStore("a=good", "b=bad"), newStore("good=1"), newStore("bad=2")
+			main, good, bad := newObjects("a=good", "b=bad"), newObjects("good=1"), newObjects("bad=2")
 			bad.Fail(failure)
 			r := eventtest.Start(t, resolve(main.input(), derive.OnDemand(func(k stream.Key) stream.Pipeline[string] {
-				return map[string]*store{"good": good, "bad": bad}[k.Name].open(k)
+				return map[string]*objects{"good": good, "bad": bad}[k.Name].open(k)
 			})))
 			if ev := r.Expect("added a +", "added b +", "synced (listed)")[2]; !ev.Health.OK() {
 				t.Errorf("the health is %v", ev.Health)
@@ -178,7 +178,7 @@ func TestAStaleWatchShowsInTheHealthUntilItRecoversOrIsNotRead(t *testing.T) {
 	fatal := &source.Error{Class: source.Fatal, Err: errDown}
 	for _, failure := range []error{errForbidden, fatal} {
 		synctest.Test(t, func(t *testing.T) {
-			main, secrets := newStore("a=x"), newStore("x=1")
+			main, secrets := newObjects("a=x"), newObjects("x=1")
 			r := eventtest.Start(t, resolve(main.input(), derive.OnDemand(secrets.open)))
 			r.UntilOK()
 			secrets.Fail(failure)
@@ -203,7 +203,7 @@ func TestAStaleWatchShowsInTheHealthUntilItRecoversOrIsNotRead(t *testing.T) {
 
 func TestAnInputThatIsRefusedEndsOnlyAJoinThatHasNotSynced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, other := newStore(), newStore("x=1")
+		main, other := newObjects(), newObjects("x=1")
 		other.Fail(errForbidden)
 		join := resolve(main.input(), other.input())
 		r := eventtest.Start(t, join)
@@ -220,7 +220,7 @@ func TestAnInputThatIsRefusedEndsOnlyAJoinThatHasNotSynced(t *testing.T) {
 
 func TestAKeyIsWatchedOnceAndOnlyWhileItIsRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, secrets := newStore("a=x", "b=x", "unnamed="), newStore("x=1")
+		main, secrets := newObjects("a=x", "b=x", "unnamed="), newObjects("x=1")
 		r := eventtest.Start(t, resolve(main.input(), derive.OnDemand(secrets.open)))
 		r.UntilOK()
 		expectValue(t, r, "unnamed", "error: not found")
@@ -246,7 +246,7 @@ func TestAKeyIsWatchedOnceAndOnlyWhileItIsRead(t *testing.T) {
 
 func TestMapKeepsTheUIDAndWithdrawsWhatItNoLongerMakes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main := newStore("a=1")
+		main := newObjects("a=1")
 		r := eventtest.Start(t, derive.Map(main.input(), func(_ *derive.Context, _ stream.Key, v string) (string, bool) { return v, v != "" }))
 		r.UntilOK()
 		main.Fail(errDown)
@@ -263,7 +263,7 @@ func TestMapKeepsTheUIDAndWithdrawsWhatItNoLongerMakes(t *testing.T) {
 
 func TestTheFirstKeyOwnsAResultThatSeveralObjectsProduce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main := newStore("b=x,y", "c=x")
+		main := newObjects("b=x,y", "c=x")
 		r := eventtest.Start(t, derive.FlatMap(main.input(), func(_ *derive.Context, k stream.Key, hosts string) map[stream.Key]string {
 			results := map[stream.Key]string{}
 			for host := range strings.SplitSeq(hosts, ",") {
@@ -286,7 +286,7 @@ func TestTheFirstKeyOwnsAResultThatSeveralObjectsProduce(t *testing.T) {
 
 func TestAGroupExistsWhileItHasMembers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pods := newStore("b=n1", "a=n1", "pending=")
+		pods := newObjects("b=n1", "a=n1", "pending=")
 		r := eventtest.Start(t, derive.Group(byValue(pods.input()), func(_ *derive.Context, _ stream.Key, members iter.Seq2[stream.Key, string]) (string, bool) {
 			return names(members), true
 		}))
