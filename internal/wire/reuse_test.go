@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -112,6 +113,24 @@ func TestRandomHistoriesDecodeRightWhileVersionsAreCollected(t *testing.T) {
 		}
 	}
 	runtime.KeepAlive(&kept)
+}
+
+// An audit lists while the watch goes on, and readers encode what they were given.
+func TestSeveralDecodersCanShareOnePlan(t *testing.T) {
+	plan := planOf[*corev1.Pod](t, wire.Options{})
+	var decoders sync.WaitGroup
+	for worker := range 4 {
+		decoders.Go(func() {
+			for step := range 50 {
+				want := podWith(t, step/10, step%3, worker%2)
+				got := version[*corev1.Pod](t, plan, formats[worker%2], "a", want)
+				if _, err := got.Marshal(); err != nil || encode(t, got) != encode(t, want) {
+					t.Errorf("got %v, %v", got, err)
+				}
+			}
+		})
+	}
+	decoders.Wait()
 }
 
 func TestASpecThatComesTwiceIsNotTakenForItsFirstValue(t *testing.T) {
