@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	applyappsv1 "k8s.io/client-go/applyconfigurations/apps/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -107,7 +106,10 @@ func TestNoWriteErasesWhatTheCacheDoesNotKeep(t *testing.T) {
 			return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(copied), owner)
 		}},
 		"apply a new object": {"", func(d *deployment) error {
-			return c.Apply(ctx, applyappsv1.Deployment(d.Name, namespace).WithLabels(map[string]string{"new": "x"}), owner)
+			return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(&unstructured.Unstructured{Object: map[string]any{
+				"apiVersion": "apps/v1", "kind": "Deployment", "spec": map[string]any{"paused": true},
+				"metadata": map[string]any{"namespace": namespace, "name": d.Name},
+			}}), owner)
 		}},
 	} {
 		count++
