@@ -3,12 +3,12 @@
 // [ReadyPods] and [Watch] start the usual pipelines in one call. Range over the
 // stream's Events, whose comment has the contract, and end it with Close or the context.
 //
-// Both only assemble public stages:
+// Both are assembled from public stages:
 //
 //	backend -> source.ListWatch, inside backoff.Reconnect -> dedup.ByState -> pod.Ready -> you
 //
-// [Pipeline] gives the first three for any backend, not yet started, so that you can
-// filter, merge, share or store it with package stream and those below it.
+// [Pipeline] assembles the stages up to dedup.ByState for any backend, and does not start them.
+// You can then filter, merge, share or store the result with package stream and its subpackages.
 package kubestream
 
 import (

@@ -16,7 +16,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// Options are the usual settings of a pipeline. The stages have more, if you assemble them yourself.
+// Options are the usual settings of a pipeline. For more settings, assemble the stages yourself.
 type Options[T any] struct {
 	// Logger gets messages about failures, recoveries, fallbacks and audits. The default is silence.
 	Logger *zap.Logger

@@ -4,7 +4,7 @@
 // # Vocabulary
 //
 // A change is an Added, Modified or Deleted [Event]. Folding the changes into a
-// map by [Key] gives the view.
+// map by [Key] gives the view. A [View] does that for you.
 //
 // A marker is a Synced, Stale or Progress event. It changes no object; it says
 // how far the view has come and whether it can be trusted, in its [Health].
@@ -20,5 +20,6 @@
 // A [Pipeline] is a recipe for events. A stage is a function from one pipeline to
 // another, such as [Filter]. A [Stream] is a pipeline that has been started.
 //
-// The contract that every stream keeps is described at [Stream.Events].
+// The contract that every stream keeps is described at [Stream.Events]. What callbacks
+// may do, and which goroutine calls them, is described in docs/stages.md.
 package stream

@@ -258,3 +258,21 @@ func TestMergeEachFollowsNamespacesChosenByLabel(t *testing.T) {
 		r.Quiet()
 	})
 }
+
+func TestAnInputThatIsAMergeIsRunAgainIfOneOfItsOwnInputsIsRefusedAtFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		roster, rosterPipeline := server()
+		_, early := server("a")
+		objects, late := server("b")
+		r := eventtest.Start(t, stream.MergeEach(rosterPipeline, func(stream.Key) stream.Pipeline[int] {
+			return stream.Merge(map[string]stream.Pipeline[int]{"early": early, "late": late})
+		}))
+		r.UntilOK()
+		objects.Fail(errLost)
+		time.AfterFunc(time.Second, func() { objects.Fail(errForbidden) })
+		time.AfterFunc(time.Minute, func() { objects.Fail(nil) })
+		roster.Put("", "tenant", 0)
+		r.UntilOK()
+		wantView(t, r, map[string]int{"tenant/early:a": 1, "tenant/late:b": 1})
+	})
+}

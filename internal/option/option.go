@@ -3,8 +3,8 @@ package option
 
 import "fmt"
 
-// One returns the options that were given, or the zero value. Several are an error,
-// since choosing one would drop the others' settings without a word.
+// One returns the options that were given, or the zero value. Several values are an error,
+// since choosing one of them would silently drop the settings of the others.
 func One[T any](given []T) (opts T, err error) {
 	if len(given) > 1 {
 		return opts, fmt.Errorf("%d values of %T were given: put all settings in one", len(given), opts)

@@ -115,6 +115,9 @@ func (a *audited) expectReports(want ...string) {
 	}
 }
 
+// exact matches the list that only an audit asks for.
+func exact(req kubetest.Request) bool { return req.Query.Get("resourceVersionMatch") == "Exact" }
+
 func TestAHealthyStreamIsAuditedAtAJitteredIntervalAndLeftAlone(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
 		a.expect(time.Hour, "")
@@ -167,7 +170,6 @@ func TestAFrozenStreamIsRepairedAtTheSecondAudit(t *testing.T) {
 
 func TestACompactedCursorIsInconclusiveAndCausesNoRelist(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(_ *testing.T, a *audited) {
-		exact := func(req kubetest.Request) bool { return req.Query.Get("resourceVersionMatch") == "Exact" }
 		a.Inject(kubetest.Fault{Code: 410, Match: exact})
 		a.expect(10*time.Minute, "")
 		a.expectReports("inconclusive ghosts[] missing[] different[] behind 0")
@@ -206,7 +208,7 @@ func TestAStaleStreamIsNotAudited(t *testing.T) {
 
 func TestAFailedAuditIsLoggedAndLeavesTheStreamAlone(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
-		a.Inject(kubetest.Fault{Verb: kubetest.List, Times: 2})
+		a.Inject(kubetest.Fault{Match: exact, Times: 2})
 		a.expect(5*time.Minute, "")
 		a.expectReports(clean)
 		if failures := a.logs.FilterMessage("the audit failed").Len(); failures != 2 {
@@ -231,7 +233,6 @@ func TestAViewThatBeganAtACursorIsCompletedWithoutAnAlarm(t *testing.T) {
 
 func TestAuditsThatKeepFailingShowInTheHealthUntilOneSucceeds(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
-		exact := func(req kubetest.Request) bool { return req.Query.Get("resourceVersionMatch") == "Exact" }
 		lift := a.Inject(kubetest.Fault{Code: 500, Match: exact})
 		a.expect(time.Hour, "stale, synced (listed), stale")
 		a.put("c", "1")

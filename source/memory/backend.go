@@ -13,8 +13,8 @@ import (
 	"github.com/kubestream/kubestream/source"
 )
 
-// Backend returns a backend over the objects that match, or all if match is nil.
-// Match acts as a selector does: an object that stops matching is deleted.
+// Backend returns a backend over the objects that match accepts, or over all objects if match
+// is nil. It acts as a selector does: an object that stops matching is deleted.
 func (c *Collection[T]) Backend(match func(T) bool) source.Backend[T] {
 	return &backend[T]{collection: c, match: match}
 }

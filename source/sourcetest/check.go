@@ -8,8 +8,8 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// Check passes on the events of p, and ends with a [*Violation] in place of the
-// first that breaks the contract. It sees only the events, so it cannot tell whether
+// Check passes on the events of p. At the first event that breaks the contract, it
+// ends with a [*Violation]. It sees only the events, so it cannot tell whether
 // the view is the server's: package audit does that.
 func Check[T any](p stream.Pipeline[T]) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
@@ -122,7 +122,7 @@ func (c *Checker[T]) change(ev *stream.Event[T]) error {
 			return breach(6, ev, "has an Object that is not the state last delivered")
 		}
 		if ev.Cause < stream.Removed || ev.Cause > stream.Detached {
-			return breach(6, ev, "has no cause that a delete can have")
+			return breach(6, ev, "has a Cause that is not one of the causes of Deleted")
 		}
 		delete(c.view, ev.Key)
 		return nil
@@ -157,10 +157,10 @@ func (c *Checker[T]) marker(ev *stream.Event[T]) error {
 	origin := ev.Key.Origin
 	switch {
 	case ev.Key != stream.Key{Origin: origin}:
-		return breach(7, ev, "is a marker, and names an object")
+		return breach(7, ev, "is a marker, but its key names an object")
 	case ev.Type == stream.Synced:
 		if ev.Cause < stream.Resumed || ev.Cause > stream.Reset {
-			return breach(7, ev, "does not say how it recovered")
+			return breach(7, ev, "has a Cause that is not Resumed, Listed or Reset")
 		}
 		c.synced = true
 		delete(c.stale, origin)
@@ -203,9 +203,9 @@ func (c *Checker[T]) batch(ev *stream.Event[T]) error {
 	cursor := c.cursors[ev.Key.Origin]
 	switch {
 	case !ev.Continues && !marker:
-		return breach(3, ev, "ends a batch, and is no marker")
+		return breach(3, ev, "ends a batch, but is not a marker")
 	case c.marked && !marker:
-		return breach(9, ev, "was overtaken by a marker of its batch")
+		return breach(9, ev, "comes after a marker of its batch")
 	case c.grown && ev.Type == stream.Deleted:
 		return breach(3, ev, "comes after an addition or a modification of its batch")
 	case cursor != "" && ev.Cursor != "" && ev.Cursor != cursor:

@@ -63,12 +63,12 @@ func (tr *trial[T]) order() {
 		tr.put("a", "x", string(value))
 		cursor := w.expect("a=" + string(value))[0].Cursor
 		if compare(last, cursor) >= 0 || compare(cursor, last) <= 0 || compare(cursor, cursor) != 0 {
-			tr.t.Fatalf("the cursor %q came after %q, and Compare says otherwise", cursor, last)
+			tr.t.Fatalf("the cursor %q came after %q, but Compare does not put it later", cursor, last)
 		}
 		last = cursor
 	}
 	if now := head(); compare(now, last) < 0 {
-		tr.t.Fatalf("the head %q is before the last write, %q: that looks like a restore", now, last)
+		tr.t.Fatalf("the head %q is before the last write, %q: a stream would take that for a restored server", now, last)
 	}
 }
 

@@ -119,7 +119,7 @@ func (tr *trial[T]) noGap() {
 		told = append(told, tr.spell([]source.Item[T]{w.change()})...)
 	}
 	if !slices.Contains(told, "new=1") || !slices.Contains(told, "-gone") {
-		tr.t.Fatalf("new was put and gone was deleted between List and Watch, and the watch has only %q", told)
+		tr.t.Fatalf("between List and Watch, the object \"new\" was put and \"gone\" was deleted, but the watch reported only %q", told)
 	}
 }
 
@@ -152,7 +152,7 @@ func (tr *trial[T]) quietWatch() {
 	b := tr.open()
 	w, err := tr.tryWatch(b.Watch, source.WatchRequest{Cursor: tr.list(b), Timeout: time.Second})
 	tr.must("Watch", err)
-	// A greeting is not enough: the signs of life must go on.
+	// One Progress at the start is not enough: it must be repeated.
 	for opened := time.Now(); time.Since(opened) < time.Second; {
 		item, err := w.next()
 		if errors.Is(err, io.EOF) && tr.ctx.Err() == nil {
@@ -160,7 +160,7 @@ func (tr *trial[T]) quietWatch() {
 		}
 		tr.must("Next", err)
 		if item.Op != source.Progress {
-			tr.t.Fatalf("nothing was written, and the watch tells of %q", item.Name)
+			tr.t.Fatalf("nothing was written, but the watch reported %q", item.Name)
 		}
 	}
 }
@@ -172,7 +172,7 @@ func (tr *trial[T]) cancellation() {
 	const untilNextWaits = 20 * time.Millisecond
 	defer time.AfterFunc(untilNextWaits, w.cancel).Stop()
 	if item, err := w.news(); err == nil {
-		tr.t.Fatalf("nothing was written, and the watch tells of %q", item.Name)
+		tr.t.Fatalf("nothing was written, but the watch reported %q", item.Name)
 	}
 	w.close()
 

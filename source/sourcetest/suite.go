@@ -25,8 +25,8 @@ type Object struct {
 // may be called concurrently.
 type Harness[T any] struct {
 	// Put creates or updates an object, and returns once a list would show that. The
-	// suite expects every write to be told, so for a backend that polls, Put and Delete
-	// must also wait until it has looked.
+	// suite expects a watch to report every write. So if the backend polls, Put and
+	// Delete must also wait for its next poll.
 	Put func(ctx context.Context, object Object) error
 
 	// Delete removes an object that exists, and returns once a list would show that.
@@ -39,7 +39,7 @@ type Harness[T any] struct {
 	// Value returns the [Object.Value] that a state holds.
 	Value func(T) string
 
-	// Compact, if set, makes every cursor expire but that of the last write.
+	// Compact, if set, makes every cursor expire except the cursor of the last write.
 	Compact func(ctx context.Context) error
 
 	// NoSelectors says that Open cannot be given groups.
@@ -49,7 +49,7 @@ type Harness[T any] struct {
 	// past cursor, or list at one. It need not have cursors at all.
 	NoHistory bool
 
-	// NoUIDs says that the backend cannot tell an object from an earlier one of its name.
+	// NoUIDs says that the backend cannot tell an object from an earlier one with the same name.
 	NoUIDs bool
 
 	// Timeout is how long one test may take. The default is a minute.
@@ -57,9 +57,9 @@ type Harness[T any] struct {
 }
 
 // Run tests a backend: all that [source.Backend] asks of it, the optional interfaces
-// that it has, and Kubernetes' own guarantees for watches. Each is a subtest, which
-// calls setup for a collection of its own, and is skipped if it needs an ability that
-// the harness says is lacking. One of them waits for a second or so of real time.
+// that it has, and Kubernetes' own guarantees for watches. Each check is a subtest that
+// calls setup for a collection of its own. A subtest is skipped if it needs an ability that
+// the harness lacks. One subtest waits for about a second of real time.
 func Run[T any](t *testing.T, setup func(t *testing.T) Harness[T]) {
 	t.Helper()
 	for _, test := range []struct {

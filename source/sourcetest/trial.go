@@ -43,7 +43,7 @@ func (tr *trial[T]) returns(what string, call func()) {
 	select {
 	case <-done:
 	case <-tr.ctx.Done():
-		tr.t.Fatalf("%s has not returned, and the test's %v are over", what, tr.h.Timeout)
+		tr.t.Fatalf("%s has not returned within the test's timeout of %v", what, tr.h.Timeout)
 	}
 }
 
