@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
@@ -47,8 +48,8 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 		return errors.New("stream: this Broadcast has been run already")
 	}
 
-	err := p.batches(ctx, func(batch []Event[T]) error {
-		b.publish(batch)
+	err := pipe.Connect(ctx, pipe.Buffer, p, func(events <-chan Event[T]) error {
+		b.publishAll(events)
 		return nil
 	})
 
@@ -92,6 +93,27 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
+		}
+	}
+}
+
+// publishAll publishes whole batches. It takes those that are already queued
+// together, because each publication costs a wake-up of every subscriber.
+func (b *Broadcast[T]) publishAll(events <-chan Event[T]) {
+	var (
+		burst []Event[T]
+		whole int // the length of the whole batches in burst
+	)
+	for ev := range events {
+		if burst == nil {
+			burst = make([]Event[T], 0, 1+len(events))
+		}
+		if burst = append(burst, ev); !ev.Continues {
+			whole = len(burst)
+		}
+		if whole > 0 && (len(events) == 0 || len(burst) >= pipe.Buffer) {
+			b.publish(burst[:whole:whole])
+			burst, whole = append([]Event[T](nil), burst[whole:]...), 0
 		}
 	}
 }

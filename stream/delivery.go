@@ -47,11 +47,12 @@ func (d *delivery[T]) run(ctx context.Context, p Pipeline[T], opts Options) erro
 	if p != nil {
 		p = d.offerOutlet(p)
 	}
-	return pipe.Each(ctx, 0, p, func(ev Event[T]) error {
-		if ev.Type == flush {
+	var ev Event[T] // outside the loop, in case its address escapes
+	return pipe.Each(ctx, 0, p, func(next Event[T]) error {
+		if ev = next; ev.Type == flush {
 			return nil
 		}
-		return d.deliver(ctx, ev)
+		return d.deliver(ctx, &ev)
 	})
 }
 
@@ -64,17 +65,17 @@ func (d *delivery[T]) offerOutlet(p Pipeline[T]) Pipeline[T] {
 	}
 }
 
-func (d *delivery[T]) deliver(ctx context.Context, ev Event[T]) error {
+func (d *delivery[T]) deliver(ctx context.Context, ev *Event[T]) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	d.mu.Lock()
-	news := d.seen.advance(&ev)
+	news := d.seen.advance(ev)
 	d.mu.Unlock()
 	if !news {
 		return nil
 	}
-	return sendObserved(ctx, d.monitor, d.events, &ev)
+	return sendObserved(ctx, d.monitor, d.events, ev)
 }
 
 func (d *delivery[T]) showProgress(ctx context.Context, in <-chan Event[T]) error {

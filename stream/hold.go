@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,10 +13,11 @@ const caughtUpAfter = 100 * time.Millisecond
 // holds times the waits for a reader. A reader that takes each event a little too late
 // makes many short waits, so waits that follow each other count as one.
 type holds struct {
+	caughtUp atomic.Bool // the reader was ready for the last event
+
 	mu       sync.Mutex
 	epoch    time.Time // the times below count from here, as time.Since is cheaper than time.Now
 	waiting  bool
-	behind   bool // the reader was not ready for the last event
 	since    time.Duration
 	waitedAt time.Duration // when the latest wait began or, once it is over, ended
 	total    time.Duration
@@ -24,9 +26,7 @@ type holds struct {
 func sendTimed[T any](ctx context.Context, h *holds, out chan<- Event[T], ev *Event[T]) error {
 	select {
 	case out <- *ev:
-		h.mu.Lock()
-		h.behind = false
-		h.mu.Unlock()
+		h.caughtUp.Store(true)
 		return nil
 	default:
 	}
@@ -47,10 +47,10 @@ func (h *holds) begin() {
 		h.epoch = time.Now()
 	}
 	now := time.Since(h.epoch)
-	if !h.behind || now-h.waitedAt >= caughtUpAfter {
+	if h.caughtUp.Swap(false) || now-h.waitedAt >= caughtUpAfter {
 		h.since = now
 	}
-	h.waiting, h.behind, h.waitedAt = true, true, now
+	h.waiting, h.waitedAt = true, now
 }
 
 func (h *holds) end() {

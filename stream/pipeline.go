@@ -28,17 +28,8 @@ func (p Pipeline[T]) Each(ctx context.Context, visit func(Event[T]) error) error
 // with each whole batch, or with the one event that stands outside any. Visit may
 // keep the slice. A batch that p never finishes is not passed on.
 func (p Pipeline[T]) Batches(ctx context.Context, visit func([]Event[T]) error) error {
-	return p.Each(ctx, batcher(visit))
-}
-
-// batches is [Pipeline.Batches] with a queue, for a stage whose visit never waits.
-func (p Pipeline[T]) batches(ctx context.Context, visit func([]Event[T]) error) error {
-	return pipe.Each(ctx, pipe.Buffer, p, batcher(visit))
-}
-
-func batcher[T any](visit func([]Event[T]) error) func(Event[T]) error {
 	var batch []Event[T]
-	return func(ev Event[T]) error {
+	return p.Each(ctx, func(ev Event[T]) error {
 		batch = append(batch, ev)
 		if ev.Continues {
 			return nil
@@ -46,7 +37,7 @@ func batcher[T any](visit func([]Event[T]) error) func(Event[T]) error {
 		whole := batch
 		batch = nil
 		return visit(whole)
-	}
+	})
 }
 
 // Send sends ev to out. If ctx ends while it waits, it returns the cause.

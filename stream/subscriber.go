@@ -95,7 +95,7 @@ func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 			if ev := &batch[i]; ev.endsSkip() && !s.tracksSkips {
 				err = s.to.drop(ev)
 			} else {
-				err = s.to.send(ev)
+				err = s.to.sendShared(ev)
 			}
 			if err != nil {
 				return false, err
@@ -107,7 +107,7 @@ func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 	return ended, reason
 }
 
-// offer queues a batch. The health is the broadcast's before that batch.
+// offer queues some whole batches. The health is the broadcast's before them.
 func (s *subscriber[T]) offer(batch []Event[T], health Health) {
 	if s.queued == 0 {
 		s.signal()
