@@ -20,6 +20,7 @@ var layout = map[string][]string{
 	"stream/pod":        onStream,
 	"stream/probe":      onStream,
 	"stream/queue":      onStream,
+	"stream/readiness":  onStream,
 	"stream/store":      onStream,
 	"source":            onStream,
 	"source/audit":      onSource,
