@@ -45,7 +45,7 @@ func fixtures(t testing.TB) []fixture {
 	check(t, err)
 	paths, err := filepath.Glob(filepath.Join(strings.TrimSpace(string(module)), "testdata", "HEAD", "*.pb"))
 	check(t, err)
-	if len(paths) < 190 {
+	if len(paths) < 180 { // v0.34 has 182
 		t.Fatalf("found only %d fixtures", len(paths))
 	}
 
