@@ -180,7 +180,7 @@ func FuzzAJSONPathIsRefusedOrJudgesTheDecodedFieldsAsTheWhole(f *testing.F) {
 		}
 		paths, err := kube.ParsePaths(strings.Join(rule.Fields, ","))
 		must(t, err)
-		whole, part := rule.Judge(sample), rule.Judge(&unstructured.Unstructured{Object: paths.Pick(sample.Object)})
+		whole, part := rule.Judge(sample), rule.Judge(paths.Pick(sample))
 		// A wildcard visits a map in random order, so it may meet a different mistake each time.
 		if whole.State != part.State && !strings.Contains(text, "*") && !strings.Contains(text, "..") {
 			t.Errorf("%q: %v, but with only %v: %v", text, whole, rule.Fields, part)

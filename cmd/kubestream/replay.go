@@ -127,7 +127,7 @@ func (p *recordedPod) UnmarshalJSON(data []byte) error {
 		return utiljson.Unmarshal(data, &p.summary)
 	}
 	var needed corev1.Pod
-	data, _ = json.Marshal(summarized.Pick(recorded)) // it came from JSON
+	data, _ = json.Marshal(pick(summarized, recorded)) // it came from JSON
 	err := utiljson.Unmarshal(data, &needed)
 	p.summary = pod.Summarize(&needed)
 	return err

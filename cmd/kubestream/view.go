@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source"
@@ -68,6 +69,13 @@ func (v view[T]) filter(p stream.Pipeline[T]) stream.Pipeline[T] {
 // An object is any API object, as decoded JSON.
 type object = map[string]any
 
+func pick(paths kube.Paths, o object) object {
+	if o == nil {
+		return nil
+	}
+	return paths.Pick(&unstructured.Unstructured{Object: o}).Object
+}
+
 func wholeObjects(on []string) (view[object], error) {
 	paths, err := kube.ParsePaths(strings.Join(on, ","))
 	if slices.Contains(on, "") {
@@ -89,7 +97,7 @@ func wholeObjects(on []string) (view[object], error) {
 	}
 	if len(on) > 0 {
 		v.equal = func(old, now object) bool {
-			for range changes(paths.Pick(old), paths.Pick(now)) {
+			for range changes(pick(paths, old), pick(paths, now)) {
 				return false
 			}
 			return true
@@ -117,9 +125,9 @@ func describeObject(ev *stream.Event[object], whenAdded, whenModified kube.Paths
 	secret := mayBeSecret(ev.Object) || mayBeSecret(ev.Old)
 	switch ev.Type {
 	case stream.Added:
-		return describeChanges(nil, whenAdded.Pick(ev.Object), secret)
+		return describeChanges(nil, pick(whenAdded, ev.Object), secret)
 	case stream.Modified:
-		return describeChanges(whenModified.Pick(ev.Old), whenModified.Pick(ev.Object), secret)
+		return describeChanges(pick(whenModified, ev.Old), pick(whenModified, ev.Object), secret)
 	default:
 		return ""
 	}

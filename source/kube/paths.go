@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubestream/kubestream/internal/fieldpath"
@@ -61,14 +62,14 @@ func (p Paths) Covers(names ...string) (all, some bool) {
 	return all || p.list == nil, some || p.list == nil
 }
 
-// Pick returns the content of an unstructured object with only the named fields left in it.
-// It does not change object, and the result shares the values of those fields with it.
-func (p Paths) Pick(object map[string]any) map[string]any {
+// Pick returns an object with only the named fields of the given one, or nil for nil. It does
+// not change its argument, and the result shares the values of those fields with it.
+func (p Paths) Pick(object *unstructured.Unstructured) *unstructured.Unstructured {
 	if object == nil {
 		return nil
 	}
-	picked, _ := p.set.Pick(object)
-	return picked.(map[string]any)
+	picked, _ := p.set.Pick(object.Object)
+	return &unstructured.Unstructured{Object: picked.(map[string]any)}
 }
 
 // sortedPaths spells a list of paths so that their order makes no difference.

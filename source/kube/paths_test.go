@@ -8,15 +8,16 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream/source/kube"
 )
 
-func samplePicked(t *testing.T, paths kube.Paths) map[string]any {
+func samplePicked(t *testing.T, paths kube.Paths) *unstructured.Unstructured {
 	t.Helper()
 	var object map[string]any
 	check(t, json.Unmarshal([]byte(`{"a":{"x.y/z":"1","x":"0","c,d":2},"list":[{"v":1,"w":2},{"v":3,"w":4}],"words":["p","q"]}`), &object))
-	return paths.Pick(object)
+	return paths.Pick(&unstructured.Unstructured{Object: object})
 }
 
 func TestPathsPickWhatTheyName(t *testing.T) {
@@ -34,7 +35,7 @@ func TestPathsPickWhatTheyName(t *testing.T) {
 		for _, list := range lists {
 			paths, err := kube.ParsePaths(list)
 			check(t, err)
-			if got := asJSON(t, samplePicked(t, paths)); got != want {
+			if got := asJSON(t, samplePicked(t, paths).Object); got != want {
 				t.Errorf("%s: got %s, want %s", list, got, want)
 			}
 		}
@@ -96,9 +97,10 @@ func ExampleParsePaths() {
 		fmt.Println(err)
 		return
 	}
-	fmt.Println(paths.Pick(map[string]any{
+	pod := &unstructured.Unstructured{Object: map[string]any{
 		"spec":   map[string]any{"containers": []any{map[string]any{"name": "web", "image": "web:2"}}},
 		"status": map[string]any{"phase": "Running", "podIP": "10.0.0.1"},
-	}))
+	}}
+	fmt.Println(paths.Pick(pod).Object)
 	// Output: map[spec:map[containers:[map[image:web:2]]] status:map[phase:Running]]
 }

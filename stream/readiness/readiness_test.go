@@ -31,7 +31,7 @@ func judges(t *testing.T, rule readiness.Rule, apiVersionAndKind, body, want str
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, o := range []*unstructured.Unstructured{{Object: paths.Pick(whole.Object)}, whole} {
+	for _, o := range []*unstructured.Unstructured{paths.Pick(whole), whole} {
 		o.SetAPIVersion(apiVersion)
 		o.SetKind(kind)
 		if got := rule.Of(o).String(); got != want {
