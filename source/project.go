@@ -3,13 +3,15 @@ package source
 import (
 	"context"
 	"errors"
+
+	"github.com/kubestream/kubestream/internal/call"
 )
 
 // Project returns a backend whose objects are what convert makes of b's. It runs
 // before dedup, so only the result is kept and compared: use it for derived state.
 // Convert may be called concurrently, and must depend on nothing but its argument.
-// It must not change the argument, which may share parts with other objects. With a
-// backend of package kube, Query.Unshared allows that.
+// The argument may share parts, such as probes, with other objects. To edit those in place,
+// set Query.Unshared on a backend of package kube.
 func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
 	if b == nil || convert == nil {
 		return Invalid[B](errors.New("source: Project needs a backend and a function"))
@@ -35,16 +37,16 @@ func (p *projection[A, B]) item(from *Item[A]) Item[B] {
 }
 
 func (p *projection[A, B]) List(ctx context.Context, req ListRequest, visit func(Item[B]) error) (Page, error) {
-	return p.from.List(ctx, req, func(item Item[A]) error { return visit(p.item(&item)) })
+	return p.from.List(call.Projected(ctx), req, func(item Item[A]) error { return visit(p.item(&item)) })
 }
 
 func (p *projection[A, B]) Watch(ctx context.Context, req WatchRequest) (Watcher[B], error) {
-	return p.watcher(p.from.Watch(ctx, req))
+	return p.watcher(p.from.Watch(call.Projected(ctx), req))
 }
 
 func (p *projection[A, B]) StreamList(ctx context.Context, req WatchRequest) (Watcher[B], error) {
 	if from, ok := p.from.(StreamLister[A]); ok {
-		return p.watcher(from.StreamList(ctx, req))
+		return p.watcher(from.StreamList(call.Projected(ctx), req))
 	}
 	return nil, errors.ErrUnsupported
 }

@@ -131,3 +131,14 @@ func (hs *Holders) Disconnect() {
 		h.(Holder).Disconnect()
 	}
 }
+
+type projectedKey struct{}
+
+// Projected returns the context for a request whose objects go to a function of the user's.
+// That function may edit an object, so the next version must not be built from it.
+func Projected(ctx context.Context) context.Context {
+	return context.WithValue(ctx, projectedKey{}, true)
+}
+
+// IsProjected reports whether ctx came from [Projected].
+func IsProjected(ctx context.Context) bool { return ctx.Value(projectedKey{}) != nil }

@@ -98,7 +98,7 @@ func (*httpBackend[T]) Compare(a, b string) (int, error) { return CompareCursors
 
 func (b *httpBackend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
 	var stopped error
-	items := newItemDecoder[T](b.plan, b.selection.shard)
+	items := newItemDecoder[T](ctx, b.plan, b.selection.shard)
 	page, err := b.list(ctx, b.url, b.selection.listOptions(req), func(object wire.Raw) error {
 		item, err := items.decode(source.Put, object)
 		if err != nil {
@@ -147,7 +147,7 @@ func (b *httpBackend[T]) watch(ctx context.Context, opts metav1.ListOptions) (so
 	return &httpWatcher[T]{
 		body:    body,
 		events:  wire.NewWatchReader(body, format),
-		items:   newItemDecoder[T](b.plan, b.selection.shard),
+		items:   newItemDecoder[T](ctx, b.plan, b.selection.shard),
 		session: call.Of(ctx),
 		rotates: b.config.ExecProvider != nil,
 		beat:    time.Now(),

@@ -3,14 +3,20 @@ package e2e_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/fake"
+	k8stesting "k8s.io/client-go/testing"
 
 	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
@@ -137,5 +143,37 @@ func TestShardsDivideThePodsBetweenThem(t *testing.T) {
 			}
 		}
 		equal(t, "pods", len(owners), pods)
+	})
+}
+
+func TestAProjectionThatTrimsItsArgumentDoesNotSpoilTheNextVersion(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
+		p := readyPod("a", "10.0.0.1")
+		p.Spec.Containers[0].Image = strings.Repeat("long", 100) // a small spec is never reused
+		must(s.Put(p))
+		trimmed := source.Project(kube.HTTP[*corev1.Pod](s.cfg, podResource, kube.Query{}), func(p *corev1.Pod) *corev1.Pod {
+			p.Labels, p.Spec = map[string]string{"node": p.Spec.NodeName}, corev1.PodSpec{}
+			return p
+		})
+		r := read(t, kubestream.Pipeline(trimmed).Start(t.Context()))
+		r.expect("added a, synced (listed)")
+		p.Status.PodIP = "10.0.0.2"
+		must(s.Put(p))
+		equal(t, "the node", r.expect("modified a")[0].Object.Labels["node"], "n1")
+	})
+}
+
+func TestTheCursorDoesNotMoveBackWithAChangeThatHasAnOldVersion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		clientset, events := fake.NewClientset(), watch.NewFake()
+		clientset.PrependWatchReactor("pods", k8stesting.DefaultWatchReactor(events, nil))
+		r := read(t, kubestream.Pipeline(kube.Typed[*corev1.Pod](clientset.CoreV1().Pods("default"), kube.Query{})).Start(t.Context()))
+		r.expect("synced (listed)")
+		for _, version := range []string{"90", "80"} {
+			p := readyPod("p"+version, "10.0.0.1")
+			p.ResourceVersion = version
+			events.Add(p)
+			equal(t, "the cursor", r.expect("added " + p.Name)[0].Cursor, "90")
+		}
 	})
 }
