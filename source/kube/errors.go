@@ -103,13 +103,15 @@ func responseError(resp *http.Response) error {
 	if err != nil {
 		status = apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", 0, false).ErrStatus
 		status.Message = fmt.Sprintf("the server answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
-		if resp.StatusCode == http.StatusNotFound {
-			status.Message += ": it has no such resource; check the group, the version, the plural name, and that it has namespaces"
-		} else if text := strings.TrimSpace(string(body)); text != "" && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/plain") {
+		text := strings.TrimSpace(string(body))
+		if resp.StatusCode != http.StatusNotFound && text != "" && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/plain") {
 			status.Message += fmt.Sprintf(": %.*q", mostShown, withoutCredentials(text, resp.Request))
 		}
 	}
-	status.Code = int32(resp.StatusCode)
+	if status.Code = int32(resp.StatusCode); status.Code == http.StatusNotFound {
+		status.Message += ": it has no such resource; check the group, the version and the lower-case plural name, " +
+			"and give no namespace if the resource has none"
+	}
 	if seconds := retryAfter(resp.Header.Get("Retry-After")); seconds > 0 {
 		if status.Details == nil {
 			status.Details = &metav1.StatusDetails{}

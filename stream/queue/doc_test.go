@@ -37,8 +37,8 @@ func countPods(ctx context.Context, cfg *rest.Config) error {
 		return nil
 	})
 
-	setBackend := kube.HTTP[*appsv1.ReplicaSet](cfg, kube.Resource{Group: "apps", Version: "v1", Name: "replicasets"}, kube.Query{})
-	podBackend := kube.HTTP[*corev1.Pod](cfg, kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})
+	setBackend := kube.HTTP[*appsv1.ReplicaSet](cfg, kube.ResourceOf(&appsv1.ReplicaSet{}), kube.Query{})
+	podBackend := kube.HTTP[*corev1.Pod](cfg, kube.ResourceOf(&corev1.Pod{}), kube.Query{})
 	return q.Run(ctx,
 		queue.Keys(sets.Track(kubestream.Pipeline(setBackend))),
 		queue.KeysOf(pods.Track(kubestream.Pipeline(podBackend)), owner),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,9 +21,9 @@ import (
 )
 
 func waitForRollout(ctx context.Context, cfg *rest.Config, namespace, name string) error {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	deployments := kube.Resource{Group: "apps", Version: "v1", Name: "deployments"}
+	deployments := kube.ResourceOf(&appsv1.Deployment{})
 	backend := kubestream.Readiness(cfg, deployments, kube.Query{Namespace: namespace, Name: name}, readiness.Rollout())
 
 	var verdicts store.Store[readiness.Verdict]
@@ -33,7 +34,10 @@ func waitForRollout(ctx context.Context, cfg *rest.Config, namespace, name strin
 		verdict = readiness.All(now.All())
 		return verdict.State != readiness.InProgress
 	})
-	if err == nil && verdict.State == readiness.Failed {
+	switch {
+	case err != nil && verdict.Reason != "":
+		return fmt.Errorf("%w: %s", err, verdict.Reason) // what it was still waiting for
+	case verdict.State == readiness.Failed:
 		return errors.New(verdict.Reason)
 	}
 	return err
