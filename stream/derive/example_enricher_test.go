@@ -85,7 +85,8 @@ func Example_enricher() {
 
 	for ev, err := range workloads(server.Config()).Start(context.Background()).All() {
 		if err != nil {
-			log.Fatal(err)
+			log.Print(err)
+			return
 		}
 		if ev.Type == stream.Synced {
 			break

@@ -28,15 +28,6 @@ type feed struct {
 	live   bool
 }
 
-// A sink is what a feed fills. Its methods are called in the run's turn.
-type sink[T any] interface {
-	// apply must not keep the slice.
-	apply(batch []stream.Event[T])
-
-	// ended is told why the pipeline has returned, and says whether to run it again.
-	ended(err error) (again bool)
-}
-
 type feedID struct {
 	input definition
 	key   stream.Key
@@ -74,14 +65,15 @@ func (f *feed) close() {
 	f.cancel()
 }
 
-// follow runs p on a new goroutine, and runs it again for as long as the sink asks for that.
-func follow[T any](f *feed, p stream.Pipeline[T], to sink[T]) {
+// follow runs p on a new goroutine, and calls both functions in the run's turn. Apply gets each
+// batch, and must not keep the slice. Ended is told why p has returned, and says whether to run it again.
+func follow[T any](f *feed, p stream.Pipeline[T], apply func([]stream.Event[T]), ended func(error) (again bool)) {
 	f.run.feeds.Go(func() {
 		defer f.cancel()
 		for delay := firstRestart; f.ctx.Err() == nil; delay = min(2*delay, lastRestart) {
-			err, again := runOnce(f, p, to), false
+			err, again := runOnce(f, p, apply), false
 			f.run.inTurn(f.ctx, func() {
-				if again = to.ended(err); !again {
+				if again = ended(err); !again {
 					f.retire()
 				}
 			})
@@ -92,12 +84,12 @@ func follow[T any](f *feed, p stream.Pipeline[T], to sink[T]) {
 	})
 }
 
-func runOnce[T any](f *feed, p stream.Pipeline[T], to sink[T]) error {
+func runOnce[T any](f *feed, p stream.Pipeline[T], apply func([]stream.Event[T])) error {
 	var batch []stream.Event[T]
-	apply := func() { to.apply(batch) }
+	applyBatch := func() { apply(batch) }
 	return pipe.Each(f.ctx, f.buffer, p, func(ev stream.Event[T]) error {
 		if batch = append(batch, ev); !ev.Continues {
-			f.run.inTurn(f.ctx, apply)
+			f.run.inTurn(f.ctx, applyBatch)
 			batch = emptied(batch)
 		}
 		return nil

@@ -100,7 +100,7 @@ func (ws *watches[T]) watch(key stream.Key) *watch[T] {
 		p := ws.input.open(key)
 		w = &watch[T]{all: ws, key: key, err: errNotListed, matches: map[stream.Key]T{}, feed: ws.run.newFeed(feedID{ws.input, key})}
 		w.owner, ws.byKey[key] = w, w
-		follow(w.feed, p, w)
+		follow(w.feed, p, w.apply, w.ended)
 	}
 	return w
 }

@@ -48,7 +48,7 @@ type observer[T any] func(ev *stream.Event[T], before *row[T])
 func (in *Input[T]) start(r *run) running {
 	t := &table[T]{run: r, rows: map[stream.Key]*row[T]{}, skipped: map[stream.Key]skip{}, indexes: map[any]any{}}
 	f := r.newFeed(feedID{input: in})
-	follow(f, adopting(f, in.pipeline, t), t)
+	follow(f, adopting(f, in.pipeline, t), t.apply, t.ended)
 	return t
 }
 
