@@ -34,7 +34,9 @@ func printZones(ctx context.Context, cfg *rest.Config) error {
 		if err != nil {
 			return err
 		}
-		fmt.Println(ev, ev.Object) // such as "added prod/web-0 east"
+		if ev.Type.IsChange() {
+			fmt.Println(ev, ev.Object) // such as "added prod/web-0 east"
+		}
 	}
 	return nil
 }

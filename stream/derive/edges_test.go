@@ -64,6 +64,39 @@ func TestAnOnDemandReadFindsItsObjectWhateverElseThePipelineSends(t *testing.T) 
 	})
 }
 
+func TestAKeyOfTheWrongScopeIsNotTakenForAnAbsentObject(t *testing.T) {
+	for _, c := range []struct {
+		onDemand            bool
+		objectIn, keyIn, is string
+	}{
+		{false, "", "prod", "has a namespace"},
+		{false, "prod", "", "has no namespace"},
+		{true, "prod", "", "has no namespace"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			others := newObjects()
+			var in getter = others.input()
+			if c.onDemand {
+				in = derive.OnDemand(others.open)
+			}
+			r := eventtest.Start(t, derive.Map(newObjects("a=x").input(), func(ctx *derive.Context, _ stream.Key, name string) (string, bool) {
+				return text(in.Get(ctx, stream.Key{Namespace: c.keyIn, Name: name})), true
+			}))
+			r.UntilOK()
+			expectValue(t, r, "a", "error: not found") // an empty input cannot tell
+			others.Put(c.objectIn, "x", "1")
+			if got := r.Expect("modified a")[0].Object; !strings.Contains(got, c.is) {
+				t.Errorf("%+v: the result is %q", c, got)
+			}
+			if !c.onDemand { // an input with keys of both shapes has no wrong one
+				others.Put(c.keyIn, "y", "2")
+				r.Expect("modified a")
+				expectValue(t, r, "a", "error: not found")
+			}
+		})
+	}
+}
+
 func TestAnUndecodableObjectIsNotAbsent(t *testing.T) {
 	for _, onDemand := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {

@@ -30,7 +30,8 @@ func From[T any](p stream.Pipeline[T]) *Input[T] {
 }
 
 // Get returns the object with this key. If there is none, the error is [ErrNotFound].
-// If the object has never been decodable, the error is that of its Skipped event.
+// If the object has never been decodable, the error is that of its Skipped event. If the key
+// has a namespace and the input's objects have none, or the reverse, the error says so.
 //
 // If the input has not listed yet, Get returns some other error. The result of that call
 // is discarded, so your function does not have to recognize the case.
@@ -60,7 +61,7 @@ func (in *Input[T]) Get(c *Context, key stream.Key) (T, error) {
 	if err := t.skipped[key].err; err != nil {
 		return none, err
 	}
-	return none, ErrNotFound
+	return none, t.shapes.explainMiss(c, key)
 }
 
 // A definition is an Input or an OnDemandInput of any type.

@@ -114,10 +114,10 @@ func (w *watch[T]) release() {
 	}
 }
 
-// concerns ignores the origin, which open may have used to choose a cluster, and accepts
-// an object of a resource that has no namespaces.
+// concerns ignores the origin, which open may have used to choose a cluster. It accepts an object of
+// a resource that has no namespaces. For a key without a namespace it accepts any, to report that mistake.
 func (w *watch[T]) concerns(key stream.Key) bool {
-	return key.Name == w.key.Name && (key.Namespace == w.key.Namespace || key.Namespace == "")
+	return key.Name == w.key.Name && (key.Namespace == w.key.Namespace || key.Namespace == "" || w.key.Namespace == "")
 }
 
 func (w *watch[T]) apply(batch []stream.Event[T]) {
@@ -158,8 +158,12 @@ func (w *watch[T]) fold(ev *stream.Event[T]) {
 func (w *watch[T]) publish() {
 	var none T
 	w.object, w.err, w.changed = none, cmp.Or(w.skipped, ErrNotFound), false
-	if keys := slices.SortedFunc(maps.Keys(w.matches), stream.Key.Compare); len(keys) > 0 {
-		w.object, w.err = w.matches[keys[0]], nil
+	for _, key := range slices.SortedFunc(maps.Keys(w.matches), stream.Key.Compare) {
+		if key.Namespace == "" || key.Namespace == w.key.Namespace {
+			w.object, w.err = w.matches[key], nil
+			break
+		}
+		w.err = errNeedsNamespace
 	}
 	w.wake()
 }

@@ -19,6 +19,7 @@ type table[T any] struct {
 	listing   topic               // read by the calls that wait for the table to be complete
 	indexes   map[any]any         // from an *Index to its *buckets
 	observers []observer[T]
+	shapes    keyShapes
 }
 
 type status struct {
@@ -128,6 +129,7 @@ func (t *table[T]) applyEvent(ev *stream.Event[T]) {
 	switch ev.Type {
 	case stream.Added, stream.Modified:
 		r.present, r.uid, r.object = true, ev.UID, ev.Object
+		t.shapes.add(ev.Key)
 		r.wake()
 	case stream.Deleted:
 		var none T
