@@ -251,10 +251,14 @@ func TestARestoredObjectThatIsUndecodableKeepsItsLastGoodState(t *testing.T) {
 }
 
 func TestWholeObjectsComeBackEqual(t *testing.T) {
+	fields := new(metav1.FieldsV1)
+	if err := fields.UnmarshalJSON([]byte(`{"k:{\"name\":\"a&b\"}":{}}`)); err != nil {
+		t.Fatal(err)
+	}
 	web := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: "prod", Name: "web", CreationTimestamp: metav1.Unix(1_700_000_000, 0), Annotations: map[string]string{"note": "<é\u2028&>"},
-			ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "test", FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"k:{\"name\":\"a&b\"}":{}}`)}},
+			ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "test", FieldsType: "FieldsV1", FieldsV1: fields}},
 		},
 		Spec: corev1.PodSpec{
 			ActiveDeadlineSeconds: new(int64(math.MaxInt64)), SecurityContext: &corev1.PodSecurityContext{},
