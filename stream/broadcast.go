@@ -168,7 +168,7 @@ func (b *Broadcast[T]) join(s *subscriber[T]) (now snapshot[T]) {
 	if s.tracksSkips {
 		for key, ev := range b.skipped {
 			ev.Cursor = now.cursors[key.Origin]
-			if e := b.view.objects[key]; e != nil {
+			if e := b.view.find(key); e != nil {
 				ev.UID = e.uid
 			}
 			now.rest = append(now.rest, ev)

@@ -124,7 +124,7 @@ func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipel
 func withdrawal[T any](leaving []*input[T]) []Event[T] {
 	var events []Event[T]
 	for _, in := range leaving {
-		for _, e := range in.view.objects {
+		for _, e := range in.view.entries() {
 			ev := e.deleted(Detached)
 			ev.Cursor = in.view.Cursor(e.key.Origin)
 			events = append(events, ev)

@@ -15,7 +15,9 @@ import (
 // The zero View is empty and ready to use. Like a map, it may be read by several goroutines
 // only while none changes it. Package store keeps a view that is safe to share.
 type View[T any] struct {
-	objects map[Key]*entry[T]
+	// By origin and namespace, then by name. A map with whole keys would take twice the memory.
+	objects map[Key]map[string]*entry[T]
+	size    int
 	cursors map[string]string
 	health  Health
 	inBatch bool
@@ -31,14 +33,14 @@ type entry[T any] struct {
 // Apply brings the view up to date with the next event, of any type.
 func (v *View[T]) Apply(ev Event[T]) {
 	if v.objects == nil {
-		v.objects, v.cursors = map[Key]*entry[T]{}, map[string]string{}
+		v.objects, v.cursors = map[Key]map[string]*entry[T]{}, map[string]string{}
 	}
 	v.inBatch = ev.Continues
 	switch ev.Type {
 	case Added, Modified:
-		v.objects[ev.Key] = &entry[T]{ev.Key, ev.UID, ev.Object}
+		v.set(ev.Key, &entry[T]{ev.Key, ev.UID, ev.Object})
 	case Deleted:
-		delete(v.objects, ev.Key)
+		v.set(ev.Key, nil)
 	case Synced, Stale, Progress:
 		v.health = ev.Health
 	}
@@ -49,9 +51,30 @@ func (v *View[T]) Apply(ev Event[T]) {
 	}
 }
 
+// set stores e, or removes the key if e is nil.
+func (v *View[T]) set(key Key, e *entry[T]) {
+	group := key.WithName("")
+	names := v.objects[group]
+	v.size -= len(names)
+	switch {
+	case e == nil:
+		if delete(names, key.Name); len(names) == 0 {
+			delete(v.objects, group)
+		}
+	case names == nil:
+		names = map[string]*entry[T]{key.Name: e}
+		v.objects[group] = names
+	default:
+		names[key.Name] = e
+	}
+	v.size += len(names)
+}
+
+func (v *View[T]) find(key Key) *entry[T] { return v.objects[key.WithName("")][key.Name] }
+
 // Get returns the state of an object, and whether the view has it.
 func (v *View[T]) Get(key Key) (object T, ok bool) {
-	if e := v.objects[key]; e != nil {
+	if e := v.find(key); e != nil {
 		return e.object, true
 	}
 	return object, false
@@ -59,14 +82,14 @@ func (v *View[T]) Get(key Key) (object T, ok bool) {
 
 // UID returns the UID of an object, or "" if the view does not have the object.
 func (v *View[T]) UID(key Key) string {
-	if e := v.objects[key]; e != nil {
+	if e := v.find(key); e != nil {
 		return e.uid
 	}
 	return ""
 }
 
 // Len returns the number of objects.
-func (v *View[T]) Len() int { return len(v.objects) }
+func (v *View[T]) Len() int { return v.size }
 
 // All yields the objects in the order of their keys. It sorts them first, and
 // then yields those objects even if the view changes during the loop.
@@ -81,7 +104,11 @@ func (v *View[T]) All() iter.Seq2[Key, T] {
 }
 
 func (v *View[T]) entries() []*entry[T] {
-	return slices.AppendSeq(make([]*entry[T], 0, len(v.objects)), maps.Values(v.objects))
+	entries := make([]*entry[T], 0, v.size)
+	for _, names := range v.objects {
+		entries = slices.AppendSeq(entries, maps.Values(names))
+	}
+	return entries
 }
 
 func sortEntries[T any](entries []*entry[T]) []*entry[T] {
@@ -100,7 +127,12 @@ func (v *View[T]) Settled() bool { return !v.inBatch }
 
 // Clone returns a copy that later events do not change. The states themselves are shared.
 func (v *View[T]) Clone() *View[T] {
-	return &View[T]{maps.Clone(v.objects), maps.Clone(v.cursors), v.health, v.inBatch}
+	clone := *v
+	clone.objects, clone.cursors = maps.Clone(v.objects), maps.Clone(v.cursors)
+	for group, names := range v.objects {
+		clone.objects[group] = maps.Clone(names)
+	}
+	return &clone
 }
 
 // Diff returns the changes that lead from v to next, as a batch without its closing marker.
@@ -111,8 +143,8 @@ func (v *View[T]) Clone() *View[T] {
 func (v *View[T]) Diff(next *View[T], same func(old, current T) bool) []Event[T] {
 	same = equal.Or(same)
 	var events []Event[T]
-	for key, before := range v.objects {
-		switch after := next.objects[key]; {
+	for _, before := range v.entries() {
+		switch after := next.find(before.key); {
 		case after == nil:
 			events = append(events, before.deleted(Missed))
 		case after.uid != before.uid:
@@ -121,8 +153,8 @@ func (v *View[T]) Diff(next *View[T], same func(old, current T) bool) []Event[T]
 			events = append(events, after.modified(before.object))
 		}
 	}
-	for key, after := range next.objects {
-		if v.objects[key] == nil {
+	for _, after := range next.entries() {
+		if v.find(after.key) == nil {
 			events = append(events, after.added())
 		}
 	}

@@ -113,9 +113,9 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 	unlisted := view.Clone()
 	var report Report
 	same := equal.Or(opts.Equal)
-	visit := func(item source.Item[T]) error {
+	judge := func(item source.Item[T]) {
 		if item.Op != source.Put || item.Err == nil && opts.Keep != nil && !opts.Keep(item.Object) {
-			return nil
+			return
 		}
 		key := stream.Key{Namespace: item.Namespace, Name: item.Name}
 		held, ok := unlisted.Get(key)
@@ -128,14 +128,16 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		case uid != "" && uid != item.UID || !same(held, spelledLike(held, item.Object)):
 			report.Different = append(report.Different, key)
 		}
-		return nil
 	}
 
 	var err error
 	report.Head, err = paging.All(func(token string) (string, string, error) {
 		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 		defer cancel()
-		page, err := b.List(ctx, source.ListRequest{Cursor: cursor, Limit: pageSize, Continue: token}, visit)
+		page, err := b.List(ctx, source.ListRequest{Cursor: cursor, Limit: pageSize, Continue: token}, func(item source.Item[T]) error {
+			judge(item)
+			return nil
+		})
 		return page.Cursor, page.Continue, err
 	})
 	if err != nil {
