@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -10,6 +11,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/kubestream/kubestream/source/kubetest"
 )
@@ -26,9 +28,10 @@ echo >>runs
 while [ -e hang ]; do sleep 0.05; done
 [ -e token ] || exit 1 # the test has ended
 [ -e fail ] && exit 1
-expiry=
-[ -e expired ] && expiry=',"expirationTimestamp":"2000-01-01T00:00:00Z"'
-echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"'$(cat token)'"'$expiry'}}'
+more=
+[ -e expired ] && more=',"expirationTimestamp":"2000-01-01T00:00:00Z"'
+[ -e certificate ] && more=$more$(cat certificate)
+printf %s '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"'$(cat token)'"'"$more"'}}'
 `
 
 // usePlugin moves the token of cfg into a plugin.
@@ -117,4 +120,23 @@ func TestAPluginThatHangsMakesTheStreamStaleAndDoesNotBlockClose(t *testing.T) {
 		}
 	}
 	r.Close() // the plugin is still hanging
+}
+
+// client-go closes every connection when the plugin returns another certificate.
+func TestANewCertificateFromAPluginIsNotStale(t *testing.T) {
+	s, p := serverWithPlugin(t)
+	issue := func() {
+		certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("client", nil, nil)
+		check(t, err)
+		p.set("certificate", fmt.Sprintf(`,"clientCertificateData":%q,"clientKeyData":%q`, certPEM, keyPEM))
+	}
+	p.set("expired", "")
+	issue()
+	r := s.follow()
+	r.expect("added a, synced (listed)")
+
+	issue()
+	s.follow().changesUntil(0) // its request runs the plugin
+	s.put("b")
+	r.expect("added b")
 }
