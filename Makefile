@@ -1,4 +1,4 @@
-.PHONY: test test-between lint api pin controlplane
+.PHONY: test test-between compat lint api pin controlplane
 
 # Builds, vets, lints and tests every module, against a real API server too, and repeats the library's
 # tests on the oldest Kubernetes modules. Then installs the modules as a user would, and compiles
@@ -9,6 +9,10 @@ test:
 # Tests the library and the two bridges on the Kubernetes releases between the oldest and the newest.
 test-between:
 	@scripts/check.sh between
+
+# Runs the command against older Kubernetes releases and behind nginx.
+compat:
+	@scripts/compat.sh
 
 lint:
 	@scripts/check.sh lint

@@ -41,17 +41,11 @@ var operatorScenarios = []scenario{
 	{name: "whole", measure: (*trial).syncAndChurn, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{}),
 		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}),
-		operatorWith("kubestream-own", ctrlcache.Options{OwnConnections: true}),
 	}},
 	{name: "six-fields", measure: (*trial).syncAndChurn, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{Cache: cache.Options{DefaultTransform: keepSixFields}}),
-		operatorWith("kubestream", ctrlcache.Options{Only: sixFields}),
-		operatorWith("kubestream-own", ctrlcache.Options{Only: sixFields, OwnConnections: true}),
+		operatorOn("kubestream", ctrlcache.Configure(ctrl.Options{}, ctrlcache.Options{Only: sixFields})),
 	}},
-}
-
-func operatorWith(name string, opts ctrlcache.Options) contestant {
-	return operatorOn(name, ctrl.Options{NewCache: ctrlcache.With(opts), NewClient: ctrlcache.NewClient})
 }
 
 // operatorOn runs one reconciler, the same for every contestant, in a manager with the given options.

@@ -1,13 +1,13 @@
 // Package ctrlcache runs controller-runtime's cache on kubestream. It takes one line, and
-// no reconciler changes:
+// your reconcilers need no change:
 //
 //	mgr, err := ctrl.NewManager(cfg, ctrl.Options{NewCache: ctrlcache.New})
 //
 // The cache is controller-runtime's own, so all of cache.Options applies. Only the list and
 // watch of each informer are replaced: package informer says what that changes for handlers.
 //
-// [With] decodes only the fields that you name, [NewClient] keeps such partial objects from
-// being written back, and [Ready] reports a stale cache to the readiness probe.
+// [Configure] makes the cache decode only the fields that you name, and keeps such partial
+// objects from being written back. [Ready] reports a stale cache to the readiness probe.
 //
 // The package works with controller-runtime v0.22 to v0.25.
 package ctrlcache
@@ -49,21 +49,20 @@ type Options struct {
 	// "spec.containers.image". Other kinds stay whole. The paths apply to typed and
 	// unstructured objects, but not to metadata-only ones.
 	//
-	// The name, namespace, UID and resource version are always kept. Every other field
-	// reads as empty unless it is named, so name what controller-runtime reads too:
-	// metadata.ownerReferences for Owns, metadata.generation for its predicate, and the
-	// fields of your indexes.
+	// The name, namespace, UID, resource version and owner references are always kept. Every
+	// other field reads as empty unless it is named, so also name what controller-runtime
+	// reads: metadata.generation for its predicate, and the fields of your indexes.
 	//
-	// Set the manager's NewClient to [NewClient] as well. With the stock client, an Update
-	// of a cached object erases in the cluster every field that is not named here.
+	// Use [Configure], or else set the manager's NewClient to [NewClient]. With the stock client,
+	// an Update of a cached object erases in the cluster every field that is not kept.
 	Only map[client.Object][]string
 
 	// OwnConnections makes the streams connect as the rest.Config says, and ignore the
 	// HTTPClient of cache.Options. They then use less CPU, notice a dead connection sooner,
-	// and replace one that has stalled. Set it unless you have set that HTTPClient yourself.
+	// and replace one that has stalled.
 	//
-	// It is not the default, because the manager always fills in HTTPClient, and a cache
-	// cannot tell that client from one of yours with other credentials.
+	// [Configure] turns it on unless you have set that HTTPClient. [New] and [With] cannot:
+	// the manager fills in HTTPClient, and they cannot tell that client from one of yours.
 	OwnConnections bool
 
 	// Stream adjusts the stream of every informer.
@@ -75,7 +74,8 @@ func New(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
 	return With(Options{})(cfg, opts)
 }
 
-// With returns a function like [New] whose caches have the given options.
+// With returns a function like [New] whose caches have the given options. For a manager,
+// prefer [Configure], which also sets the client that [Options.Only] needs.
 func With(options Options) cache.NewCacheFunc {
 	return func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
 		c, err := newStreamCache(cfg, opts, options)
@@ -212,7 +212,7 @@ func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, e
 
 func (c *streamCache) Start(ctx context.Context) error {
 	if len(c.only) > 0 && !c.hasClient.Load() {
-		log.Log.WithName("ctrlcache").Info("The cache holds partial objects, and an Update of one would erase its other fields. Set NewClient to ctrlcache.NewClient.")
+		log.Log.WithName("ctrlcache").Info("The cache holds partial objects, and an Update of one would erase its other fields. Use ctrlcache.Configure, or set NewClient to ctrlcache.NewClient.")
 	}
 	if !c.running.Swap(true) {
 		defer c.running.Store(false)

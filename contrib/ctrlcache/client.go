@@ -35,6 +35,10 @@ var ErrPartialObject = errors.New("the cache keeps only some fields of this kind
 // Two cases cannot be checked: a client.RawPatch, and an apply configuration that was
 // extracted from a partial object. Make those from a whole object.
 func NewClient(cfg *rest.Config, opts client.Options) (client.Client, error) {
+	return newGuarded(client.New, cfg, opts)
+}
+
+func newGuarded(newInner client.NewClientFunc, cfg *rest.Config, opts client.Options) (client.Client, error) {
 	var c *streamCache
 	if opts.Cache != nil {
 		c, _ = opts.Cache.Reader.(*streamCache)
@@ -49,12 +53,12 @@ func NewClient(cfg *rest.Config, opts client.Options) (client.Client, error) {
 		}
 	}
 	opts.HTTPClient = c.only.guardApplies(*opts.HTTPClient)
-	stock, err := client.New(cfg, opts)
+	inner, err := newInner(cfg, opts)
 	if err != nil {
 		return nil, err
 	}
 	c.hasClient.Store(true)
-	return guardedClient{stock, c.only}, nil
+	return guardedClient{inner, c.only}, nil
 }
 
 // guardApplies checks server-side applies as requests. The methods that send them differ
@@ -137,29 +141,35 @@ func (c guardedClient) Patch(ctx context.Context, object client.Object, patch cl
 	return c.Client.Patch(ctx, object, patch, opts...)
 }
 
-func (c guardedClient) Status() client.SubResourceWriter { return c.SubResource("status") }
-
-func (c guardedClient) SubResource(name string) client.SubResourceClient {
-	return guardedSubResource{c.Client.SubResource(name), c}
+func (c guardedClient) Status() client.SubResourceWriter {
+	return guardedWriter{c.Client.Status(), c}
 }
 
-type guardedSubResource struct {
-	client.SubResourceClient
+func (c guardedClient) SubResource(name string) client.SubResourceClient {
+	inner := c.Client.SubResource(name)
+	return struct {
+		client.SubResourceReader
+		client.SubResourceWriter
+	}{inner, guardedWriter{inner, c}}
+}
+
+type guardedWriter struct {
+	client.SubResourceWriter
 	guard guardedClient
 }
 
-func (s guardedSubResource) Update(ctx context.Context, object client.Object, opts ...client.SubResourceUpdateOption) error {
+func (s guardedWriter) Update(ctx context.Context, object client.Object, opts ...client.SubResourceUpdateOption) error {
 	body := new(client.SubResourceUpdateOptions).ApplyOptions(opts).SubResourceBody
 	if err := s.guard.checkUpdate(cmp.Or(body, object)); err != nil {
 		return err
 	}
-	return s.SubResourceClient.Update(ctx, object, opts...)
+	return s.SubResourceWriter.Update(ctx, object, opts...)
 }
 
-func (s guardedSubResource) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
+func (s guardedWriter) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
 	body := new(client.SubResourcePatchOptions).ApplyOptions(opts).SubResourceBody
 	if err := s.guard.checkPatch(cmp.Or(body, object), patch); err != nil {
 		return err
 	}
-	return s.SubResourceClient.Patch(ctx, object, patch, opts...)
+	return s.SubResourceWriter.Patch(ctx, object, patch, opts...)
 }

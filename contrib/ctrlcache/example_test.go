@@ -28,7 +28,7 @@ func ExampleNew() {
 	log.Fatal(mgr.Start(ctrl.SetupSignalHandler()))
 }
 
-func ExampleWith() {
+func ExampleConfigure() {
 	server, err := kubetest.NewServer(kubetest.Options{})
 	if err != nil {
 		log.Fatal(err)
@@ -38,17 +38,13 @@ func ExampleWith() {
 		log.Fatal(err)
 	}
 
-	options := ctrl.Options{
-		NewCache: ctrlcache.With(ctrlcache.Options{
-			Only: map[client.Object][]string{
-				&corev1.Pod{}: {"metadata.labels", "metadata.ownerReferences", "spec.nodeName", "status.conditions"},
-			},
-			OwnConnections: true,
-		}),
-		NewClient: ctrlcache.NewClient, // refuses writes that would erase the other fields
-	}
-	options.Metrics = metrics.Options{BindAddress: "0"}
-	mgr, err := ctrl.NewManager(server.Config(), options)
+	cfg, options := server.Config(), ctrl.Options{Metrics: metrics.Options{BindAddress: "0"}}
+
+	mgr, err := ctrl.NewManager(cfg, ctrlcache.Configure(options, ctrlcache.Options{
+		Only: map[client.Object][]string{
+			&corev1.Pod{}: {"metadata.labels", "spec.nodeName", "status.conditions"},
+		},
+	}))
 	if err != nil {
 		log.Fatal(err)
 	}

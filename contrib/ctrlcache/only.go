@@ -40,7 +40,8 @@ func parseOnly(only map[client.Object][]string, scheme *runtime.Scheme) (partial
 		case strings.Join(paths, "") == "":
 			return nil, fmt.Errorf("the kind %s has no paths in Options.Only: leave it out to keep all fields, or name metadata.name to keep none", kind.Kind)
 		}
-		partial := &partialKind{name: kind.Kind, paths: strings.Join(paths, ",")}
+		// Without its owners, an object would silently never reach a controller that uses Owns.
+		partial := &partialKind{name: kind.Kind, paths: strings.Join(paths, ",") + ",metadata.ownerReferences"}
 		partial.fields.kept, err = kube.ParsePaths(partial.paths)
 		if typed, unknown := scheme.New(kind); err == nil && unknown == nil {
 			err = partial.fields.kept.Check(typed)

@@ -93,14 +93,12 @@ func (o operator) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 }
 
 func startOperator(t *testing.T, cfg *rest.Config, namespace string) (ready func() error, stop func()) {
-	mgr := must(ctrl.NewManager(cfg, ctrl.Options{
-		NewCache:   ctrlcache.With(ctrlcache.Options{Only: map[client.Object][]string{&corev1.Pod{}: {"metadata.ownerReferences"}}}),
-		NewClient:  ctrlcache.NewClient,
+	mgr := must(ctrl.NewManager(cfg, ctrlcache.Configure(ctrl.Options{
 		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
 		Scheme:     widgetScheme(t),
 		Metrics:    metrics.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
-	}))
+	}, ctrlcache.Options{Only: map[client.Object][]string{&corev1.Pod{}: {"status.phase"}}})))
 	check(t, mgr.GetFieldIndexer().IndexField(t.Context(), &corev1.Pod{}, "owner", func(pod client.Object) []string {
 		if owner := metav1.GetControllerOf(pod); owner != nil {
 			return []string{owner.Name}
