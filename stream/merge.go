@@ -24,7 +24,8 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 			return Send(ctx, out, Event[T]{Type: Synced, Cause: Listed, Health: Health{Synced: true}})
 		}
 		if len(inputs) > 1 {
-			if err := scope.Of(ctx).Merging(); err != nil {
+			var err error
+			if ctx, err = scope.Merging(ctx); err != nil {
 				return err
 			}
 		}
@@ -61,14 +62,15 @@ func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipelin
 		return lacking[T]("MergeEach's function")
 	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		if err := scope.Of(ctx).Merging(); err != nil {
+		ctx, err := scope.Merging(ctx)
+		if err != nil {
 			return err
 		}
 		m := newMerger(ctx, out)
 		m.detachable = true
 		// On this goroutine, so that open is called like any other stage's function.
 		defer m.close()
-		err := roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error { return followRoster(m, batch, open) })
+		err = roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error { return followRoster(m, batch, open) })
 		if err != nil {
 			m.cancel(err)
 		}

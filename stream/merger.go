@@ -48,7 +48,7 @@ type input[T any] struct {
 	announced bool    // it has sent a change
 	nested    bool    // it has sent an event with an origin of its own
 	synced    bool    // it has been synced once
-	failed    bool    // its last event is the Stale that the merge made of its error
+	failed    bool    // the merge has made a Stale of its error, and that still holds
 	view      View[T] // kept only if the input can be detached
 }
 
@@ -147,6 +147,7 @@ func (m *merger[T]) fail(in *input[T], err error) error {
 
 // endFailure takes back the Stale of an input that is a merge itself, since no Synced will come for that origin.
 func (m *merger[T]) endFailure(in *input[T]) error {
+	in.failed = false
 	m.setHealth(in, Health{})
 	m.assess()
 	end := Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: in.name}}
@@ -155,12 +156,11 @@ func (m *merger[T]) endFailure(in *input[T]) error {
 }
 
 func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
-	if in.failed && batch[len(batch)-1].Key.Origin != "" {
+	if in.failed && in.view.Len() == 0 && batch[len(batch)-1].Key.Origin != "" {
 		if err := m.endFailure(in); err != nil {
 			return err
 		}
 	}
-	in.failed = false
 	for i := range batch {
 		ev := &batch[i]
 		in.nested, in.synced = in.nested || ev.Key.Origin != "", in.synced || ev.Health.Synced
@@ -169,7 +169,9 @@ func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
 		if m.detachable {
 			in.view.Apply(*ev)
 		}
-		if ev.Type.IsMarker() && (ev.Type != Progress || !ev.Health.like(in.health)) {
+		// A failure lasts until the next run has synced or failed, whatever a checkpoint replays before that.
+		if ev.Type.IsMarker() && (ev.Type != Progress || !in.failed && !ev.Health.like(in.health)) {
+			in.failed = false
 			m.setHealth(in, ev.Health)
 			m.assess()
 		}

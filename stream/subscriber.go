@@ -21,7 +21,6 @@ const (
 // A subscriber is one run of [Broadcast.Subscribe].
 type subscriber[T any] struct {
 	to          *output[T]
-	link        scope.Link
 	merged      *atomic.Bool // the broadcast's; nil once the later stages have been told
 	tracksSkips bool
 	wake        chan struct{}
@@ -44,7 +43,7 @@ type snapshot[T any] struct {
 func newSubscriber[T any](ctx context.Context, out chan<- Event[T], merged *atomic.Bool) *subscriber[T] {
 	link := scope.Of(ctx)
 	return &subscriber[T]{
-		to: newOutput(ctx, out), link: link, merged: merged, tracksSkips: link.TracksSkips(),
+		to: newOutput(ctx, out), merged: merged, tracksSkips: link.TracksSkips(),
 		wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: link.Meters()},
 	}
 }
@@ -55,7 +54,8 @@ func (s *subscriber[T]) relayMerging() error {
 		return nil
 	}
 	s.merged = nil
-	return s.link.Merging()
+	_, err := scope.Merging(s.to.ctx)
+	return err
 }
 
 // sendSnapshot makes each event only when it is due, so that a newcomer needs no copy of the view.

@@ -3,8 +3,8 @@
 //
 // A checkpoint has two ends. [Checkpoint.ListWatch], which kubestream.Options sets up
 // for you, starts the pipeline from the saved view. [Checkpoint.Run] hands the events
-// to your code, and saves the view of those that your code has finished with. Any stages may
-// stand between the two. After a stage that changes the states, such as Map, every start needs a list.
+// to your code, and saves the view of those that your code has finished with. You may put any
+// stages between the two. After a stage that changes the states, such as Map, every start needs a list.
 //
 // Delivery is at least once: after a crash, the events since the last save come again.
 // If the cursor has expired by then, or with Coalesce, only their net effect comes. So if a

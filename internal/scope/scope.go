@@ -7,6 +7,7 @@
 //	the input's objects are     run it with   counters  relists  checkpoint
 //	passed on, or dropped       ctx           pass      pass     resumes
 //	passed on under an origin   MergeInput    pass      pass     resumes, under that origin
+//	mixed with other origins    Merging       pass      cut      resumes
 //	given other states or keys  Converted     pass      pass     is checked, but lists
 //	only consulted              SideInput     pass      cut      cut
 //	served to other runs        Shared        relayed   relayed  cut
@@ -90,7 +91,7 @@ func SideInput(ctx context.Context) context.Context {
 
 // Shared returns the context for a pipeline whose events go to other runs. These can read
 // its counters in m with [Link.Follow], and relay their requests for a list to the new link.
-// If the pipeline calls [Link.Merging], merged is set, and they must make that call too.
+// If the pipeline calls [Merging], merged is set, and they must make that call too.
 func Shared(ctx context.Context, m *Meter, merged *atomic.Bool) context.Context {
 	return derive(Metered(SideInput(ctx), m), func(l *Link) { l.relists, l.merged = make(chan error, 1), merged })
 }
@@ -105,16 +106,18 @@ func Audited(ctx context.Context) context.Context {
 	})
 }
 
-// Merging announces, before its first event, that a stage sends several origins.
-// It returns an error if a later stage is an audit, which needs one cursor.
-func (l Link) Merging() error {
-	if l.merged != nil {
-		l.merged.Store(true)
+// Merging announces, before its first event, that a stage sends several origins, and returns the context
+// for its inputs. It returns an error if a later stage is an audit, which needs one cursor.
+func Merging(ctx context.Context) (context.Context, error) {
+	link := Of(ctx)
+	if link.merged != nil {
+		link.merged.Store(true)
 	}
-	if l.audited {
-		return errors.New("a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
+	if link.audited {
+		return nil, errors.New("a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
 	}
-	return nil
+	// If the inputs shared a channel, one of them could take the request of another's audit.
+	return derive(ctx, func(l *Link) { l.relists = nil }), nil
 }
 
 // Relist asks the source to list again. With a reason, the source goes Stale first.
@@ -155,9 +158,10 @@ type Checkpoint struct {
 	id any
 }
 
-// Checkpointed returns the context for the pipeline that the checkpoint id runs.
+// Checkpointed returns the context for the pipeline that the checkpoint id runs. It puts its own
+// saved states in the stream, so for any later checkpoint it counts as a stage that converts.
 func Checkpointed(ctx context.Context, id, run any) context.Context {
-	return derive(ctx, func(l *Link) { l.checkpoints = append(l.checkpoints, Checkpoint{id: id, Run: run}) })
+	return derive(Converted(ctx), func(l *Link) { l.checkpoints = append(l.checkpoints, Checkpoint{id: id, Run: run}) })
 }
 
 // Checkpoint returns the checkpoint id, if that is running this pipeline.

@@ -273,3 +273,23 @@ func TestAnAuditOfAMergeIsRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAuditInASharedMergeRepairsItsOwnInput(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var watched, truth, other memory.Collection[int]
+		watched.Put("", "a", 1)
+		truth.Put("", "a", 2)
+		var shared stream.Broadcast[int]
+		go func() {
+			_ = shared.Run(t.Context(), stream.Merge(map[string]stream.Pipeline[int]{
+				"audited": audit.Periodic(eventtest.Of(watched.Backend(nil)), truth.Backend(nil), time.Minute, audit.Options[int]{}),
+				"other":   eventtest.Of(other.Backend(nil)),
+			}))
+		}()
+		r := eventtest.Start(t, shared.Subscribe())
+		r.UntilOK()
+		for range 20 {
+			r.Expect("stale audited:", "synced audited: (listed)")
+		}
+	})
+}
