@@ -131,6 +131,10 @@ func withdrawal[T any](leaving []*input[T]) []Event[T] {
 			ev.Cursor = in.view.Cursor(e.key.Origin)
 			events = append(events, ev)
 		}
+		// Coalesce drops the Detached marker if the input returns soon, so that marker cannot end the skips.
+		for key := range in.skipped {
+			events = append(events, Event[T]{Type: Skipped, Key: key, Cursor: in.view.Cursor(key.Origin), Err: scope.ErrSkipEnded})
+		}
 		for _, origin := range slices.Sorted(maps.Keys(in.view.cursors)) {
 			events = append(events, Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: origin}, Cursor: in.view.Cursor(origin)})
 		}

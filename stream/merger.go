@@ -45,11 +45,12 @@ type input[T any] struct {
 
 	health    Health
 	failure   error
-	announced bool    // it has sent a change
-	nested    bool    // it has sent an event with an origin of its own
-	synced    bool    // it has been synced once
-	failed    bool    // the merge has made a Stale of its error, and that still holds
-	view      View[T] // kept only if the input can be detached
+	announced bool             // it has sent a change
+	nested    bool             // it has sent an event with an origin of its own
+	synced    bool             // it has been synced once
+	failed    bool             // the merge has made a Stale of its error, and that still holds
+	view      View[T]          // kept only if the input can be detached
+	skipped   map[Key]struct{} // likewise, and only if a later stage tracks skips
 }
 
 func newMerger[T any](ctx context.Context, out chan<- Event[T]) *merger[T] {
@@ -77,6 +78,9 @@ func (m *merger[T]) inTurn(do func() error) error {
 
 func (m *merger[T]) add(name string, p Pipeline[T]) *input[T] {
 	in := &input[T]{name: name, pipeline: p, stopped: make(chan struct{})}
+	if m.detachable && scope.Of(m.ctx).TracksSkips() {
+		in.skipped = map[Key]struct{}{}
+	}
 	m.inputs[name] = in
 	m.unsynced++
 	return in
@@ -133,6 +137,7 @@ func (m *merger[T]) fail(in *input[T], err error) error {
 		// It is a merge itself, and some of its own inputs have spoken. The next run starts from nothing.
 		events = withdrawal([]*input[T]{in})
 		in.view, in.announced, in.nested = View[T]{}, false, false
+		clear(in.skipped)
 	} else if in.health.Err != nil && in.health.Err.Error() == err.Error() {
 		return nil
 	}
@@ -167,7 +172,7 @@ func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
 		ev.Key.Origin = scope.JoinOrigins(in.name, ev.Key.Origin)
 		in.announced = in.announced || ev.Type.IsChange()
 		if m.detachable {
-			in.view.Apply(*ev)
+			in.remember(ev)
 		}
 		// A failure lasts until the next run has synced or failed, whatever a checkpoint replays before that.
 		if ev.Type.IsMarker() && (ev.Type != Progress || !in.failed && !ev.Health.like(in.health)) {
@@ -177,6 +182,17 @@ func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
 		}
 	}
 	return m.send(batch)
+}
+
+func (in *input[T]) remember(ev *Event[T]) {
+	in.view.Apply(*ev)
+	switch {
+	case in.skipped == nil:
+	case ev.endsSkip():
+		delete(in.skipped, ev.Key)
+	case ev.Type == Skipped:
+		in.skipped[ev.Key] = struct{}{}
+	}
 }
 
 // setHealth keeps running totals, so that starting n inputs does not take n × n steps.
