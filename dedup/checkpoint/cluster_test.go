@@ -45,7 +45,9 @@ func TestACheckpointFollowsTheRotationOfACA(t *testing.T) {
 		present, next := cfg.CAData, newCluster(t, kubetest.Options{InMemory: true}).Config().CAData
 		cfg.CAData, cfg.CAFile = nil, filepath.Join(t.TempDir(), "ca.crt")
 		trust := func(authorities ...[]byte) {
-			if err := os.WriteFile(cfg.CAFile, slices.Concat(authorities...), 0o600); err != nil {
+			// Replaced in one step, as the kubelet does, since the stream may read it at any moment.
+			next := cfg.CAFile + ".new"
+			if err := errors.Join(os.WriteFile(next, slices.Concat(authorities...), 0o600), os.Rename(next, cfg.CAFile)); err != nil {
 				t.Error(err)
 			}
 		}
