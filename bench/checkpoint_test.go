@@ -79,7 +79,7 @@ func followSlowly(b *testing.B, server *workload.Server, saves bool) figures {
 		last                time.Time
 		stall               time.Duration
 	)
-	handle := func(ev stream.Event[pod.Summary]) error {
+	handle := func(ev stream.Event[pod.Summary]) error { //nolint:unparam // Each and Run need this signature
 		switch ev.Type {
 		case stream.Synced:
 			paced.Store(true)

@@ -63,7 +63,7 @@ type replica struct {
 }
 
 func (r *replica) DeepCopyObject() runtime.Object {
-	return &replica{r.TypeMeta, *r.ObjectMeta.DeepCopy(), *r.Spec.DeepCopy(), *r.Status.DeepCopy()}
+	return &replica{r.TypeMeta, *r.DeepCopy(), *r.Spec.DeepCopy(), *r.Status.DeepCopy()}
 }
 
 func (r *replica) ready() bool {

@@ -76,11 +76,11 @@ func (l *lifetimes) short() time.Duration {
 		limit = min(limit, max(2*time.Second, l.stall/8))
 	}
 	// By default this is 65 to 70 s, which shows whether bookmarks come each minute.
-	sixteenths := time.Duration(13)
+	least := limit * 13 / 16
 	if l.exclusive {
-		sixteenths-- // so that two watches fit between two checks of the store
+		least = limit * 12 / 16 // so that two watches fit between two checks of the store
 	}
-	return (limit*sixteenths/16 + rand.N(limit/16)).Truncate(time.Second)
+	return (least + rand.N(limit/16)).Truncate(time.Second)
 }
 
 func (l *lifetimes) next() watchPlan {

@@ -21,7 +21,7 @@ func TestACursorThatIsRefusedInAnyFormGivesWayToAList(t *testing.T) {
 		"418":               {Code: http.StatusTeapot},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulateAll(t, func(t *testing.T, s *simulation) {
+			simulateAll(t, func(_ *testing.T, s *simulation) {
 				r := s.synced()
 				cursor := s.Version()
 				fault.Match = func(req kubetest.Request) bool { return req.Query.Get("resourceVersion") == cursor }
