@@ -40,6 +40,8 @@ func ByState[T any](feed source.Feed[T], opts Options[T]) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		link := scope.Of(ctx)
 		d := &deduper[T]{ctx: ctx, out: out, same: equal.Or(opts.Equal), meters: link.Meters(), table: map[key]*entry[T]{}}
+		// The feed's context leads to d, and a stopped timer or a transport may keep that context for a while.
+		defer func() { *d = deduper[T]{} }()
 		if link.TracksSkips() {
 			d.skipping = map[key]struct{}{}
 		}

@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
@@ -130,5 +134,25 @@ func TestMistakesEndTheStreamBeforeAnyRequest(t *testing.T) {
 		_ = s.follow(podOptions{StallTimeout: time.Millisecond}).failure("stall timeout")
 		_ = s.follow(podOptions{AuditInterval: -time.Second}).failure("audit interval")
 		equal(t, "requests", s.count(isAny), 0)
+	})
+}
+
+func TestAClosedStreamsObjectsAreFreedThoughARequestsContextIsKept(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+		s.put("a")
+		var kept atomic.Pointer[http.Request]
+		s.cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripper(func(req *http.Request) (*http.Response, error) {
+				kept.Store(req)
+				return next.RoundTrip(req)
+			})
+		})
+		pods := kubestream.Watch[*corev1.Pod](t.Context(), s.cfg, podResource, kube.Query{})
+		object := weak.Make((<-pods.Events()).Object)
+		pods.Close()
+		synctest.Wait()
+		runtime.GC()
+		equal(t, "the object is freed", object.Value() == nil, true)
+		runtime.KeepAlive(&kept)
 	})
 }
