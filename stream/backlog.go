@@ -47,16 +47,45 @@ func (b *backlog[T]) add(ev *Event[T]) {
 	}
 }
 
-// take empties the backlog into one batch. It drops the maps, since a cleared map keeps the size of the largest burst.
+// take empties the backlog into one batch, or rarely two. It drops the maps, since a cleared
+// map keeps the size of the largest burst.
 func (b *backlog[T]) take() []Event[T] {
+	returned := b.takeReturned()
 	events := slices.AppendSeq(b.changes.take(), maps.Values(b.skipped))
 	for i := range events {
 		events[i].Cursor = b.markers.origins[events[i].Key.Origin].cursor
 	}
 	events = append(events, b.markers.events()...)
-	b.skipped, b.markers.origins = nil, nil
+	b.skipped, b.markers.origins, b.markers.anyLeft = nil, nil, false
 	SortBatch(events)
-	return events
+	if len(returned) == 0 {
+		return events
+	}
+	for i := range returned {
+		b.add(&returned[i])
+	}
+	return append(events, b.take()...)
+}
+
+// takeReturned removes the objects of each origin that has left, has come back, and has not synced
+// yet. A checkpoint replays its view that early. The marker that ends the origin must find it
+// empty, so these objects need a batch of their own.
+func (b *backlog[T]) takeReturned() (added []Event[T]) {
+	if !b.markers.anyLeft {
+		return nil
+	}
+	for key, change := range b.changes.byKey {
+		if marker := b.markers.origins[key.Origin]; marker.detached && change.after != nil {
+			ev := change.after.added()
+			ev.Cursor, change.after = marker.cursor, nil
+			added = append(added, ev)
+		}
+	}
+	for i := range added {
+		marker := b.markers.origins[added[i].Key.Origin]
+		marker.cursor = marker.leftAt
+	}
+	return added
 }
 
 // netChanges fold the changes of each key.
@@ -136,7 +165,8 @@ func (n *netChanges[T]) take() []Event[T] {
 type netMarkers[T any] struct {
 	origins map[string]*netMarker
 	health  Health
-	clock   int // orders the origins by their newest event
+	anyLeft bool // some origin has been detached
+	clock   int  // orders the origins by their newest event
 }
 
 type netMarker struct {
@@ -170,7 +200,7 @@ func (n *netMarkers[T]) add(ev *Event[T]) *netMarker {
 	case ev.endsOrigin():
 		// If the input has been back meanwhile, the reader never saw that run, nor its cursors.
 		marker.leftAt = cmp.Or(marker.leftAt, marker.cursor)
-		marker.detached, marker.stale, marker.cursor = true, nil, marker.leftAt
+		marker.detached, marker.stale, marker.cursor, n.anyLeft = true, nil, marker.leftAt, true
 		if marker.synced != Reset { // a Reset must still explain a cursor that has gone back
 			marker.synced = 0
 		}

@@ -231,3 +231,24 @@ func TestCoalesceKeepsAResetOfAnOriginThatThenLeaves(t *testing.T) {
 		eventtest.Start(t, stream.Coalesce(oneBatch, stream.CoalesceOptions{})).Expect("synced a: (reset) +", "progress a: (detached)")
 	})
 }
+
+// A checkpoint replays its view before it has synced. The marker that ended the origin came with those objects still in the view.
+func TestCoalesceEndsAnOriginBeforeItsNextRunAnnouncesAnything(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		origin, object := stream.Key{Origin: "a"}, stream.Key{Origin: "a", Name: "x"}
+		events := make(chan stream.Event[int], 10)
+		events <- stream.Event[int]{Type: stream.Added, Key: object, UID: "u", Cursor: "5", Continues: true}
+		events <- stream.Event[int]{Type: stream.Synced, Cause: stream.Listed, Key: origin, Cursor: "5", Health: stream.Health{Synced: true}}
+		r := eventtest.Start(t, stream.Coalesce(eventtest.Script(events), stream.CoalesceOptions{Debounce: time.Second}))
+		r.UntilOK()
+
+		events <- stream.Event[int]{Type: stream.Deleted, Cause: stream.Detached, Key: object, UID: "u", Cursor: "5", Continues: true}
+		events <- stream.Event[int]{Type: stream.Progress, Cause: stream.Detached, Key: origin, Cursor: "5"}
+		events <- stream.Event[int]{Type: stream.Added, Key: object, UID: "u", Cursor: "3", Continues: true}
+		events <- stream.Event[int]{Type: stream.Progress, Key: origin, Cursor: "3"}
+		got := r.Expect("deleted a:x (detached) +", "progress a: (detached)", "added a:x +", "progress a:")
+		if got[1].Cursor != "5" || got[2].Cursor != "3" {
+			t.Errorf("the cursors are %q and %q, want 5 and 3", got[1].Cursor, got[2].Cursor)
+		}
+	})
+}
