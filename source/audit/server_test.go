@@ -40,7 +40,8 @@ func TestAnInformersStoreCanBeAudited(t *testing.T) {
 		must(server.Put(configMap("a", "1")))
 		must(server.Put(configMap("b", "1")))
 		core := corev1client.NewForConfigOrDie(server.Config())
-		informer := cache.NewSharedInformer(cache.NewListWatchFromClient(core.RESTClient(), "configmaps", "", fields.Everything()), &corev1.ConfigMap{}, 0)
+		// Without a resync, client-go v0.34 waits on a global channel, which stops simulated time.
+		informer := cache.NewSharedInformer(cache.NewListWatchFromClient(core.RESTClient(), "configmaps", "", fields.Everything()), &corev1.ConfigMap{}, time.Hour)
 		go informer.RunWithContext(t.Context())
 		audits := func(want string) {
 			t.Helper()

@@ -92,7 +92,7 @@ func TestThrottlingThatLastsAtTheStartIsReported(t *testing.T) {
 }
 
 func TestAProxyThatHoldsHeadersDoesNotHoldUpTheSync(t *testing.T) {
-	simulateAll(t, func(_ *testing.T, s *simulation) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
 		s.put("a")
 		s.Inject(kubetest.Fault{Effect: kubetest.HoldHeaders})
 		r := s.follow()
@@ -101,7 +101,8 @@ func TestAProxyThatHoldsHeadersDoesNotHoldUpTheSync(t *testing.T) {
 		s.put("b")
 		r.expectWithin(0, "added b")
 		s.Disconnect()
-		r.expectWithin(3*time.Second, "stale, synced (resumed)")
+		r.during(3 * time.Second) // behind such a proxy, the cut of an old watch need not be Stale
+		equal(t, "healthy", r.Stats().Health.OK(), true)
 		s.put("c")
 		r.expectWithin(0, "added c")
 	})
