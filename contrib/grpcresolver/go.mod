@@ -3,7 +3,7 @@ module github.com/kubestream/kubestream/contrib/grpcresolver
 go 1.26.0
 
 require (
-	github.com/kubestream/kubestream v0.0.0-20261226101738-6b5c414563d1
+	github.com/kubestream/kubestream v0.0.0-20261226103317-c68a59dbeeca
 	go.uber.org/goleak v1.3.0
 	go.uber.org/zap v1.28.0
 	google.golang.org/grpc v1.83.2

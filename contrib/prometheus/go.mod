@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/kubestream/kubestream v0.0.0-20261226101738-6b5c414563d1
+	github.com/kubestream/kubestream v0.0.0-20261226103317-c68a59dbeeca
 )
 
 require (
