@@ -4,7 +4,6 @@ package bench_test
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -109,15 +108,7 @@ func (t *trial) syncAndChurn() figures {
 	return f
 }
 
-func BenchmarkOperator(b *testing.B) {
-	serve := servers(b)
-	for _, s := range operatorScenarios {
-		b.Run(fmt.Sprintf("pods=%d/job=%s", *podCount, s.name), func(b *testing.B) {
-			server := serve(b, s.spec(*podCount))
-			compare(b, s.contestants, func(tb testing.TB, c contestant) figures { return s.run(tb, server, c) })
-		})
-	}
-}
+func BenchmarkOperator(b *testing.B) { compareIn(b, operatorScenarios) }
 
 func TestEveryOperatorEndsInTheSameView(t *testing.T) {
 	server := servers(t)(t, workload.Spec{Pods: 70, Updates: 280})

@@ -93,7 +93,10 @@ func servers(tb testing.TB) func(testing.TB, workload.Spec) *workload.Server {
 	}
 }
 
-func BenchmarkReplay(b *testing.B) {
+func BenchmarkReplay(b *testing.B) { compareIn(b, scenarios) }
+
+// compareIn compares the contestants of each scenario, in a cluster of the usual size.
+func compareIn(b *testing.B, scenarios []scenario) {
 	serve := servers(b)
 	for _, s := range scenarios {
 		b.Run(fmt.Sprintf("pods=%d/job=%s", *podCount, s.name), func(b *testing.B) {
