@@ -127,6 +127,7 @@ func (s *Session[T]) awaitTrouble(ctx context.Context) error {
 			s.progress.proved(askedAt)
 			timer.Reset(0)
 		case errors.Is(err, errors.ErrUnsupported):
+			// The backend has no check, so the timer stays stopped.
 		case overloaded(err) && !throttled:
 			// One refusal under load is no reason to give up a watch that works.
 			throttled = true

@@ -179,6 +179,7 @@ func (s *Session[T]) watchAndRenew() error {
 		case errors.Is(err, errOverdue):
 			next = func() watchPlan { return s.lifetimes.check(silence) }
 		case errors.Is(err, errHandOver):
+			// Nothing is wrong, so the watch is renewed below.
 		case errors.Is(err, io.EOF) && w.ranItsTime():
 			if age > w.lifetime()+s.opts.StallTimeout/4 {
 				return nil // the reader held the stream up for so long that this may be another server
@@ -187,8 +188,9 @@ func (s *Session[T]) watchAndRenew() error {
 			s.resumable = false // a quiet watch without bookmarks has outlived the server's history
 			return nil
 		case class <= Busy && !silent(err) && !errors.Is(err, ErrDone) && s.lifetimes.cut(silence):
+			// A proxy cut a watch that was idle for its usual timeout. That is routine.
 		case class == Lost && !silent(err) && !errors.Is(err, ErrDone) && w.held && w.isOpen && age >= usualIdleTimeout:
-			// A proxy that buffers hides when the server last sent something.
+			// This may be the same timeout, since a proxy that buffers hides when the server last sent something.
 		default:
 			return s.endedEarly(w, err, age)
 		}
