@@ -116,20 +116,20 @@ check_contrib() {
     fail "contrib/$1 needs a newer library than the $pinned that it requires: commit, and run make pin"
 }
 
-kubernetes_modules() { go list -m -f '{{.Path}} {{.Version}}' all | grep -E '^(sigs\.)?k8s\.io/' | LC_ALL=C sort; }
+selected_modules() { go list -m -f '{{.Path}} {{.Version}}' all | LC_ALL=C sort; }
 
-# A project on the oldest supported release keeps its Kubernetes modules when it adds all of ours.
+# A project on the oldest supported release keeps the version of every module when it adds all of ours.
 check_versions_stay() {
   local file wanted=("$module@latest")
   for file in "$root"/contrib/*/go.mod; do wanted+=("$module/contrib/$(basename "$(dirname "$file")")@latest"); done
   new_module operator
   printf 'package operator\n\nimport _ "sigs.k8s.io/controller-runtime"\n' >operator.go
   quietly go get sigs.k8s.io/controller-runtime@v0.22.0
-  kubernetes_modules >before
+  selected_modules >before
   grep -qx 'k8s.io/client-go v0.34.0' before || fail "the sample project is not on k8s.io v0.34.0"
   quietly go get "${wanted[@]}"
-  kubernetes_modules >after
-  if LC_ALL=C join before after | awk '$2 != $3' | grep .; then fail "adding our modules moved the modules above"; fi
+  selected_modules >after
+  if LC_ALL=C join before after | awk '$2 != $3' | grep .; then fail "adding our modules raised the modules above: require the lower version, commit, and run make pin"; fi
 }
 
 # The benchmarks are a module of their own, which must resolve in a fresh clone, in the workspace and alone.
