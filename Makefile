@@ -1,4 +1,4 @@
-.PHONY: test test-between compat lint api pin controlplane
+.PHONY: test test-between compat lint api api-release pin controlplane
 
 # Builds, vets, lints and tests every module, against a real API server too, and repeats the library's
 # tests on the oldest Kubernetes modules. Then installs the modules as a user would, and compiles
@@ -17,9 +17,14 @@ compat:
 lint:
 	@scripts/check.sh lint
 
-# Adds new exported names to the listing under api/. It refuses a break, unless BREAK=1.
+# Rewrites the listing under api/. It fails if a name that the last release's manual showed has gone
+# or changed, and CHANGELOG.md has no upgrade step for it.
 api:
-	@go test ./test/repocheck -count=1 -run TestTheAPIIsAsListed -update $(if $(filter 1,$(BREAK)),-allow-breaks)
+	@go test ./test/repocheck -vet=off -count=1 -run 'TestTheAPIIsAsListed|TestEveryBreak' -update
+
+# Records the names that the manual shows. Run it at a release, and start a new "Unreleased" part in CHANGELOG.md.
+api-release:
+	@go test ./test/repocheck -vet=off -count=1 -run TestEveryBreak -release
 
 # Makes bench and the contrib modules require the library as it is at HEAD.
 pin:

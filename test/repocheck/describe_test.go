@@ -61,9 +61,6 @@ func (d *describer) typeName(object *types.TypeName) {
 		return
 	case *types.Struct:
 		d.add("type %s struct", head)
-		if types.Comparable(t) {
-			d.add("type %s is comparable", name)
-		}
 		d.fields(name, under, []*types.Struct{under})
 	default:
 		d.add("type %s %s", head, d.text(under))

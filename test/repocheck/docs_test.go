@@ -110,7 +110,7 @@ func TestSnippetsThatCannotBePastedAreRefused(t *testing.T) {
 func comparableText(code string) string { return "\n" + strings.Join(linesOf(code), "\n") + "\n" }
 
 func TestRelativeLinksInTheManualResolve(t *testing.T) {
-	for _, name := range manual(t) {
+	for _, name := range append(manual(t), "CHANGELOG.md") {
 		for _, link := range parsePage(read(t, filepath.Join(root, name))).links {
 			to, err := url.Parse(link.text)
 			if err != nil {
