@@ -29,6 +29,7 @@ type Link struct {
 	meters      Meters
 	relists     chan error
 	audited     bool
+	inMerge     bool
 	merged      *atomic.Bool
 	skipEnds    bool
 	checkpoints []Checkpoint
@@ -59,6 +60,10 @@ func MergeInput(ctx context.Context, name string) context.Context {
 		}
 	})
 }
+
+// InMerge reports whether the run is part of an input of a merge. Such a source keeps trying
+// after a refusal, so that one forbidden namespace or cluster does not end the others.
+func (l Link) InMerge() bool { return l.inMerge }
 
 // JoinOrigins names an input of a merge that is itself an input of a merge.
 func JoinOrigins(outer, inner string) string {
