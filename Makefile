@@ -10,7 +10,7 @@ test:
 test-between:
 	@scripts/check.sh between
 
-# Runs the command against older Kubernetes releases and behind nginx.
+# Runs the command and the README's loop against other Kubernetes releases, and behind nginx.
 compat:
 	@scripts/compat.sh
 

@@ -4,11 +4,11 @@ import (
 	"bufio"
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,15 +17,26 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/client-go/util/cert"
 
+	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/internal/rig/netproxy"
+	"github.com/kubestream/kubestream/source/kube"
 )
 
 var command = flag.String("command", "", "the kubestream program to test; the tests need it, nginx and KUBEBUILDER_ASSETS")
 
-// quietSpell is longer than nginx's read timeout and than the stall timeout.
-const quietSpell = 130 * time.Second
+const (
+	// quietSpell is longer than nginx's read timeout and than the stall timeout.
+	quietSpell = 130 * time.Second
+
+	// staleWithin is how soon the contract promises to report a server that has lost etcd.
+	staleWithin = 150 * time.Second
+)
+
+var plane controlplane.Shared
+
+func TestMain(m *testing.M) { os.Exit(plane.Run(m)) }
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -34,116 +45,159 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// nginxConfig sets only what a proxy for HTTPS cannot do without.
-const nginxConfig = `daemon off; master_process off; pid nginx.pid; error_log stderr;
-events {}
-http {
-	access_log off; client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-	server {
-		listen %s ssl %s; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-		location / { proxy_pass %s; }
-	}
-}`
+// A route changes how a kubeconfig reaches its server.
+type route func(*testing.T, *clientcmdapi.Cluster, *clientcmdapi.AuthInfo)
 
-// behindNginx starts nginx in front of the cluster, and points the cluster at it.
-func behindNginx(t *testing.T, cluster *clientcmdapi.Cluster, protocol string) {
-	dir := t.TempDir()
-	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	check(t, err)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	address := free.Addr().String()
-	check(t, free.Close())
-	for name, data := range map[string][]byte{
-		"cert.pem": certPEM, "key.pem": keyPEM, "nginx.conf": fmt.Appendf(nil, nginxConfig, address, protocol, cluster.Server),
-	} {
-		check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
-	}
-	nginx := exec.CommandContext(t.Context(), "nginx", "-p", dir, "-c", "nginx.conf", "-e", "stderr")
-	nginx.Stderr = t.Output()
-	check(t, nginx.Start())
-	t.Cleanup(func() { _ = nginx.Wait() }) // the context has killed it
-	for range 100 {
-		if conn, err := net.Dial("tcp", address); err == nil {
-			check(t, conn.Close())
-			break
+var routes = map[string]route{
+	"directly":       func(*testing.T, *clientcmdapi.Cluster, *clientcmdapi.AuthInfo) {},
+	"nginx, HTTP1.1": func(t *testing.T, c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { behindNginx(t, c, "") },
+	"nginx, HTTP2":   func(t *testing.T, c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { behindNginx(t, c, "http2") },
+	"exec plugin": func(_ *testing.T, _ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
+		const version = "client.authentication.k8s.io/v1"
+		credential := fmt.Sprintf(`{"apiVersion":%q,"kind":"ExecCredential","status":{"token":%q}}`, version, user.Token)
+		user.Token, user.Exec = "", &clientcmdapi.ExecConfig{
+			APIVersion: version, InteractiveMode: clientcmdapi.NeverExecInteractiveMode, Command: "echo", Args: []string{credential},
 		}
-		time.Sleep(100 * time.Millisecond)
-	}
-	cluster.Server, cluster.CertificateAuthorityData = "https://"+address, certPEM
+	},
 }
 
-func TestTheCommandFollowsReadyPods(t *testing.T) {
+// A client follows the ready pods of a namespace, and sends a line for each event.
+type client func(t *testing.T, kubeconfig string, lines chan<- string)
+
+var clients = map[string]client{"command": runCommand, "library": runReadmeLoop}
+
+func TestReadyPodsAreFollowedThroughAQuietSpell(t *testing.T) {
+	cp := controlPlane(t)
+	forEachClientAndRoute(t, cp, func(w *watcher, pods corev1client.PodInterface) {
+		runPod(w.t, pods, "second")
+		w.expect("added", "second")
+		select {
+		case line := <-w.lines:
+			w.t.Fatalf("got %q from a quiet server", line)
+		case <-time.After(quietSpell):
+		}
+		check(w.t, pods.Delete(w.t.Context(), "first", *metav1.NewDeleteOptions(0)))
+		w.expect("deleted", "first")
+	})
+}
+
+func TestAServerThatLosesEtcdIsReportedInTime(t *testing.T) {
+	cp := controlPlane(t)
+	toEtcd, err := netproxy.Start(cp.EtcdAddr())
+	check(t, err)
+	loseEtcd := sync.OnceFunc(toEtcd.Close)
+	t.Cleanup(loseEtcd)
+	replica := cp.StartPeerVia(t, toEtcd.Addr())
+
+	watchers := map[string]*watcher{}
+	for clientName, client := range clients {
+		for routeName, route := range routes {
+			watchers[clientName+", "+routeName], _ = startWatcher(t, replica, client, route)
+		}
+	}
+	loseEtcd()
+	lost := time.Now()
+	var waiting sync.WaitGroup
+	for name, w := range watchers {
+		waiting.Go(func() {
+			select {
+			case line := <-w.lines:
+				if t.Logf("%s: %q after %.0f s", name, line, time.Since(lost).Seconds()); !isEvent(line, "stale", "") {
+					t.Errorf("%s: want stale", name)
+				}
+			case <-time.After(staleWithin):
+				t.Errorf("%s: still healthy %v after etcd was lost", name, staleWithin)
+			}
+		})
+	}
+	waiting.Wait()
+}
+
+func controlPlane(t *testing.T) *controlplane.ControlPlane {
 	if *command == "" {
 		t.Skip("needs -command; `make compat` runs it")
 	}
-	cp := controlplane.Start(t, controlplane.Options{})
-	for name, route := range map[string]func(*testing.T, *clientcmdapi.Cluster, *clientcmdapi.AuthInfo){
-		"directly":       func(*testing.T, *clientcmdapi.Cluster, *clientcmdapi.AuthInfo) {},
-		"nginx, HTTP1.1": func(t *testing.T, c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { behindNginx(t, c, "") },
-		"nginx, HTTP2":   func(t *testing.T, c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { behindNginx(t, c, "http2") },
-		"exec plugin": func(_ *testing.T, _ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-			const version = "client.authentication.k8s.io/v1"
-			credential := fmt.Sprintf(`{"apiVersion":%q,"kind":"ExecCredential","status":{"token":%q}}`, version, user.Token)
-			user.Token, user.Exec = "", &clientcmdapi.ExecConfig{
-				APIVersion: version, InteractiveMode: clientcmdapi.NeverExecInteractiveMode, Command: "echo", Args: []string{credential},
-			}
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			config, err := clientcmd.LoadFromFile(cp.Kubeconfig())
-			check(t, err)
-			context := config.Contexts[config.CurrentContext]
-			context.Namespace = cp.Namespace(t)
-			route(t, config.Clusters[context.Cluster], config.AuthInfos[context.AuthInfo])
-			kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-			check(t, clientcmd.WriteToFile(*config, kubeconfig))
-			follow(t, kubeconfig, corev1client.NewForConfigOrDie(cp.Config()).Pods(context.Namespace))
-		})
+	t.Parallel()
+	return plane.Get(t)
+}
+
+func forEachClientAndRoute(t *testing.T, cp *controlplane.ControlPlane, test func(*watcher, corev1client.PodInterface)) {
+	for clientName, client := range clients {
+		for routeName, route := range routes {
+			t.Run(clientName+", "+routeName, func(t *testing.T) {
+				t.Parallel()
+				test(startWatcher(t, cp, client, route))
+			})
+		}
 	}
 }
 
-func follow(t *testing.T, kubeconfig string, pods corev1client.PodInterface) {
+type watcher struct {
+	t     *testing.T
+	lines chan string
+}
+
+// startWatcher returns once the client has synced, in a new namespace with the ready pod "first".
+func startWatcher(t *testing.T, cp *controlplane.ControlPlane, client client, route route) (*watcher, corev1client.PodInterface) {
+	config, err := clientcmd.LoadFromFile(cp.Kubeconfig())
+	check(t, err)
+	context := config.Contexts[config.CurrentContext]
+	context.Namespace = cp.Namespace(t)
+	route(t, config.Clusters[context.Cluster], config.AuthInfos[context.AuthInfo])
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	check(t, clientcmd.WriteToFile(*config, kubeconfig))
+
+	pods := corev1client.NewForConfigOrDie(cp.Config()).Pods(context.Namespace)
 	runPod(t, pods, "first")
+	w := &watcher{t: t, lines: make(chan string, 100)}
+	client(t, kubeconfig, w.lines)
+	w.expect("added", "first")
+	w.expect("synced", "")
+	return w, pods
+}
+
+func (w *watcher) expect(kind, name string) {
+	w.t.Helper()
+	select {
+	case line := <-w.lines:
+		if !isEvent(line, kind, name) {
+			w.t.Fatalf("got %q, want %s %s", line, kind, name)
+		}
+	case <-time.After(quietSpell):
+		w.t.Fatalf("no %s %s", kind, name)
+	}
+}
+
+func isEvent(line, kind, name string) bool {
+	return strings.Contains(strings.ToLower(line), kind) && strings.Contains(line, name)
+}
+
+func runCommand(t *testing.T, kubeconfig string, lines chan<- string) {
 	watch := exec.CommandContext(t.Context(), *command, "watch", "pods", "--ready", "--kubeconfig", kubeconfig)
 	output, err := watch.StdoutPipe()
 	check(t, err)
 	watch.Stderr = watch.Stdout
 	check(t, watch.Start())
 	t.Cleanup(func() { _ = watch.Wait() }) // the context has killed it
-	lines := make(chan string, 100)
 	go func() {
 		defer close(lines)
 		for scanner := bufio.NewScanner(output); scanner.Scan(); {
 			lines <- scanner.Text()
 		}
 	}()
-	expect := func(kind, name string) {
-		t.Helper()
-		start := time.Now()
-		select {
-		case line := <-lines:
-			if !strings.Contains(line, kind) || !strings.Contains(line, name) {
-				t.Fatalf("got %q, want %s %s", line, kind, name)
-			}
-			t.Logf("%s %s after %.1f s", kind, name, time.Since(start).Seconds())
-		case <-time.After(quietSpell):
-			t.Fatalf("no %s %s", kind, name)
-		}
-	}
+}
 
-	expect("ADDED", "first")
-	expect("SYNCED", "")
-	runPod(t, pods, "second")
-	expect("ADDED", "second")
-	select {
-	case line := <-lines:
-		t.Fatalf("got %q from a quiet server", line)
-	case <-time.After(quietSpell):
-	}
-	check(t, pods.Delete(t.Context(), "first", *metav1.NewDeleteOptions(0)))
-	expect("DELETED", "first")
+func runReadmeLoop(t *testing.T, kubeconfig string, lines chan<- string) {
+	cfg, namespace, err := kubestream.LoadConfig(kubestream.ConfigOptions{Kubeconfig: kubeconfig})
+	check(t, err)
+	s := kubestream.ReadyPods(t.Context(), cfg, kube.Query{Namespace: namespace})
+	go func() {
+		defer s.Close()
+		for ev := range s.Events() {
+			lines <- fmt.Sprint(ev, " ", ev.Err)
+		}
+		lines <- fmt.Sprint("ended: ", s.Err())
+	}()
 }
 
 func runPod(t *testing.T, pods corev1client.PodInterface, name string) {
