@@ -98,13 +98,12 @@ type Description struct {
 	// Name is for people, as in "pods in prod".
 	Name string
 
-	// Server and Query say where the objects come from, and which they are. A
-	// checkpoint refuses to resume if either has changed.
+	// Server and Query say where the objects come from, and all that decides which they are and
+	// what their states hold. A checkpoint resumes only if both are set and neither has changed.
 	Server, Query string
 
 	// Fingerprints tell apart servers that have the same address. A server may have several,
-	// in a fixed order, while it changes from one to the next. A checkpoint refuses a server
-	// that has none of those saved. After any other change it keeps its view, but not its cursor.
+	// in a fixed order, while it changes from one to the next. If they have changed, a checkpoint lists.
 	Fingerprints []string
 }
 

@@ -23,6 +23,7 @@ func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
 type projection[A, B any] struct {
 	from    Backend[A]
 	convert func(A) B
+	name    string // of convert, if it is one of this library's own
 }
 
 func (p *projection[A, B]) item(from *Item[A]) Item[B] {
@@ -65,11 +66,24 @@ func (p *projection[A, B]) Compare(a, b string) (int, error) {
 	return 0, errors.ErrUnsupported
 }
 
-func (p *projection[A, B]) Describe() Description {
+// Describe leaves the Query out unless the function has a name, since nothing else shows that it is still the same one.
+func (p *projection[A, B]) Describe() (d Description) {
 	if from, ok := p.from.(Describer); ok {
-		return from.Describe()
+		d = from.Describe()
 	}
-	return Description{}
+	if p.name == "" {
+		d.Query = ""
+	} else if d.Query != "" {
+		d.Query += " as " + p.name
+	}
+	return d
+}
+
+// Named is for the ready-made backends of package kubestream, whose functions change only with the library's version.
+func (p *projection[A, B]) Named(name string) Backend[B] {
+	named := *p
+	named.name = name
+	return &named
 }
 
 func (p *projection[A, B]) Disconnect() {

@@ -216,24 +216,20 @@ func TestTheGoTypeOfAnotherKindIsFatalInListsAndWatches(t *testing.T) {
 
 func TestTheDescriptionSaysAllThatSelectsObjectsAndFields(t *testing.T) {
 	cfg := &rest.Config{Host: "http://127.0.0.1:1"} // never dialled
-	client, err := corev1client.NewForConfig(cfg)
-	check(t, err)
-	anything, err := dynamic.NewForConfig(cfg)
-	check(t, err)
-	for _, test := range []struct {
-		backend any
-		want    string
-	}{
-		{kube.HTTP[*corev1.Pod](cfg, pods, kube.Query{Labels: "a", Unshared: true}), "pods; version v1; labels a"},
-		{kube.HTTP[*corev1.Pod](cfg, pods, kube.Query{Only: "status, spec,status"}), "pods; version v1; only spec,status"},
-		{kube.Typed[*corev1.Pod](client.Pods(""), kube.Query{Only: "spec"}), "pods; only spec"},
-		{kube.Typed[*corev1.Pod](client.Pods("prod"), kube.Query{Namespace: "prod"}), "pods in prod"},
-		{kube.Typed[*corev1.Pod](client.Pods("prod"), kube.Query{}), "pods in prod"},
-		{kube.Typed[*corev1.Pod](fakePods(nil, "prod"), kube.Query{}), "pods in prod"},
-		{kube.Typed[*unstructured.Unstructured](anything.Resource(pods.GroupVersionResource()).Namespace("prod"), kube.Query{}), "objects in prod"},
+	seen := map[string]kube.Query{}
+	describe := func(q kube.Query) string {
+		return kube.HTTP[*corev1.Pod](cfg, pods, q).(source.Describer).Describe().Query
+	}
+	for _, q := range []kube.Query{
+		{}, {Namespace: "a"}, {Name: "a"}, {Labels: "a=b"}, {Fields: "a=b"}, {Shard: kube.Shard{Count: 2}},
+		{Shard: kube.Shard{Index: 1, Count: 2}}, {OmitManagedFields: true}, {Only: "spec"}, {Unshared: true},
 	} {
-		if got := test.backend.(source.Describer).Describe().Query; got != test.want {
-			t.Errorf("got %q, want %q", got, test.want)
+		if other, twice := seen[describe(q)]; twice {
+			t.Errorf("%+v and %+v have the same description", q, other)
 		}
+		seen[describe(q)] = q
+	}
+	if a, b := describe(kube.Query{Only: "status, spec,status"}), describe(kube.Query{Only: "spec,status"}); a != b {
+		t.Errorf("the same paths are described as %q and as %q", a, b)
 	}
 }

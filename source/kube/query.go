@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -117,14 +116,9 @@ func (q Query) describe(resource, version string) source.Description {
 	if q.Namespace != "" {
 		name += " in " + q.Namespace
 	}
-	// Checkpoints store this text, so a query that was possible before must keep its spelling.
-	parts := []string{name}
-	for _, part := range [][2]string{{"version", version}, {"labels", q.Labels}, {"fields", q.Fields}, {"shard", q.Shard.String()}, {"only", sortedPaths(q.Only)}} {
-		if part[1] != "" {
-			parts = append(parts, part[0]+" "+part[1])
-		}
-	}
-	return source.Description{Name: name, Query: strings.Join(parts, "; ")}
+	// A checkpoint resumes only with the same text. It has every field, so that none can be forgotten.
+	q.Only = sortedPaths(q.Only)
+	return source.Description{Name: name, Query: fmt.Sprintf("%s %s %#v", resource, version, q)}
 }
 
 // encode does by hand what the parameter codec would need a scheme for.

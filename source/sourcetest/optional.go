@@ -75,7 +75,7 @@ func (tr *trial[T]) order() {
 func (tr *trial[T]) description() {
 	describe := func(groups ...string) source.Description {
 		describer, ok := tr.open(groups...).(source.Describer)
-		tr.skipIf(!ok || reflect.ValueOf(describer.Describe()).IsZero(), "a Describer")
+		tr.skipIf(!ok || describer.Describe().Query == "", "a Describer that gives a Query")
 		return describer.Describe()
 	}
 	all := describe()
