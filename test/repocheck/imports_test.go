@@ -17,6 +17,7 @@ var layout = map[string][]string{
 	"stream":            nil,
 	"stream/address":    {"stream", "stream/pod"},
 	"stream/derive":     onStream,
+	"stream/diff":       onStream,
 	"stream/pod":        onStream,
 	"stream/probe":      onStream,
 	"stream/queue":      onStream,
