@@ -14,11 +14,14 @@ func everyNamespace(string) bool { return true }
 func noNamespace(string) bool    { return false }
 
 // playWholeList plays the batch as a List, which replaces what it covers.
-func (p *player[T]) playWholeList(end source.Item[T]) {
+func (p *player[T]) playWholeList(end source.Item[T], hadItems bool) {
 	scope := &p.lists
 	if len(p.batch) == 0 {
 		p.emptyLists = append(p.emptyLists, end)
 		switch {
+		case len(p.parser.kinds.others) > 0 && !hadItems:
+			// In a dump, this is the list of another namespace or of another kind.
+			p.playEmptyLists(noNamespace)
 		case scope.all || len(scope.namespaces) == 0:
 			p.playEmptyLists(everyNamespace)
 		case len(scope.namespaces) > 1:

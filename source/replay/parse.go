@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +25,7 @@ type entry struct {
 	source.Item[[]byte]
 	continues bool
 	wholeList bool // it ends a List, which has all the objects and not only the changed ones
+	hadItems  bool // that List had items, perhaps only of other kinds
 	partial   bool // it is the Synced of one origin, while others have not synced
 	foreign   bool // kubectl or the API server wrote it, not the kubestream command
 }
@@ -43,9 +45,15 @@ type header struct {
 
 func (h *header) named() bool { return h.Metadata != nil && h.Metadata.Name != "" }
 
+// isEnvelope reports whether the kind is one that the server puts around objects, or sends in their place.
+func (h *header) isEnvelope() bool {
+	return h.Kind == "Table" || h.Kind == "Status" || strings.HasSuffix(h.Kind, "List")
+}
+
 // event is a line of the command. A watch event of the API has only Type and Object.
 type event struct {
 	Type      string          `json:"type"`
+	Time      string          `json:"time"`
 	Namespace string          `json:"namespace"`
 	Name      string          `json:"name"`
 	UID       string          `json:"uid"`
@@ -63,7 +71,8 @@ type parser struct {
 	read  func() (value, error) // nil until the first entry is wanted, since a Read may block
 	line  int                   // where the last value began
 	count int
-	kind  string // of the objects so far
+	kinds chooser
+	clock *Clock
 }
 
 // next returns the entries of one value, or io.EOF. With an error it returns those before the fault.
@@ -81,7 +90,7 @@ func (p *parser) next() ([]entry, error) {
 		entries, err = p.parse(v)
 	} else if h, _ := readHeader(v.json); v.hasItems && !h.named() {
 		var earlier error
-		entries, earlier = p.items(v, h)
+		entries, _, earlier = p.items(v, h)
 		err = cmp.Or(earlier, err)
 	}
 	if err != nil {
@@ -92,93 +101,48 @@ func (p *parser) next() ([]entry, error) {
 
 func (p *parser) parse(v value) ([]entry, error) {
 	h, err := readHeader(v.json)
-	var e entry
 	switch {
+	case h.named(), h.Metadata != nil && !v.hasItems && !h.isEnvelope():
+		return p.object(source.Put, v.whole(), h, err)
 	case err != nil:
-	case h.named():
-		e, err = p.object(source.Put, v.whole(), h)
+		return nil, err
 	case h.Kind == "Table":
-		if v.items, err = rowsOf(v.json); err == nil {
-			return p.list(v, h)
+		if v.items, err = rowsOf(v.json); err != nil {
+			return nil, err
 		}
+		return p.list(v, h)
 	case v.hasItems || strings.HasSuffix(h.Kind, "List"):
 		return p.list(v, h)
 	case h.Kind == "Status":
-		err = fmt.Errorf("it is an error from the server: %w", readStatus(v.json))
-	case h.Metadata != nil:
-		err = errNoName
+		return nil, fmt.Errorf("it is an error from the server: %w", readStatus(v.json))
+	case h.Kind != "" && h.APIVersion != "": // such as a Kustomization, which needs no metadata
+		return p.object(source.Put, v.json, h, nil)
 	default:
-		e, err = p.event(v.json)
+		return p.event(v.json)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return []entry{e}, nil
-}
-
-func (p *parser) list(v value, h header) ([]entry, error) {
-	entries, err := p.items(v, h)
-	if err != nil || h.Metadata != nil && h.Metadata.Continue != "" {
-		return entries, err // only a page: the list goes on in the next value
-	}
-	end := entry{wholeList: true}
-	end.Op = source.ListEnd
-	if h.Metadata != nil {
-		end.Cursor = h.Metadata.ResourceVersion
-	}
-	return append(entries, end), nil
-}
-
-func (p *parser) items(v value, list header) ([]entry, error) {
-	var entries []entry
-	for i, item := range v.items {
-		h, err := readHeader(item.json)
-		if kind, isList := strings.CutSuffix(list.Kind, "List"); isList && kind != "" && h.named() && h.Kind == "" {
-			// The server leaves these out of a list's items.
-			h.Kind = kind
-			typed, _ := json.Marshal(metav1.TypeMeta{Kind: kind, APIVersion: list.APIVersion})
-			item.json = slices.Concat(item.json[:len(item.json)-1], []byte(","), typed[1:])
-		}
-		var e entry
-		if err == nil {
-			e, err = p.object(source.Put, item.json, h)
-		}
-		if err != nil && item.line == 0 {
-			return entries, fmt.Errorf("item %d: %w", i+1, err)
-		}
-		if err != nil {
-			return entries, fmt.Errorf("item %d, which ends at line %d: %w", i+1, item.line, err)
-		}
-		e.continues = true
-		entries = append(entries, e)
-	}
-	return entries, nil
 }
 
 var errNoName = errors.New("the object has no metadata.name")
 
-func (p *parser) object(op source.Op, data []byte, h header) (entry, error) {
-	if !h.named() {
-		return entry{}, errNoName
+// object returns one entry, or none for an object of another kind. Such an object may have any fault.
+func (p *parser) object(op source.Op, data []byte, h header, fault error) ([]entry, error) {
+	if accepted, err := p.kinds.accepts(h.kind()); !accepted {
+		return nil, err
+	}
+	if fault != nil || !h.named() {
+		return nil, cmp.Or(fault, errNoName)
 	}
 	m := h.Metadata
 	item := source.Item[[]byte]{Op: op, Namespace: m.Namespace, Name: m.Name, UID: m.UID, Cursor: m.ResourceVersion, Object: data}
-	return entry{Item: item, foreign: true}, p.checkKind(h.Kind)
+	return []entry{{Item: item, foreign: true}}, nil
 }
 
-// checkKind refuses a mixture of kinds, in which a Service would silently take the key of its Deployment.
-func (p *parser) checkKind(kind string) error {
-	if p.kind = cmp.Or(p.kind, kind); kind != "" && kind != p.kind {
-		return fmt.Errorf("it is of kind %.60q, but the objects before it are of kind %.60q; record one resource at a time", kind, p.kind)
-	}
-	return nil
-}
-
-func (p *parser) event(data []byte) (entry, error) {
+func (p *parser) event(data []byte) ([]entry, error) {
 	var ev event
 	if err := decode(data, &ev); err != nil {
-		return entry{}, err
+		return nil, err
 	}
+	p.noteTime(&ev)
 	e := entry{continues: ev.Continues}
 	e.Namespace, e.Name, e.UID, e.Cursor = ev.Namespace, ev.Name, ev.UID, ev.Cursor
 	switch ev.Type {
@@ -190,7 +154,7 @@ func (p *parser) event(data []byte) (entry, error) {
 		return p.change(e, ev.Object)
 	case "SKIPPED":
 		if e.Op, e.Err = source.Put, recorded(ev.Error); e.Name == "" {
-			return e, errors.New("the SKIPPED line has no name")
+			return nil, errors.New("the SKIPPED line has no name")
 		}
 	case "SYNCED":
 		e.Op, e.Cause = source.ListEnd, cause(ev.Cause, stream.Listed, stream.Resumed, stream.Reset)
@@ -201,37 +165,56 @@ func (p *parser) event(data []byte) (entry, error) {
 		e.Op, e.Err, e.foreign = source.Failure, readStatus(ev.Object), true
 	case "BOOKMARK":
 		h, err := readHeader(ev.Object)
+		if err != nil {
+			return nil, err
+		}
+		if accepted, err := p.kinds.accepts(h.kind()); !accepted {
+			return nil, err
+		}
 		if e.Op, e.foreign = source.Progress, true; h.Metadata != nil {
 			e.Cursor = h.Metadata.ResourceVersion
 		}
-		return e, err
 	case "":
-		return e, errors.New("it is neither an event, an object with a metadata.name nor a List")
+		return nil, errors.New("it is neither an event, an object with a metadata.name nor a List")
 	default:
-		return e, fmt.Errorf("%.40q is not a type of event", ev.Type)
+		return nil, fmt.Errorf("%.40q is not a type of event", ev.Type)
 	}
-	return e, nil
+	return []entry{e}, nil
 }
+
+func (p *parser) noteTime(ev *event) {
+	if when, err := time.Parse(time.RFC3339, ev.Time); err == nil {
+		p.clock.note(moment{markerTypes[ev.Type], ev.Cursor, when})
+	}
+}
+
+var markerTypes = map[string]stream.Type{"SYNCED": stream.Synced, "STALE": stream.Stale}
 
 // change reads an event's object. If the line itself names the object, that name is
 // used, since a pod summary has no metadata.
-func (p *parser) change(e entry, object []byte) (entry, error) {
+func (p *parser) change(e entry, object []byte) ([]entry, error) {
 	h, err := readHeader(object)
 	if err == nil && h.Kind == "Table" && !h.named() {
 		if object, err = onlyRowOf(object); err == nil {
 			h, err = readHeader(object)
 		}
 	}
-	switch {
-	case err != nil:
-		return e, err
-	case e.Name != "":
-		e.Object = object
-		return e, p.checkKind(h.Kind)
+	if err != nil {
+		return nil, err
 	}
-	named, err := p.object(e.Op, object, h)
-	named.Cause, named.continues = e.Cause, e.continues
-	return named, err
+	if e.Name == "" {
+		entries, err := p.object(e.Op, object, h, nil)
+		for i := range entries {
+			entries[i].Cause, entries[i].continues = e.Cause, e.continues
+		}
+		return entries, err
+	}
+	// The command's markers name no kind, so one kind cannot be picked out of its lines.
+	if accepted, err := p.kinds.accepts(h.kind()); !accepted {
+		return nil, cmp.Or(err, p.kinds.missing(), errors.New("the lines of kubestream watch have several kinds; keep each kind in a file of its own"))
+	}
+	e.Object = object
+	return []entry{e}, nil
 }
 
 // cause returns the first choice for a name that it does not know, which may be from a later release.

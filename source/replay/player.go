@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -38,8 +39,9 @@ type player[T any] struct {
 	failed  bool // the last entry was the ERROR of a raw watch, which has no marker for recovery
 }
 
-func newPlayer[T any](r io.Reader) *player[T] {
-	return &player[T]{parser: parser{in: r}, view: map[key]source.Item[T]{}}
+func newPlayer[T any](r io.Reader, opts Options) *player[T] {
+	kinds := chooser{wanted: cmp.Or(parseKind(opts.Kind), kindOfType[T]()), others: map[kind]bool{}, companions: map[kind]bool{}}
+	return &player[T]{parser: parser{in: r, kinds: kinds, clock: opts.Clock}, view: map[key]source.Item[T]{}}
 }
 
 // next reads until there is something to say.
@@ -57,6 +59,8 @@ func (p *player[T]) next() step[T] {
 		return step[T]{items: p.out}
 	case !errors.Is(err, io.EOF):
 		err = fatal(err)
+	case p.parser.kinds.missing() != nil:
+		err = fatal(p.parser.kinds.missing())
 	case len(p.batch) > 0:
 		err = fatal(fmt.Errorf("line %d: the recording is cut off inside a batch or a paged list", p.parser.line))
 	default:
@@ -76,7 +80,7 @@ func (p *player[T]) play(e *entry) {
 	}
 	switch {
 	case e.wholeList:
-		p.playWholeList(item)
+		p.playWholeList(item, e.hadItems)
 		return
 	case e.Op == source.ListEnd && e.partial:
 		// A backend has no origins, so it is synced only when all of them are.

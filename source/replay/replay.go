@@ -1,20 +1,30 @@
 // Package replay plays a recording back as a [source.Backend].
 //
-// A recording is a sequence of JSON values or of YAML documents. It holds one kind of
-// object, in any of these forms:
+// A recording is a sequence of JSON values or of YAML documents, in any of these forms:
 //
 //	kubestream watch -o json                       with its batches, causes, Synced and Stale
 //	kubectl get -w -o json --output-watch-events   or the raw body of a watch
 //	kubectl get -w -o json                         this form does not mark deletes, so none is seen
 //	kubectl get -o json                            a List, or a Table whose rows have objects
+//	kubectl cluster-info dump                      its container logs are passed over
+//	helm template                                  or any other manifests
 //
-// A List replaces the objects of its own namespace, so the lists of several namespaces
-// can be joined in one file. Once a List has held objects of several namespaces, it and
-// every later List replace the whole view.
+// A stream has one kind of object, and [Options.Kind] picks it out of a file that has several.
+//
+// A List does not name its namespace, so it replaces the objects of the namespace of its items.
+// The lists of several namespaces can therefore be joined in one file, as in a support bundle.
+// Once a List has held objects of several namespaces, it and every later List replace the whole
+// view. An empty List replaces the view too, unless the file has other kinds, or separate lists
+// of several namespaces. A List of manifests, which has no metadata, replaces nothing.
+//
+// The history is always valid. If a recording starts midway, the first MODIFIED of an unknown
+// object is Added, and a DELETED of one is dropped. A recording of several origins plays as one,
+// and is Synced only where all of them were.
 //
 // Indentation, CRLF, blank lines, a byte-order mark and UTF-16 with such a mark make
 // no difference. A JSON entry, or an item of a List, may be up to 32 MiB without its
-// indentation. A YAML document may be up to 128 MiB.
+// indentation. A YAML document may be up to 128 MiB. In a pipe, it is played when the next one
+// begins. YAML that is cut off is often still valid, so a cut is noticed only in a List from kubectl.
 //
 // The stream starts with the recording's first list. If the recording does not start
 // with a complete list, the stream starts with an empty one. It ends with no error at
@@ -30,21 +40,41 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/source"
 )
 
 // listHeartbeat is half of the shortest stall timeout allowed, since List is not told the actual timeout.
 const listHeartbeat = time.Second
 
+// Options adjust [New].
+type Options struct {
+	// Kind is the kind of object to play, as in "Deployment" or "deployments". If two API groups have
+	// such a kind, add the group, as in "Service.core" or "Service.serving.knative.dev". A recording
+	// that has only other kinds ends the stream with an error that lists them.
+	//
+	// If T is a built-in API type, the default is its kind. Otherwise the recording must have
+	// only one kind, or the stream ends with [ErrSeveralKinds].
+	Kind string
+
+	// Clock, if set, is given the times of the recording.
+	Clock *Clock
+}
+
 // New returns a backend that plays r once, and decodes each object into T as JSON.
+// The options may be left out.
 //
 // r may be a live pipe: events flow as they come, and silence is not Stale. Ending
 // the stream does not wait for a Read that blocks; close r to end that Read.
 //
 // If you call Watch without calling List first, the watcher gives every item of the
 // recording, including those that begin and end its lists.
-func New[T any](r io.Reader) source.Backend[T] {
-	return &backend[T]{player: newPlayer[T](r)}
+func New[T any](r io.Reader, options ...Options) source.Backend[T] {
+	opts, err := option.One(options)
+	if err != nil {
+		return source.Invalid[T](err)
+	}
+	return &backend[T]{player: newPlayer[T](r, opts)}
 }
 
 type backend[T any] struct {

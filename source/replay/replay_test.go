@@ -176,7 +176,7 @@ func TestABadEntryEndsTheStreamAfterAllBeforeIt(t *testing.T) {
 		{good + event("ADDED", "{}"), "no metadata.name"},
 		{good + event("CREATED", "{}"), `"CREATED" is not a type of event`},
 		{good + `{"kind":"Status","metadata":{},"message":"forbidden"}`, "an error from the server: forbidden"},
-		{good + `{"kind":"Pod","metadata":{"name":"a"}}`, "record one resource at a time"},
+		{good + `{"kind":"Pod","metadata":{"name":"a"}}`, `several kinds of object, among them "ConfigMap", "Pod"`},
 		{good + "{\"metadata\":{\"name\":\"caf\xe9\"}}", "it is not UTF-8"},
 		{line("ADDED", "a", continues), "line 1: the recording is cut off inside a batch"},
 		{line("ADDED", "a", continues) + "{", "line 2: entry 2: it is cut off"},

@@ -26,7 +26,7 @@ var (
 // open returns the function that reads the next value of r. The input is JSON if it
 // starts with { or [, and YAML otherwise.
 func open(r io.Reader) func() (value, error) {
-	in := bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	in := bufio.NewReader(&logSkipper{in: bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))})
 	// The spaces before the first text are only peeked at, since they may be YAML's indentation.
 	for blankLines, n := 0, 1; ; n++ {
 		start, err := in.Peek(n)
@@ -69,25 +69,22 @@ func (s *yamlScanner) next() (value, error) {
 			return v, err
 		}
 		s.lines += bytes.Count(document, []byte("\n")) + 1 // and the separator
-		if len(v.json) > 0 && string(v.json) != "null" {
+		if len(v.json) > 0 && string(v.json) != "null" && string(v.json) != "{}" {
 			return splitItems(v)
 		}
 	}
 }
 
-// toJSON is strict about repeated keys. Two files that were joined without a separator
-// have them, and the objects of the first would otherwise be lost in silence.
 func toJSON(document []byte, linesBefore int) ([]byte, error) {
 	if err := checkDocument(document); err != nil {
 		return nil, err
 	}
-	var data json.RawMessage
-	err := utilyaml.UnmarshalStrict(document, &data)
+	data, err := convert(document)
 	if err == nil {
 		return data, nil
 	}
 	// Parse it again at its place in the file, so that the error has the file's line numbers.
-	err = utilyaml.UnmarshalStrict(append(bytes.Repeat([]byte("\n"), linesBefore), document...), &data)
+	_, err = convert(append(bytes.Repeat([]byte("\n"), linesBefore), document...))
 	problem := strings.TrimPrefix(fmt.Sprint(err), "error converting YAML to JSON: ")
 	problem, _, repeated := strings.Cut(strings.TrimPrefix(problem, "yaml: "), " already set in map")
 	if repeated {
@@ -95,6 +92,21 @@ func toJSON(document []byte, linesBefore int) ([]byte, error) {
 	}
 	return nil, fmt.Errorf("it is neither JSON nor valid YAML: %.200s", problem)
 }
+
+// convert refuses a key that is repeated at the top. Two files that were joined without a separator
+// have such keys, and the objects of the first would be lost in silence. Further in, the last value
+// wins, as in kubectl, because charts often repeat a label.
+func convert(document []byte) (data json.RawMessage, err error) {
+	if err := utilyaml.Unmarshal(document, &data); err != nil || !bytes.HasPrefix(data, []byte("{")) {
+		return data, err
+	}
+	return data, yaml.UnmarshalStrict(document, new(map[string]unread))
+}
+
+// unread takes any YAML value, and does not look into it.
+type unread struct{}
+
+func (*unread) UnmarshalYAML(func(any) error) error { return nil }
 
 // checkDocument finds two faults that the conversion to JSON would not. It would stop
 // after the first value in silence, and would write out aliases to any size. Syntax
