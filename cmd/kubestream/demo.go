@@ -49,11 +49,11 @@ func demo(ctx context.Context, c *console) error {
 		return err
 	}
 	defer server.Close()
-	v, err := readyPods(nil)
+	v, err := readyPods(&viewFlags{})
 	if err != nil {
 		return err
 	}
-	show := (&textPrinter[pod.Summary]{console: c, view: v, clock: true}).print
+	show := (&textPrinter[pod.Summary]{console: c, view: v, clock: liveClock()}).print
 
 	var s *stream.Stream[pod.Summary]
 	for _, scene := range rollingUpdate(server) {

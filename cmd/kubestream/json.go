@@ -3,11 +3,16 @@ package main
 import (
 	"fmt"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/diff"
 	"github.com/kubestream/kubestream/stream/pod"
 )
+
+// timeLayout is RFC 3339 with milliseconds. Its width is fixed, so that times sort as text.
+const timeLayout = "2006-01-02T15:04:05.000Z07:00"
 
 var typeNames = [...]string{
 	stream.Added: "ADDED", stream.Modified: "MODIFIED", stream.Deleted: "DELETED",
@@ -19,16 +24,19 @@ var typeNames = [...]string{
 type jsonPrinter[T any] struct {
 	console *console
 	view    view[T]
+	clock   clock
 	line    []byte
 
 	// A batch may be closed by Progress, which is not printed. The batch's last change must
 	// then be printed without "continues". So each change of a batch is held here until
 	// the next event, which follows at once.
 	held    stream.Event[T]
+	heldAt  time.Time
 	holding bool
 }
 
 func (p *jsonPrinter[T]) print(ev stream.Event[T]) error {
+	when := p.clock(ev.Type, ev.Cursor, ev.Continues)
 	if ev.Type == stream.Progress && ev.Continues {
 		return nil
 	}
@@ -41,7 +49,7 @@ func (p *jsonPrinter[T]) print(ev stream.Event[T]) error {
 	if ev.Type == stream.Progress {
 		return nil
 	}
-	if p.held, p.holding = ev, ev.Continues; p.holding {
+	if p.held, p.heldAt, p.holding = ev, when, ev.Continues; p.holding {
 		return nil
 	}
 	return p.write()
@@ -50,6 +58,9 @@ func (p *jsonPrinter[T]) print(ev stream.Event[T]) error {
 func (p *jsonPrinter[T]) write() error {
 	ev := &p.held
 	line := append(append(append(p.line[:0], `{"type":"`...), typeNames[ev.Type]...), '"')
+	if !p.heldAt.IsZero() {
+		line = append(p.heldAt.UTC().AppendFormat(append(line, `,"time":"`...), timeLayout), '"')
+	}
 	line = appendMember(line, "origin", ev.Key.Origin)
 	line = appendMember(line, "namespace", ev.Key.Namespace)
 	line = appendMember(line, "name", ev.Key.Name)
@@ -69,12 +80,35 @@ func (p *jsonPrinter[T]) write() error {
 	if ev.Continues {
 		line = append(line, `,"continues":true`...)
 	}
+	if ev.Type == stream.Modified {
+		line = appendChanges(line, p.view.changes(ev))
+	}
 	if ev.Type.IsChange() {
 		line = p.view.appendJSON(append(line, `,"object":`...), ev)
 	}
 	line = append(line, "}\n"...)
 	p.line = line
 	return p.console.write(line)
+}
+
+func appendChanges(line []byte, changes diff.Changes) []byte {
+	paths := make([]string, len(changes))
+	for i := range changes {
+		paths[i] = changes[i].Path
+	}
+	return appendList(appendList(line, "writers", changes.Writers()), "changed", paths)
+}
+
+// appendList leaves an empty list out.
+func appendList(line []byte, name string, values []string) []byte {
+	if len(values) == 0 {
+		return line
+	}
+	line = append(append(append(line, `,"`...), name...), `":[`...)
+	for _, value := range values {
+		line = append(appendString(line, value), ',')
+	}
+	return append(line[:len(line)-1], ']')
 }
 
 // appendSummary writes what encoding/json would.

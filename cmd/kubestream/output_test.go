@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"reflect"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -19,13 +18,23 @@ import (
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
-const version1 = "../../source/replay/testdata/v1.jsonl"
+const (
+	samples  = "../../source/replay/testdata/"
+	version1 = samples + "v1.jsonl"
+	version2 = samples + "v2.jsonl"
+)
 
-func TestAVersion1RecordingIsPrintedAgainByteForByte(t *testing.T) {
-	want, err := os.ReadFile(version1)
-	must(t, err)
-	if got := start(t, "replay -o json "+version1).exits(exitOK).out.String(); got != strings.ReplaceAll(string(want), "\r", "") {
-		t.Errorf("got:\n%swant:\n%s", got, want)
+func TestARecordingOfEachVersionIsPrintedAgainByteForByte(t *testing.T) {
+	for _, file := range []string{version1, version2} {
+		want, err := os.ReadFile(file)
+		must(t, err)
+		got := start(t, "replay -o json "+file).exits(exitOK).out.String()
+		if file == version1 { // it gains this member, and no other
+			got = strings.ReplaceAll(got, `"changed":["data.v"],`, "")
+		}
+		if got != strings.ReplaceAll(string(want), "\r", "") {
+			t.Errorf("got:\n%swant:\n%s", got, want)
+		}
 	}
 }
 
@@ -63,7 +72,7 @@ func TestReadyJudgesARecordingOfWholePodsAndRefusesOtherKinds(t *testing.T) {
 		must(t, json.NewEncoder(&recording).Encode(p))
 	}
 	start(t, "replay - --ready -o json", input(recording.String())).exits(exitOK).printed("SYNCED, ADDED a, DELETED a filtered")
-	start(t, "replay --ready "+version1).fails(exitFailure, "--ready is for pods", "ConfigMap")
+	start(t, "replay --ready "+version1).fails(exitFailure, `no object of the kind "Pod"`, "ConfigMap")
 }
 
 func TestTextNeverShowsASecretsValues(t *testing.T) {
@@ -73,7 +82,7 @@ func TestTextNeverShowsASecretsValues(t *testing.T) {
 		{"%s", `"kind":"Secret",`}, {"%s", ""}, {`{"kind":"SecretList","items":[%s]}`, ""}, {`{"type":"MODIFIED","object":%s}`, `"kind":"Secret",`},
 	} {
 		recording := fmt.Sprintf(form.around, fmt.Sprintf(secret, form.kind, 1)) + fmt.Sprintf(form.around, fmt.Sprintf(secret, form.kind, 2))
-		for _, flags := range []string{"", "--on data", "--on data.k --on metadata --on stringData"} {
+		for _, flags := range []string{"", "--diff", "--on data", "--on data.k --on metadata --on stringData"} {
 			text := start(t, "replay - "+flags, input(recording)).exits(exitOK).out.String()
 			if contains(t, text, "MODIFIED", "data.k (hidden)"); strings.Contains(text, "hunter") {
 				t.Errorf("a value is shown:\n%s", text)
@@ -123,8 +132,8 @@ func TestTheLeanEncoderAgreesWithEncodingJSON(t *testing.T) {
 }
 
 func BenchmarkAReadyPodsLine(b *testing.B) {
-	v, _ := readyPods(nil)
-	show := newPrinter(&console{out: io.Discard}, v, "json", false)
+	v, _ := readyPods(&viewFlags{})
+	show := newPrinter(&console{out: io.Discard}, v, &viewFlags{output: "json"}, liveClock())
 	ev := stream.Event[pod.Summary]{
 		Type: stream.Added, Key: stream.Key{Namespace: "prod", Name: "web-7d4b9c8f6d-x2x9z"},
 		UID: "6f1c1d6e-6a52-4b0c-9d3e-0c8f3a1b2c4d", Cursor: "81234567", Object: summaries()[0],
@@ -144,36 +153,12 @@ func TestAPathCountsOnlyTheChangesThatItNames(t *testing.T) {
 		false: `a.x list.w list[0] list[0].v list[7] new.w absent absent.too a[0]`,
 	} {
 		for path := range strings.FieldsSeq(paths) {
-			v, err := wholeObjects([]string{path})
+			v, err := wholeObjects(&viewFlags{on: []string{path}})
 			must(t, err)
 			if v.equal(old, now) == changed {
 				t.Errorf("%s: want changed = %v", path, changed)
 			}
 		}
-	}
-}
-
-func TestTheCostOfADiffIsLinearInTheDepth(t *testing.T) {
-	allocated := func(depth int) uint64 {
-		nested := func(value int64) any {
-			var inner any
-			for range depth { // every level changes
-				inner = object{strings.Repeat("k", 50): inner, "v": value}
-			}
-			return inner
-		}
-		old, now := nested(1), nested(2)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		text := describeChanges(old, now, false)
-		runtime.ReadMemStats(&after)
-		if contains(t, text, "kkk.v: 1 → 2", fmt.Sprintf("and %d more", depth-6)); len(text) > 3000 {
-			t.Errorf("the line has %d bytes", len(text))
-		}
-		return after.TotalAlloc - before.TotalAlloc
-	}
-	if small, large := allocated(900), allocated(9000); large > 20*small {
-		t.Errorf("ten times the depth takes %d bytes in place of %d", large, small)
 	}
 }
 

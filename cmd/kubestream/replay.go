@@ -7,31 +7,42 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/replay"
+	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
+type replayFlags struct {
+	viewFlags
+	kind string
+}
+
 func newReplay(c *console) *cobra.Command {
-	var f viewFlags
+	var f replayFlags
 	cmd := &cobra.Command{
 		Use:   "replay FILE",
 		Short: "Print the events of a recording",
 		Long: `Print the events of a recording, as watch would. FILE is - for standard input.
 
 It reads the output of "watch -o json", the output of "kubectl get" in JSON or YAML, with or
-without -w and --output-watch-events, and the raw body of a list or a watch. The lists of
-several namespaces, as in a support bundle, may be joined in one file.`,
+without -w and --output-watch-events, the raw body of a list or a watch, manifests, and the
+output of "kubectl cluster-info dump". If the file has several kinds, choose one with --kind.`,
 		Example: `  # Record whole pods now, and ask later when each was ready
   kubestream watch pods -o json > pods.jsonl
   kubestream replay pods.jsonl --ready
+
+  # The Events in a dump of a cluster
+  kubectl cluster-info dump | kubestream replay - --kind Event
 
   # Show which fields change, in a live pipe
   kubectl get nodes -w -o json --output-watch-events | kubestream replay -`,
@@ -39,6 +50,9 @@ several namespaces, as in a support bundle, may be joined in one file.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.check(); err != nil {
 				return err
+			}
+			if f.ready && f.kind != "" && !isPods(f.kind) {
+				return usagef("--ready is for pods, not %q: leave it out, or use --on", f.kind)
 			}
 			ctx, cancel := c.whileRead(cmd.Context())
 			defer cancel()
@@ -49,14 +63,15 @@ several namespaces, as in a support bundle, may be joined in one file.`,
 		},
 	}
 	f.bind(cmd)
+	cmd.Flags().StringVar(&f.kind, "kind", "", "the `KIND` to pick out of a file that has several, as in Pod or deployments.apps")
 	return cmd
 }
 
 func play[T any](
-	ctx context.Context, c *console, f *viewFlags, file string,
-	newView func(on []string) (view[T], error), open func(io.Reader) source.Backend[T],
+	ctx context.Context, c *console, f *replayFlags, file string,
+	newView func(*viewFlags) (view[T], error), open func(io.Reader, ...replay.Options) source.Backend[T],
 ) error {
-	v, err := newView(f.on)
+	v, err := newView(&f.viewFlags)
 	if err != nil {
 		return err
 	}
@@ -69,8 +84,13 @@ func play[T any](
 		defer opened.Close()
 		in, name = opened, file
 	}
-	events := dedup.ByState(asRecorded(open(in), name), dedup.Options[T]{Equal: v.equal})
-	return v.filter(events).Each(ctx, newPrinter(c, v, f.output, false))
+	opts := replay.Options{Kind: f.kind, Clock: new(replay.Clock)}
+	if f.ready {
+		opts.Kind = "Pod"
+	}
+	recorded := func(kind stream.Type, cursor string, _ bool) time.Time { return opts.Clock.At(kind, cursor) }
+	events := dedup.ByState(asRecorded(open(in, opts), name), dedup.Options[T]{Equal: v.equal})
+	return v.filter(events).Each(ctx, newPrinter(c, v, &f.viewFlags, recorded))
 }
 
 // asRecorded takes the place of the List/Watch stage. That stage would start with a SYNCED
@@ -87,8 +107,8 @@ func asRecorded[T any](b source.Backend[T], name string) source.Feed[T] {
 			switch {
 			case errors.Is(err, source.ErrDone):
 				return nil
-			case errors.Is(item.Err, errNotPods):
-				return fmt.Errorf("%s: %w", name, item.Err)
+			case errors.Is(err, replay.ErrSeveralKinds):
+				return fmt.Errorf("%s: %w with --kind", name, err)
 			case err != nil:
 				return fmt.Errorf("%s: %w", name, err)
 			}
@@ -101,11 +121,9 @@ func asRecorded[T any](b source.Backend[T], name string) source.Feed[T] {
 	}
 }
 
-func recordedPods(r io.Reader) source.Backend[pod.Summary] {
-	return source.Project(replay.New[recordedPod](r), func(p recordedPod) pod.Summary { return p.summary })
+func recordedPods(r io.Reader, options ...replay.Options) source.Backend[pod.Summary] {
+	return source.Project(replay.New[recordedPod](r, options...), func(p recordedPod) pod.Summary { return p.summary })
 }
-
-var errNotPods = errors.New("--ready is for pods")
 
 // A recordedPod is read from a whole pod, or from the summary that --ready prints.
 type recordedPod struct{ summary pod.Summary }
@@ -120,14 +138,11 @@ func (p *recordedPod) UnmarshalJSON(data []byte) error {
 	if err := utiljson.Unmarshal(data, &recorded); err != nil {
 		return err
 	}
-	if kind, _ := recorded["kind"].(string); kind != "" && kind != "Pod" {
-		return fmt.Errorf("%w, and this is a recording of kind %.60q; leave --ready out", errNotPods, kind)
-	}
 	if recorded["ready"] != nil {
 		return utiljson.Unmarshal(data, &p.summary)
 	}
 	var needed corev1.Pod
-	data, _ = json.Marshal(pick(summarized, recorded)) // it came from JSON
+	data, _ = json.Marshal(summarized.Pick(&unstructured.Unstructured{Object: recorded}).Object) // it came from JSON
 	err := utiljson.Unmarshal(data, &needed)
 	p.summary = pod.Summarize(&needed)
 	return err

@@ -39,20 +39,23 @@ func (c *console) paint(colour, text string) string {
 type textPrinter[T any] struct {
 	console *console
 	view    view[T]
-	clock   bool // each line starts with the time
+	clock   clock
+	full    bool // each change gets a line of its own
 	width   int
 	rows    []row
 }
 
 type row struct {
 	kind         stream.Type
+	time         time.Time
 	name, detail string
+	below        []string
 }
 
 func (p *textPrinter[T]) print(ev stream.Event[T]) error {
-	if ev.Type != stream.Progress {
+	if when := p.clock(ev.Type, ev.Cursor, ev.Continues); ev.Type != stream.Progress {
 		r := p.row(&ev)
-		r.name, r.detail = escape(r.name), escape(r.detail)
+		r.time, r.name, r.detail = when, escape(r.name), escape(r.detail)
 		p.width = max(p.width, min(utf8.RuneCountInString(r.name), mostNameWidth))
 		p.rows = append(p.rows, r)
 	}
@@ -62,8 +65,8 @@ func (p *textPrinter[T]) print(ev stream.Event[T]) error {
 
 	var text strings.Builder
 	for _, r := range p.rows {
-		if p.clock {
-			text.WriteString(p.console.paint(faint, time.Now().Format(clockLayout)) + "  ")
+		if !r.time.IsZero() {
+			text.WriteString(p.console.paint(faint, r.time.Local().Format(clockLayout)) + "  ")
 		}
 		columns := r.detail
 		if r.name != "" {
@@ -71,6 +74,9 @@ func (p *textPrinter[T]) print(ev stream.Event[T]) error {
 		}
 		kind := p.console.paint(typeColours[r.kind], fmt.Sprintf("%-8s", typeNames[r.kind]))
 		text.WriteString(kind + "  " + strings.TrimRight(columns, " ") + "\n")
+		for _, line := range r.below {
+			text.WriteString("    " + escape(line) + "\n")
+		}
 	}
 	p.rows = nil
 	return p.console.write([]byte(text.String()))
@@ -90,23 +96,36 @@ func (p *textPrinter[T]) row(ev *stream.Event[T]) row {
 			r.detail += "; other namespaces are not synced"
 		}
 	case stream.Deleted:
-		r.detail = strings.TrimSpace(p.view.describe(ev) + "  (" + cmp.Or(causeTexts[ev.Cause], ev.Cause.String()) + ")")
+		r.detail = strings.TrimSpace(p.view.describe(ev, nil) + "  (" + cmp.Or(causeTexts[ev.Cause], ev.Cause.String()) + ")")
+	case stream.Modified:
+		r.detail, r.below = p.modification(ev)
 	default:
-		r.detail = p.view.describe(ev)
+		r.detail = p.view.describe(ev, nil)
 	}
 	return r
+}
+
+func (p *textPrinter[T]) modification(ev *stream.Event[T]) (detail string, below []string) {
+	changes := p.view.changes(ev)
+	detail, writers := p.view.describe(ev, changes), changes.Writers()
+	if len(writers) > 0 {
+		detail = "by " + strings.Join(writers, ", ") + "  " + detail
+	}
+	if !p.full {
+		return detail, nil
+	}
+	for _, change := range changes {
+		line := change.String()
+		if len(writers) > 1 && change.Writer != "" {
+			line += "  (by " + change.Writer + ")"
+		}
+		below = append(below, line)
+	}
+	return detail, below
 }
 
 var causeTexts = map[stream.Cause]string{
 	stream.Missed:   "missed: it went during a gap",
 	stream.Replaced: "replaced: a new object has its name",
 	stream.Filtered: "filtered: no longer ready",
-}
-
-// newPrinter returns the function that prints each event of a pipeline, Progress included.
-func newPrinter[T any](c *console, v view[T], format string, clock bool) func(stream.Event[T]) error {
-	if format == "json" {
-		return (&jsonPrinter[T]{console: c, view: v}).print
-	}
-	return (&textPrinter[T]{console: c, view: v, clock: clock, width: leastNameWidth}).print
 }

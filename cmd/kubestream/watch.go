@@ -41,6 +41,9 @@ and then SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.
 		Example: `  # The ready pods of an application, with their addresses
   kubestream watch pods -n prod -l app=web --ready
 
+  # Who keeps changing a Deployment, and what exactly
+  kubestream watch deploy/web --diff --ignore status
+
   # Only changes of image or of one label, in two namespaces
   kubestream watch deploy -n prod -n staging --on spec.template.spec.containers.image \
       --on metadata.labels.app.kubernetes.io/version
@@ -94,8 +97,8 @@ func (s *selection) completeResource(cmd *cobra.Command, args []string, _ string
 	return resourceNames(ctx, config), cobra.ShellCompDirectiveNoFileComp
 }
 
-func watch[T any](ctx context.Context, c *console, f *watchFlags, resource string, newView func(on []string) (view[T], error)) error {
-	v, err := newView(f.on)
+func watch[T any](ctx context.Context, c *console, f *watchFlags, resource string, newView func(*viewFlags) (view[T], error)) error {
+	v, err := newView(&f.viewFlags)
 	if err != nil {
 		return err
 	}
@@ -129,7 +132,7 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 		return audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Equal: v.equal, Logger: log})
 	})
 
-	show := newPrinter(c, v, f.output, true)
+	show := newPrinter(c, v, &f.viewFlags, liveClock())
 	synced := map[string]bool{}
 	handle := func(ev stream.Event[T]) error {
 		switch {
@@ -165,6 +168,7 @@ func (f *watchFlags) label(t *target) string {
 	add("-l", t.query.Labels)
 	add("--field-selector", t.query.Fields)
 	add("--on", f.on...)
+	add("--ignore", f.ignore...)
 	if f.ready {
 		label += " --ready"
 	}

@@ -30,7 +30,7 @@ func TestWatchPrintsWholeObjectsThroughAnOutageAndItsRecordingReplaysTheSame(t *
 	p.await("DELETED", 2).stop().printed("ADDED a+, ADDED b+, SYNCED, MODIFIED a, STALE, DELETED b missed+, SYNCED, DELETED a removed")
 
 	recording := p.out.String()
-	contains(t, recording, `{"type":"ADDED","namespace":"prod","name":"a","uid":"`, `"continues":true,"object":{"apiVersion":"v1","data":{"v":"1"},"kind":"ConfigMap"`)
+	contains(t, recording, `{"type":"ADDED","time":"2`, `Z","namespace":"prod","name":"a","uid":"`, `"continues":true,"object":{"apiVersion":"v1","data":{"v":"1"},"kind":"ConfigMap"`)
 	contains(t, p.err.String(), "the view is stale")
 	if again := start(t, "replay - -o json", input(recording)).exits(exitOK).out.String(); again != recording {
 		t.Errorf("recorded:\n%sreplayed:\n%s", recording, again)
@@ -78,7 +78,7 @@ func TestSeveralNamespacesCarryTheirOriginAndTheHealthOfTheWhole(t *testing.T) {
 	p := c.start("watch pods -n prod -n dev -n prod -o json").await(`"synced":false`, 1)
 	release()
 	p.await(`"synced":true`, 1).stop().printed("ADDED a+, SYNCED, ADDED a+, SYNCED")
-	contains(t, p.out.String(), `{"type":"ADDED","origin":"dev","namespace":"dev"`, `{"type":"SYNCED","origin":"prod"`)
+	contains(t, p.out.String(), `"origin":"dev","namespace":"dev"`, `"origin":"prod","cursor":`)
 	start(t, "replay - -o json", input(p.out.String())).exits(exitOK).printed("ADDED a+, ADDED a+, SYNCED")
 }
 

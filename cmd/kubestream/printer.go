@@ -1,0 +1,33 @@
+package main
+
+import (
+	"time"
+
+	"github.com/kubestream/kubestream/stream"
+)
+
+// A clock is told of each event in turn, and returns its time. The zero time is not printed.
+type clock func(kind stream.Type, cursor string, continues bool) time.Time
+
+// liveClock gives all the events of a batch the time of the first.
+func liveClock() clock {
+	var (
+		now     time.Time
+		inBatch bool
+	)
+	return func(_ stream.Type, _ string, continues bool) time.Time {
+		if !inBatch {
+			now = time.Now()
+		}
+		inBatch = continues
+		return now
+	}
+}
+
+// newPrinter returns the function that prints each event of a pipeline, Progress included.
+func newPrinter[T any](c *console, v view[T], f *viewFlags, now clock) func(stream.Event[T]) error {
+	if f.output == "json" {
+		return (&jsonPrinter[T]{console: c, view: v, clock: now}).print
+	}
+	return (&textPrinter[T]{console: c, view: v, clock: now, full: f.fullDiff, width: leastNameWidth}).print
+}
