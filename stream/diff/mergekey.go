@@ -69,8 +69,11 @@ func indexByLabel(list []any, key []string) map[string]int {
 	return index
 }
 
-// labelOf spells an element's key, as in "port=53,protocol=UDP". It is empty if the element has no part of the key.
+// labelOf spells an element's key, as in "port=53,protocol=UDP". It is empty if the element lacks the key's first member.
 func labelOf(element any, key []string) string {
+	if scalarIn(element, key[0]) == nil {
+		return ""
+	}
 	var parts []string
 	for _, name := range key {
 		if value := scalarIn(element, name); value != nil {
