@@ -1,4 +1,4 @@
-.PHONY: test test-between compat lint api api-release pin controlplane
+.PHONY: test test-between compat fuzz lint api api-release pin controlplane
 
 # Builds, vets, lints and tests every module, against a real API server too, and repeats the library's
 # tests on the oldest Kubernetes modules. Then installs the modules as a user would, and compiles
@@ -13,6 +13,10 @@ test-between:
 # Runs the command and the README's loop against other Kubernetes releases, and behind nginx.
 compat:
 	@scripts/compat.sh
+
+# Runs every fuzzer of every module, each for FUZZTIME. FUZZ=regexp chooses some by package and name.
+fuzz:
+	@scripts/fuzz.sh
 
 lint:
 	@scripts/check.sh lint

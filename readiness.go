@@ -19,5 +19,6 @@ func Readiness(cfg *rest.Config, res kube.Resource, q kube.Query, rule readiness
 		return source.Invalid[readiness.Verdict](errors.New("the readiness rule has no Judge function; use readiness.Rollout or readiness.Condition"))
 	}
 	q.Only = strings.Join(rule.Fields, ",")
+	res.Type = &unstructured.Unstructured{} // a rule is for any kind, so this one may lack some of its fields
 	return source.Project(kube.HTTP[*unstructured.Unstructured](cfg, res, q), rule.Judge)
 }

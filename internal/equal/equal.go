@@ -18,7 +18,7 @@ import (
 // it reuses its scratch space in order not to allocate.
 func For[T any]() func(a, b T) bool {
 	var left, right, zero T
-	if own, ok := any(&left).(interface{ Equal(T) bool }); ok {
+	if own, ok := any(&left).(interface{ Equal(T) bool }); ok && !isQuantity(reflect.TypeFor[T]()) {
 		return func(a, b T) bool {
 			left = a
 			same := own.Equal(b)
@@ -94,6 +94,9 @@ func identical(_ *comparer, a, b reflect.Value) bool { return a.Equal(b) }
 func build(t reflect.Type) compareFunc {
 	if t == reflect.TypeFor[netip.Addr]() {
 		return identical
+	}
+	if isQuantity(t) {
+		return quantities
 	}
 	if own := ownEqual(t); own != nil {
 		return own

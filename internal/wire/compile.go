@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +16,8 @@ import (
 // decoder for it. Field numbers come from the API type's tags, all else from Go types.
 type compiler struct {
 	messages map[messageKey]*message
-	jsonOnly bool // some wanted field has no protobuf form
+	open     map[messageKey]*decodeFunc // the values that are being compiled, since one may contain itself
+	jsonOnly bool                       // some wanted field has no protobuf form
 }
 
 type messageKey struct {
@@ -35,7 +35,7 @@ func compileProtobuf(want, api reflect.Type, selected *fieldpath.Set) (*message,
 	if api.Kind() != reflect.Struct {
 		return nil, fmt.Errorf("the API type %s is not a struct", api)
 	}
-	c := &compiler{messages: map[messageKey]*message{}}
+	c := &compiler{messages: map[messageKey]*message{}, open: map[messageKey]*decodeFunc{}}
 	m, err := c.message(want, api, selected, api.Name())
 	meta, hasMeta := api.FieldByName("ObjectMeta")
 	if err != nil || c.jsonOnly || hasMeta && protoNumber(meta) != metadataNumber || !implements[protoUnmarshaler](api) {
@@ -59,7 +59,7 @@ func (c *compiler) message(want, api reflect.Type, selected *fieldpath.Set, path
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if wanted, err = c.bindWanted(m, wanted, api, selected, path); err != nil {
+	if wanted, err = c.bindWanted(m, wanted, []reflect.Type{api}, selected, path); err != nil {
 		return nil, err
 	}
 	if len(wanted) > 0 {
@@ -81,15 +81,16 @@ func (c *compiler) bindAll(m *message, api reflect.Type, selected *fieldpath.Set
 	return nil
 }
 
-// bindWanted binds those of the wanted fields that api has, and returns the others.
-func (c *compiler) bindWanted(m *message, wanted []namedField, api reflect.Type, selected *fieldpath.Set, path string) ([]namedField, error) {
-	for field := range api.Fields() {
+// bindWanted binds those of the wanted fields that an API type has, and returns the others.
+// The API type is the last of apis. Those before it embed it.
+func (c *compiler) bindWanted(m *message, wanted []namedField, apis []reflect.Type, selected *fieldpath.Set, path string) ([]namedField, error) {
+	for field := range apis[len(apis)-1].Fields() {
 		name, inline := jsonName(field)
-		if inline {
+		if inline && !slices.Contains(apis, deref(field.Type)) {
 			// Inline in JSON is still nested in protobuf: a message that fills the same struct.
 			inner, before := &message{}, len(wanted)
 			var err error
-			if wanted, err = c.bindWanted(inner, wanted, deref(field.Type), selected, path); err != nil {
+			if wanted, err = c.bindWanted(inner, wanted, append(slices.Clip(apis), deref(field.Type)), selected, path); err != nil {
 				return nil, err
 			}
 			if len(wanted) < before && field.Type != typeMetaType { // which is in the envelope, not the body
@@ -161,9 +162,17 @@ func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path s
 		return decodeText, nil
 	case want != api && (readsOwnJSON(want) || readsOwnJSON(api)):
 		return nil, wrongType(want, api, path)
-	default:
-		return c.plainValue(want, api, selected, path)
 	}
+	key := messageKey{want, api, selected}
+	if decode, ok := c.open[key]; ok {
+		return func(d *Decoder, s *scanner, dst reflect.Value) error { return (*decode)(d, s, dst) }, nil
+	}
+	var err error
+	decode := new(decodeFunc)
+	c.open[key] = decode
+	*decode, err = c.plainValue(want, api, selected, path)
+	delete(c.open, key)
+	return *decode, err
 }
 
 func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, path string) (decodeFunc, error) {
@@ -189,6 +198,9 @@ func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, p
 		if implements[protoUnmarshaler](api) { // a message that wraps the list, like ExtraValue
 			return new(message).set(1, fieldPlan{decode: list}).decode, err
 		}
+		// Protobuf has no list of plain lists.
+		inner := deref(api.Elem())
+		c.jsonOnly = c.jsonOnly || inner.Kind() == reflect.Slice && !isBytes(inner) && !implements[protoUnmarshaler](inner)
 		return list, err
 	case want == api && api == stringMapType && selected == nil:
 		return decodeStringMap, nil
@@ -208,14 +220,4 @@ func isSigned(t reflect.Type) bool { return t.Kind() >= reflect.Int && t.Kind() 
 
 func wrongType(want, api reflect.Type, path string) error {
 	return fmt.Errorf("%s is of type %s, which cannot be read as %s", path, api, want)
-}
-
-func noSuchField(name string, api reflect.Type, path string) error {
-	known, _ := namedFields(api)
-	for _, field := range known {
-		if strings.EqualFold(field.name, name) {
-			return fmt.Errorf(`%s has no field %q; tag it json:%q`, path, name, field.name)
-		}
-	}
-	return fmt.Errorf("%s has no field %q", path, name)
 }

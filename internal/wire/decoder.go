@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -21,11 +20,12 @@ type Decoder struct {
 	strings interner
 	parts   partCache
 	reuser
-	spare map[reflect.Type][]reflect.Value // keys and values for filling maps
+	spare   map[reflect.Type][]reflect.Value   // keys and values for filling maps
+	members map[reflect.Type]map[string]member // of the structs that other code decodes
 
 	// The state of the present object.
-	budget     int // the memory that it may still take
-	unsharable int // counts its values for which writesWhenRead is true
+	budget     int64 // the memory that it may still take
+	unsharable int   // counts its values for which writesWhenRead is true
 	json       cursor
 	scanners   []*scanner // by depth; a local one would escape through the decodeFunc
 	depth      int
@@ -78,7 +78,9 @@ func (d *Decoder) decodeProtobuf(body []byte, dst reflect.Value) error {
 func (d *Decoder) decodeJSON(body []byte, dst reflect.Value) error {
 	d.json = cursor{data: body}
 	err := d.plan.json(d, dst)
-	err = cmp.Or(d.json.err, err)
+	if d.json.err != nil && !errors.Is(err, d.json.err) {
+		err = d.json.err // the first failure; err only follows from it
+	}
 	d.json = cursor{}
 	return err
 }
@@ -100,25 +102,6 @@ func (d *Decoder) fillIn(dst reflect.Value, name string, index []int, text []byt
 		// A map whose values cannot be strings goes without.
 		_ = d.decodeJSON(fmt.Appendf(nil, "{%q:%q}", name, text), dst)
 	}
-}
-
-var errOverBudget = fmt.Errorf("the object would take more than the limit of %d MiB", maxDecoded>>20)
-
-func (d *Decoder) spend(count int, each uintptr) error {
-	if d.budget -= count * int(each); d.budget < 0 {
-		return errOverBudget
-	}
-	return nil
-}
-
-// allocate gives a nil pointer something to point to.
-func (d *Decoder) allocate(pointer reflect.Value) error {
-	if !pointer.IsNil() {
-		return nil
-	}
-	elem := pointer.Type().Elem()
-	pointer.Set(reflect.New(elem))
-	return d.spend(1, elem.Size())
 }
 
 // entryOf returns a struct type with the key and the value of a map.
@@ -155,13 +138,13 @@ func (d *Decoder) giveBack(v reflect.Value) {
 	d.spare[v.Type()] = append(d.spare[v.Type()], v)
 }
 
-// A fieldError says where in an object decoding failed.
+// A fieldError says where in an object decoding failed. Its text is cut short, since a parser's error may quote all its input.
 type fieldError struct {
 	path string
 	err  error
 }
 
-func (e *fieldError) Error() string { return e.path + ": " + e.err.Error() }
+func (e *fieldError) Error() string { return fmt.Sprintf("%s: %.300s", e.path, e.err) }
 func (e *fieldError) Unwrap() error { return e.err }
 
 func inField(name string, err error) error {

@@ -19,9 +19,11 @@ const (
 	// MaxDepth bounds nesting. It is the API server's own limit for JSON.
 	MaxDepth = 10_000
 
-	// maxDecoded bounds the lists and maps of one object, in bytes of memory.
-	// Two bytes on the wire can stand for a struct of hundreds.
+	// maxDecoded bounds the lists, maps and pointers of one object, in bytes of memory.
 	maxDecoded = 128 << 20
+
+	// maxNotice bounds a bookmark or an error's status, which other code decodes.
+	maxNotice = 1 << 20
 )
 
 // ErrCorrupt matches the errors for a response that is malformed or past a limit.

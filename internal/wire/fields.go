@@ -1,14 +1,18 @@
 package wire
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // A namedField is a struct field as JSON sees it, with embedded structs flattened.
@@ -80,6 +84,85 @@ func checkDeclared(t reflect.Type, path string, seen map[reflect.Type]bool) erro
 				return fmt.Errorf("%s.%s needs a json tag with the field's name in the API", path, field.name)
 			}
 			if err := checkDeclared(field.typ, path+"."+field.name, seen); err != nil {
+				return err
+			}
+		}
+	default:
+	}
+	return nil
+}
+
+// A member is a field of a struct, or of one that it embeds.
+type member struct {
+	reflect.StructField
+	embeddedSize uintptr // of the structs on the way to it that are embedded by pointer
+}
+
+// membersOf returns the fields of any struct by their JSON names. Of two with one name, the shallower wins.
+func membersOf(t reflect.Type) map[string]member {
+	members, seen := map[string]member{}, map[reflect.Type]bool{t: true}
+	for queue := []member{{StructField: reflect.StructField{Type: t}}}; len(queue) > 0; queue = queue[1:] {
+		for field := range deref(queue[0].Type).Fields() {
+			name, inline := jsonName(field)
+			found := member{field, queue[0].embeddedSize}
+			if _, taken := members[name]; name != "" && !taken {
+				members[name] = found
+			}
+			if inner := deref(field.Type); inline && !seen[inner] {
+				if seen[inner] = true; inner != field.Type {
+					found.embeddedSize += inner.Size()
+				}
+				queue = append(queue, found)
+			}
+		}
+	}
+	return members
+}
+
+// noSuchField is the error for a name that the struct api lacks. It says which names there are.
+func noSuchField(name string, api reflect.Type, path string) error {
+	known := slices.Sorted(maps.Keys(membersOf(api)))
+	if i := slices.IndexFunc(known, func(other string) bool { return strings.EqualFold(other, name) }); i >= 0 {
+		return fmt.Errorf("%s has no field %q; did you mean %q?", path, name, known[i])
+	}
+	return fmt.Errorf("%s has no field %q; its fields are %s", path, name, cmp.Or(strings.Join(known, ", "), "none"))
+}
+
+// checkMetadata finds a misspelling in the metadata of a user's struct. Every kind has the same metadata.
+func checkMetadata(want reflect.Type) error {
+	metadata, ok := membersOf(want)["metadata"]
+	if !ok || deref(metadata.Type).Kind() != reflect.Struct || readsOwnJSON(deref(metadata.Type)) {
+		return nil
+	}
+	api := reflect.TypeFor[metav1.ObjectMeta]()
+	known := membersOf(api)
+	for _, name := range slices.Sorted(maps.Keys(membersOf(deref(metadata.Type)))) {
+		if _, ok := known[name]; !ok {
+			return noSuchField(name, api, "object.metadata")
+		}
+	}
+	return nil
+}
+
+// checkPointers refuses a type that holds one like "type P *P", which has no end to decode into.
+func checkPointers(t reflect.Type, seen map[reflect.Type]bool) error {
+	var chain []reflect.Type
+	for ; t != nil && t.Kind() == reflect.Pointer; t = t.Elem() {
+		if slices.Contains(chain, t) {
+			return fmt.Errorf("the type %s points only to itself", t)
+		}
+		chain = append(chain, t)
+	}
+	if t == nil || seen[t] {
+		return nil
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Slice, reflect.Array, reflect.Map:
+		return checkPointers(t.Elem(), seen)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if err := checkPointers(field.Type, seen); err != nil {
 				return err
 			}
 		}

@@ -49,7 +49,7 @@ func (c jsonCompiler) build(t reflect.Type, selected *fieldpath.Set) jsonFunc {
 		return jsonItself(t, selected)
 	case implements[encoding.TextUnmarshaler](t):
 		return jsonText
-	case t == reflect.TypeFor[any]():
+	case t == anyType:
 		return jsonAny(selected)
 	case t == untypedType:
 		return jsonUntyped(selected)

@@ -21,6 +21,12 @@ type cursor struct {
 
 func (c *cursor) fail(err error) { c.err, c.at = cmp.Or(c.err, err), len(c.data) }
 
+func (c *cursor) failIf(err error) {
+	if err != nil {
+		c.fail(err)
+	}
+}
+
 // peek consumes white space, and returns the byte after it, or 0 at the end.
 func (c *cursor) peek() byte {
 	for ; c.at < len(c.data); c.at++ {
@@ -48,7 +54,7 @@ func (c *cursor) skip() []byte {
 //
 //	for more := c.enter('}'); more; more = c.next('}')
 func (c *cursor) enter(closer byte) bool {
-	if c.at, c.depth = c.at+1, c.depth+1; c.depth > MaxDepth {
+	if c.at, c.depth = min(c.at+1, len(c.data)), c.depth+1; c.depth > MaxDepth {
 		c.fail(errTooDeep)
 		return false
 	}

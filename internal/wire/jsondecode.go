@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"cmp"
 	"encoding"
 	"encoding/base64"
@@ -19,9 +20,21 @@ func skipJSON(d *Decoder, _ reflect.Value) error {
 	return nil
 }
 
-// jsonStandard leaves a value to the API server's own parser.
+// jsonStandard leaves a value to the API server's own parser. That may hand parts of it to a user's methods, so it gets a copy.
 func jsonStandard(d *Decoder, dst reflect.Value) error {
-	return kjson.UnmarshalCaseSensitivePreserveInts(d.json.skip(), dst.Addr().Interface())
+	value, err := d.takeVetted(dst.Type())
+	if err != nil {
+		return err
+	}
+	return kjson.UnmarshalCaseSensitivePreserveInts(bytes.Clone(value), dst.Addr().Interface())
+}
+
+// takeVetted consumes a value that other code is to decode into a t.
+func (d *Decoder) takeVetted(t reflect.Type) ([]byte, error) {
+	d.json.peek()
+	start := d.json.at
+	d.vet(t)
+	return d.json.data[start:d.json.at], d.json.err
 }
 
 // jsonUnusual is for a type that only the standard parser can fill.
@@ -33,11 +46,14 @@ func jsonUnusual(t reflect.Type, selected *fieldpath.Set) jsonFunc {
 func jsonItself(t reflect.Type, selected *fieldpath.Set) jsonFunc {
 	opaque := t == fieldsType // only stores its bytes, and checking them would take longer than all else
 	return afterwards(t, selected, func(d *Decoder, dst reflect.Value) error {
-		value := d.json.skip()
+		value, err := d.takeVetted(t)
+		if err != nil {
+			return err
+		}
 		if !opaque && !json.Valid(value) {
 			return errBadJSON
 		}
-		return dst.Addr().Interface().(json.Unmarshaler).UnmarshalJSON(value)
+		return dst.Addr().Interface().(json.Unmarshaler).UnmarshalJSON(lend(t, value))
 	})
 }
 
@@ -66,7 +82,7 @@ func jsonText(d *Decoder, dst reflect.Value) error {
 	if d.json.peek() != '"' {
 		return jsonStandard(d, dst)
 	}
-	return dst.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText(d.json.text())
+	return dst.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText(lend(dst.Type(), d.json.text()))
 }
 
 func jsonBytes(d *Decoder, dst reflect.Value) error {
@@ -181,9 +197,15 @@ func jsonStringMap(d *Decoder, dst reflect.Value) error {
 	}
 	entries := dst.Addr().Interface().(*map[string]string)
 	if *entries == nil {
+		if err := d.spend(1, mapSize); err != nil {
+			return err
+		}
 		*entries = map[string]string{}
 	}
 	for more := c.enter('}'); more; more = c.next('}') {
+		if err := d.spendOnEntry(len(*entries), stringEntrySize); err != nil {
+			return err
+		}
 		key := d.strings.intern(c.key())
 		if c.peek() == '"' {
 			(*entries)[key] = d.strings.intern(c.text())
@@ -205,6 +227,9 @@ func jsonMap(t reflect.Type, values choice[string, jsonFunc]) jsonFunc {
 			return jsonStandard(d, dst)
 		}
 		if dst.IsNil() && values.others != nil { // a map that is left with none of its keys is nil in protobuf too
+			if err := d.spend(1, mapSize); err != nil {
+				return err
+			}
 			dst.Set(reflect.MakeMap(t))
 		}
 		entry := d.borrow(entryType)
@@ -219,7 +244,7 @@ func jsonMap(t reflect.Type, values choice[string, jsonFunc]) jsonFunc {
 			entry.SetZero()
 			entry.Field(0).SetString(key)
 			before := d.unsharable
-			if err := cmp.Or(d.spend(1, entryType.Size()), decode(d, entry.Field(1))); err != nil {
+			if err := cmp.Or(d.spendOnEntry(dst.Len(), entryType.Size()), decode(d, entry.Field(1))); err != nil {
 				return err
 			}
 			d.putEntry(dst, entry, before, 0)

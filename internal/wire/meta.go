@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "sigs.k8s.io/json"
@@ -121,6 +122,9 @@ func Status(object Raw) (metav1.Status, error) {
 }
 
 func unmarshal(object Raw, into protoUnmarshaler) error {
+	if len(object.Body) > maxNotice {
+		return fmt.Errorf("it is larger than the limit of %d MiB", maxNotice>>20)
+	}
 	if object.Format == Protobuf {
 		return into.Unmarshal(object.Body)
 	}

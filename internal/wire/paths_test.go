@@ -14,7 +14,7 @@ import (
 	"github.com/kubestream/kubestream/internal/wire"
 )
 
-const identity = ",metadata.name,metadata.namespace,metadata.uid,metadata.resourceVersion"
+const identity = "," + wire.KeptPaths
 
 func decodeOnly(t testing.TB, want reflect.Type, only string, object wire.Raw) any {
 	t.Helper()

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	goruntime "runtime"
@@ -16,7 +17,7 @@ import (
 
 // Options adjust a [Plan].
 type Options struct {
-	// Only is a list of field paths. If it is not empty, all but those fields and the object's identity are left out.
+	// Only is a list of field paths. If it is not empty, all but those fields and the object's small metadata are left out.
 	Only string
 
 	// OmitManagedFields leaves out metadata.managedFields.
@@ -60,7 +61,7 @@ var (
 // NewPlan returns the plan for want: a struct, a map, or a pointer to either. If
 // the API type is known, want is checked against it. A whole API type is its own.
 func NewPlan(want, api reflect.Type, opts Options) (*Plan, error) {
-	code, err := programFor(programKey{deref(want), api, opts.Only, opts.OmitManagedFields})
+	code, err := programFor(programKey{want, api, opts.Only, opts.OmitManagedFields})
 	if err != nil {
 		return nil, err
 	}
@@ -69,6 +70,14 @@ func NewPlan(want, api reflect.Type, opts Options) (*Plan, error) {
 		p.live = new(liveParts)
 	}
 	return p, nil
+}
+
+// IsAPIType reports whether t describes its objects in full, unlike an unstructured object or a user's choice of fields.
+func IsAPIType(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.Name() != "" && t != unstructuredType && implements[runtime.Object](t)
 }
 
 func programFor(key programKey) (*program, error) {
@@ -88,11 +97,18 @@ func programFor(key programKey) (*program, error) {
 }
 
 func compile(key programKey) (*program, error) {
-	want := key.want
-	p := &program{whole: implements[runtime.Object](want) && want.Name() != ""}
+	seen := map[reflect.Type]bool{}
+	if err := cmp.Or(checkPointers(key.want, seen), checkPointers(key.api, seen)); err != nil {
+		return nil, err
+	}
+	want := deref(key.want)
+	p := &program{whole: IsAPIType(want)}
 	switch {
 	case want == unstructuredType || want.Kind() == reflect.Map:
 		p.whole = true
+		if err := checkPathsOfUntyped(key.api, key.only); err != nil {
+			return nil, err
+		}
 	case want.Kind() != reflect.Struct:
 		return nil, fmt.Errorf("objects cannot be read as %s: use a struct with the fields that you need", want)
 	case want == metadataType:
@@ -119,7 +135,7 @@ func compile(key programKey) (*program, error) {
 		}
 	}
 	if !p.whole {
-		if err := checkDeclared(want, "object", map[reflect.Type]bool{}); err != nil {
+		if err := cmp.Or(checkDeclared(want, "object", map[reflect.Type]bool{}), checkMetadata(want)); err != nil {
 			return nil, err
 		}
 	}

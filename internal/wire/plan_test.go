@@ -42,11 +42,11 @@ func TestAMistakeInTheStructIsNamedBeforeAnyInput(t *testing.T) {
 		want, api reflect.Type
 		message   string
 	}{
-		{reflect.TypeFor[spec[absent]](), podType, `Pod.spec has no field "replicas"`},
+		{reflect.TypeFor[spec[absent]](), podType, `Pod.spec has no field "replicas"; its fields are activeDeadlineSeconds, affinity, `},
 		{reflect.TypeFor[spec[mistyped]](), podType, "Pod.spec.nodeName is of type string, which cannot be read as int"},
 		{reflect.TypeFor[spec[narrow]](), podType, "int64, which cannot be read as int32"},
 		{reflect.TypeFor[spec[pointer]](), podType, "with no pointer"},
-		{reflect.TypeFor[spec[untagged]](), podType, `tag it json:"nodeName"`},
+		{reflect.TypeFor[spec[untagged]](), podType, `did you mean "nodeName"?`},
 		{reflect.TypeFor[spec[untagged]](), nil, "object.spec.NodeName needs a json tag"},
 		{reflect.TypeFor[spec[chan int]](), nil, "JSON cannot fill"},
 		{reflect.TypeFor[*corev1.Node](), podType, "Pod.spec has no field"},

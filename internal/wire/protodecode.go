@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding"
 	"errors"
 	"math"
@@ -8,6 +9,7 @@ import (
 	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -205,13 +207,18 @@ var (
 	})
 
 	decodeItself = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		return dst.Addr().Interface().(protoUnmarshaler).Unmarshal(s.bytes())
+		return dst.Addr().Interface().(protoUnmarshaler).Unmarshal(lend(dst.Type(), s.bytes()))
 	})
 
-	decodeQuantity = func(d *Decoder, s *scanner, dst reflect.Value) error {
+	decodeQuantity = leaf(protowire.BytesType, func(d *Decoder, s *scanner, dst reflect.Value) error {
 		d.unsharable++
-		return decodeItself(d, s, dst)
-	}
+		text, _, err := pair(s.bytes())
+		if err = cmp.Or(err, checkQuantity(text)); err != nil || text == nil {
+			return err
+		}
+		*dst.Addr().Interface().(*resource.Quantity), err = resource.ParseQuantity(d.strings.intern(text))
+		return err
+	})
 
 	decodeTime = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
 		var t metav1.Time
@@ -224,6 +231,6 @@ var (
 		if len(s.bytes()) == 0 {
 			return nil // as JSON, which leaves the field out
 		}
-		return dst.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText(s.bytes())
+		return dst.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText(lend(dst.Type(), s.bytes()))
 	})
 )

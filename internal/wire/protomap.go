@@ -11,13 +11,12 @@ const mostEntriesExpected = 64
 
 // decodeStringMap is mapOf for labels and annotations, without the cost of reflection.
 func decodeStringMap(d *Decoder, outer *scanner, dst reflect.Value) error {
-	const entrySize = 32
 	entries := dst.Addr().Interface().(*map[string]string)
 	if *entries == nil {
 		*entries = make(map[string]string, min(outer.run(), mostEntriesExpected))
 	}
 	s, err := d.enterField(outer)
-	if err = cmp.Or(err, d.spend(1, entrySize)); err != nil {
+	if err = cmp.Or(err, d.spendOnEntry(len(*entries), stringEntrySize)); err != nil {
 		return err
 	}
 	var entry [3]string // by field number
@@ -49,7 +48,7 @@ func mapOf(t reflect.Type, values choice[string, decodeFunc]) decodeFunc {
 		entry, before := d.borrow(entryType), d.unsharable
 		defer d.giveBack(entry)
 		entry.Field(0).SetString(d.strings.intern(key))
-		for err = d.spend(1, entryType.Size()); err == nil && s.next(); {
+		for err = d.spendOnEntry(dst.Len(), entryType.Size()); err == nil && s.next(); {
 			if s.number == 2 {
 				err = decode(d, s, entry.Field(1))
 			}

@@ -11,7 +11,6 @@ import (
 	"weak"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Most updates leave most of an object as it was. This file lets a new version take its large
@@ -36,8 +35,6 @@ const (
 	// fieldsDepth is the depth of metadata.managedFields[].fieldsV1 in JSON.
 	fieldsDepth = 4
 )
-
-var fieldsType = reflect.TypeFor[metav1.FieldsV1]()
 
 func partKindOf(name string, t reflect.Type) partKind {
 	switch {

@@ -1,10 +1,7 @@
 package wire
 
 import (
-	"cmp"
-	"fmt"
 	"reflect"
-	"strings"
 
 	"github.com/kubestream/kubestream/internal/fieldpath"
 )
@@ -13,8 +10,11 @@ import (
 
 // The paths that are kept in addition to a user's.
 const (
-	identityPaths = "metadata.name,metadata.namespace,metadata.uid,metadata.resourceVersion"
-	kindPaths     = ",kind,apiVersion" // an unstructured object has nothing else to say what it is
+	// KeptPaths are small, and code that lacks them takes a new object for an old one, or a terminating one for a live one.
+	KeptPaths = "metadata.name,metadata.namespace,metadata.uid,metadata.resourceVersion,metadata.generation,metadata.creationTimestamp," +
+		"metadata.deletionTimestamp,metadata.deletionGracePeriodSeconds,metadata.ownerReferences,metadata.finalizers"
+
+	kindPaths = ",kind,apiVersion" // an unstructured object has nothing else to say what it is
 )
 
 // selectIn checks the paths of only against t, and returns what is kept of a t.
@@ -23,7 +23,7 @@ func selectIn(t reflect.Type, only string) (*fieldpath.Set, error) {
 	if err != nil || len(paths) == 0 {
 		return nil, err
 	}
-	always := identityPaths
+	always := KeptPaths
 	if t == unstructuredType || t.Kind() == reflect.Map || t.Kind() == reflect.Interface {
 		always += kindPaths
 	}
@@ -32,90 +32,6 @@ func selectIn(t reflect.Type, only string) (*fieldpath.Set, error) {
 	}
 	more, _ := fieldpath.Parse(always)
 	return fieldpath.NewSet(append(paths, more...))
-}
-
-// CheckPaths returns an error if objects of type t lack one of the paths.
-func CheckPaths(t reflect.Type, paths []fieldpath.Path) error {
-	if t = deref(t); t == unstructuredType {
-		return nil
-	}
-	for _, path := range paths {
-		if err := checkInside(t, path.Steps, cmp.Or(t.Name(), "object")); err != nil {
-			return fmt.Errorf("the field path %.200q is wrong: %w", path.Text, err)
-		}
-	}
-	return nil
-}
-
-func checkSteps(t reflect.Type, steps fieldpath.Steps, at string) error {
-	switch t = deref(t); {
-	case len(steps) == 0:
-		return nil
-	case isLeaf(t):
-		return fmt.Errorf("%s is of type %s, which can only be kept whole", at, t)
-	default:
-		return checkInside(t, steps, at)
-	}
-}
-
-func checkInside(t reflect.Type, steps fieldpath.Steps, at string) error {
-	switch kind := t.Kind(); {
-	case kind == reflect.Interface, t == untypedType:
-		return nil
-	case kind == reflect.Slice, kind == reflect.Array:
-		if steps[0].Key == "" {
-			steps = steps[1:]
-		}
-		return checkSteps(t.Elem(), steps, at)
-	case steps[0].Key == "":
-		return fmt.Errorf("%s is not a list", at)
-	case kind == reflect.Map:
-		return checkInMap(t, steps, at)
-	case kind != reflect.Struct:
-		return fmt.Errorf("%s has no fields", at)
-	}
-	for key, rest := range steps.Keys() {
-		if field, ok := findField(t, func(name string) bool { return name == key }); ok {
-			return checkSteps(field.Type, rest, at+"."+key)
-		}
-	}
-	if field, ok := findField(t, func(name string) bool { return strings.EqualFold(name, steps[0].Key) }); ok {
-		name, _ := jsonName(field)
-		return fmt.Errorf("%s has no field %q; did you mean %q?", at, steps[0].Key, name)
-	}
-	return fmt.Errorf("%s has no field %q", at, steps[0].Key)
-}
-
-func checkInMap(t reflect.Type, steps fieldpath.Steps, at string) (first error) {
-	if t.Key().Kind() != reflect.String {
-		return fmt.Errorf("%s is of type %s, which can only be kept whole", at, t)
-	}
-	for key, rest := range steps.Keys() {
-		if first != nil && len(rest) == 0 && deref(t.Elem()).Kind() == reflect.Struct && !isLeaf(t.Elem()) {
-			break // more likely a misspelt field than a key with dots, which can be quoted
-		}
-		err := checkSteps(t.Elem(), rest, at+"."+key)
-		if err == nil {
-			return nil
-		}
-		if first == nil {
-			first = err
-		}
-	}
-	return first
-}
-
-// findField looks for a field by its JSON name, also in embedded structs.
-func findField(t reflect.Type, match func(name string) bool) (found reflect.StructField, ok bool) {
-	for field := range t.Fields() {
-		switch name, inline := jsonName(field); {
-		case name != "" && match(name):
-			return field, true
-		case inline && !ok:
-			found, ok = findField(deref(field.Type), match)
-		}
-	}
-	return found, ok
 }
 
 // isLeaf is true of the types that a path cannot lead into.

@@ -5,12 +5,14 @@ import (
 	"reflect"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 const (
 	// shortestShared is the size on the wire below which decoding is cheaper than looking up.
 	shortestShared = 16
+
+	// deepestShared keeps time linear, since every level that may be shared reads all that is inside it.
+	deepestShared = 8
 
 	// missesBeforeSharing spares a quiet watch the table.
 	missesBeforeSharing = 2
@@ -40,8 +42,6 @@ type part struct {
 	bytes   int // roughly, of both
 }
 
-var quantityType = reflect.TypeFor[resource.Quantity]()
-
 // worthSharing is true of an optional struct, and of one that starts with a list of resources.
 // It is false of the metadata, so every object has labels and annotations of its own.
 func worthSharing(t reflect.Type) bool {
@@ -60,7 +60,7 @@ func writesWhenRead(t reflect.Type, seen map[reflect.Type]bool) bool {
 	}
 	seen[t] = true
 	switch t.Kind() {
-	case reflect.Pointer, reflect.Slice, reflect.Map:
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
 		return writesWhenRead(t.Elem(), seen)
 	case reflect.Struct:
 		for field := range t.Fields() {
@@ -79,20 +79,20 @@ func shared(decode decodeFunc) decodeFunc {
 	return func(d *Decoder, s *scanner, dst reflect.Value) error {
 		// Protobuf would merge a field that comes twice, and that must not write to a shared part.
 		dst.SetZero()
-		if d.live == nil || s.wireType != protowire.BytesType || len(s.bytes()) < shortestShared {
+		if d.live == nil || s.wireType != protowire.BytesType || len(s.bytes()) < shortestShared || d.depth > deepestShared {
 			return decode(d, s, dst)
 		}
 		encoded := s.bytes()
 		hash := maphash.Bytes(seed, encoded)
 		if p := d.parts.find(hash); p != nil && p.encoded == string(encoded) && p.value.Type() == dst.Type() {
 			dst.Set(p.value)
-			return nil
+			return d.spend(1, uintptr(p.bytes-2*len(encoded))) // so that the limit does not depend on what came before
 		}
 		budget := d.budget
 		if err := decode(d, s, dst); err != nil {
 			return err
 		}
-		d.parts.offer(hash, encoded, dst, budget-d.budget+2*len(encoded))
+		d.parts.offer(hash, encoded, dst, int(budget-d.budget)+2*len(encoded))
 		return nil
 	}
 }

@@ -49,14 +49,13 @@ func (d *Decoder) untyped(selected *fieldpath.Set) (value any, ok bool) {
 		return n, true
 	}
 	var number any
-	if err := jsonStandard(d, reflect.ValueOf(&number).Elem()); err != nil {
-		c.fail(err)
-	}
+	c.failIf(jsonStandard(d, reflect.ValueOf(&number).Elem()))
 	return number, true
 }
 
 func (d *Decoder) untypedObject(selected *fieldpath.Set) map[string]any {
 	c, object := &d.json, map[string]any{}
+	c.failIf(d.spend(1, mapSize))
 	for more := c.enter('}'); more; more = c.next('}') {
 		name := c.key()
 		inner, wanted := selected.Member(string(name))
@@ -65,6 +64,7 @@ func (d *Decoder) untypedObject(selected *fieldpath.Set) map[string]any {
 			continue
 		}
 		key := d.strings.intern(name)
+		c.failIf(d.spendOnEntry(len(object), stringEntrySize+anySize))
 		if kind := partKindOf(key, untypedType); kind != notAPart && inner == nil && c.peek() == '{' {
 			object[key] = d.untypedPart(kind)
 		} else if value, ok := d.untyped(inner); ok {
@@ -82,7 +82,9 @@ func (d *Decoder) untypedPart(kind partKind) (part map[string]any) {
 func (d *Decoder) untypedList(selected *fieldpath.Set) []any {
 	var room [8]any
 	c, list := &d.json, room[:0]
+	c.failIf(d.spend(1, sliceSize))
 	for more := c.enter(']'); more; more = c.next(']') {
+		c.failIf(d.spend(2, anySize)) // its place, and the value that this points to
 		element, _ := d.untyped(selected.Element(len(list)))
 		list = append(list, element)
 	}

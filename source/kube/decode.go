@@ -27,7 +27,7 @@ func planFor[T any](res Resource, q Query) (*wire.Plan, error) {
 	default:
 		want = api
 	}
-	plan, err := wire.NewPlan(want, api, wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})
+	plan, err := wire.NewPlan(want, res.apiType(want), wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})
 	if err != nil {
 		return nil, err
 	}

@@ -77,6 +77,7 @@ func TestOnlyTheNamedFieldsAreKeptByEveryBackend(t *testing.T) {
 		got := onlyItem(t, kube.HTTP[*corev1.Pod](server.Config(), pods, q)).Object
 		want := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning}}
 		want.ObjectMeta = metav1.ObjectMeta{
+			CreationTimestamp: got.CreationTimestamp, Generation: got.Generation,
 			Namespace: "prod", Name: "web", UID: got.UID, ResourceVersion: got.ResourceVersion, Labels: map[string]string{"app.kubernetes.io/name": "web"},
 		}
 		want.Spec.Containers = []corev1.Container{

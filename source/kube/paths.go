@@ -44,7 +44,7 @@ func ParsePaths(list string) (Paths, error) {
 }
 
 // Check returns an error if the Go type of example lacks one of the fields. A backend does
-// this by itself. An unstructured object can have any field, so its paths are not checked.
+// this by itself. An unstructured example can have any field, so it accepts all paths.
 func (p Paths) Check(example runtime.Object) error {
 	if example == nil {
 		return errors.New("field paths cannot be checked against a nil object")
@@ -72,10 +72,10 @@ func (p Paths) Pick(object *unstructured.Unstructured) *unstructured.Unstructure
 	return &unstructured.Unstructured{Object: picked.(map[string]any)}
 }
 
-// sortedPaths spells a list of paths so that their order makes no difference.
+// sortedPaths spells all that a query with these paths keeps, so that their order makes no difference.
 func sortedPaths(list string) string {
-	paths, err := fieldpath.Parse(list)
-	if err != nil {
+	paths, err := fieldpath.Parse(list + "," + wire.KeptPaths)
+	if err != nil || list == "" {
 		return list
 	}
 	var texts []string

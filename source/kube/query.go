@@ -35,8 +35,10 @@ type Query struct {
 	OmitManagedFields bool
 
 	// Only lists the fields to keep, as in "metadata.labels,spec.containers.image". All other
-	// fields stay empty, and [HTTP] does not decode them. The name, the namespace, the UID and
-	// the resource version are always kept. See [ParsePaths] for the syntax.
+	// fields stay empty, and [HTTP] does not decode them. See [ParsePaths] for the syntax.
+	//
+	// The small metadata is always kept: the name, namespace, UID, resource version and
+	// generation, the times of creation and deletion, the owners and the finalizers.
 	//
 	// It is for API types, such as *corev1.Pod, and for unstructured objects. A path that the
 	// type lacks is an error before any request. Never send such an object back with Update,

@@ -20,10 +20,13 @@ type Resource struct {
 	// Name is the plural in lower case, as in "pods".
 	Name string
 
-	// Type is the resource's Go type, as in &corev1.Pod{}. It is optional. If it is set, the
-	// struct that you read into is checked against it before any request. A built-in kind
-	// is then read from protobuf, which is several times cheaper than JSON.
+	// Type is the resource's Go type, as in &corev1.Pod{}. The struct that you read into, or the
+	// paths of [Query.Only], are checked against it before any request. The stable built-in
+	// resources need no Type, since theirs is known. They are read from protobuf, which is
+	// several times cheaper than JSON.
+	//
 	// &metav1.PartialObjectMetadata{} asks the server to send only metadata.
+	// &unstructured.Unstructured{} turns the check off, for fields that are newer than your k8s.io/api.
 	//
 	// If the T of [HTTP] is an interface, Type is required, and the objects have this type.
 	Type runtime.Object
