@@ -36,8 +36,18 @@ func keepSixFields(object any) (any, error) {
 	return to, nil
 }
 
+var stripping = cache.Options{DefaultTransform: cache.TransformStripManagedFields()}
+
 var operatorScenarios = []scenario{
 	{name: "whole", measure: (*trial).syncAndChurn, contestants: []contestant{
+		operatorOn("stock", ctrl.Options{}),
+		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}),
+	}},
+	{name: "stripped", measure: (*trial).syncAndChurn, contestants: []contestant{
+		operatorOn("stock", ctrl.Options{Cache: stripping}),
+		operatorOn("kubestream", ctrl.Options{Cache: stripping, NewCache: ctrlcache.New}),
+	}},
+	{name: "100-a-second", measure: (*trial).drip, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{}),
 		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}),
 	}},
@@ -99,19 +109,29 @@ func (r *readyReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl
 }
 
 // syncAndChurn is the CPU of an operator's whole run: the first list, and then the updates.
+// Its heap is that after the updates, so that sharing which wears off does not count.
 func (t *trial) syncAndChurn() figures {
 	f := t.churn()
 	pods, updates := float64(t.server.Pods), float64(t.server.Updates)
 	for _, unit := range []string{cpuUnit, allocsUnit} {
 		f[unit] = (t.sync[unit]*pods + f[unit]*updates) / (pods + updates)
 	}
+	f[retainedUnit] = t.retained()
 	return f
+}
+
+// drip is the CPU of the whole process at 100 updates a second, when most of it goes on waking up.
+func (t *trial) drip() figures {
+	return cost(t.tb, t.server.DripLength(), func() {
+		t.do(workload.Drip)
+		t.await(t.server.Dripped, t.server.DripLength())
+	})
 }
 
 func BenchmarkOperator(b *testing.B) { compareIn(b, operatorScenarios) }
 
 func TestEveryOperatorEndsInTheSameView(t *testing.T) {
-	server := servers(t)(t, workload.Spec{Pods: 70, Updates: 280})
+	server := servers(t)(t, workload.Spec{Pods: 70, Updates: 280, Individual: true})
 	for _, s := range operatorScenarios {
 		for _, c := range s.contestants {
 			if got := s.run(t, server, c); got[allocsUnit] == 0 {

@@ -17,9 +17,10 @@ import (
 )
 
 var (
-	podCount = flag.Int("pods", 15_000, "the size of the cluster")
-	large    = flag.Bool("large", false, "run BenchmarkScaling, which needs ten times the size")
-	busy     = flag.Bool("status", false, "let every update change the status and its entry in managedFields, as a kubelet's does")
+	podCount   = flag.Int("pods", 15_000, "the size of the cluster")
+	large      = flag.Bool("large", false, "run BenchmarkScaling, which needs ten times the size")
+	busy       = flag.Bool("status", false, "let every update change the status and its entry in managedFields, as a kubelet's does")
+	individual = flag.Bool("individual", false, "give each pod its own times and token volume, and the container statuses of Kubernetes 1.34")
 )
 
 func TestMain(m *testing.M) {
@@ -64,7 +65,7 @@ var (
 )
 
 func (s scenario) spec(pods int) workload.Spec {
-	spec := workload.Spec{Pods: pods, Updates: min(4*pods, 150_000), Custom: s.custom, StatusWrites: *busy}
+	spec := workload.Spec{Pods: pods, Updates: min(4*pods, 150_000), Custom: s.custom, StatusWrites: *busy, Individual: *individual}
 	if s.custom {
 		// At the full size the dynamic informer would need 15 GB.
 		spec.Pods, spec.Updates = pods/10, spec.Updates/10
@@ -157,12 +158,13 @@ type trial struct {
 	frames     int
 	sync       figures
 	heldBefore float64
+	heapBefore float64
 }
 
 func (s scenario) run(tb testing.TB, server *workload.Server, c contestant) figures {
 	t := &trial{tb: tb, server: server}
 	t.do(workload.Reset)
-	heapBefore := liveHeap()
+	t.heapBefore = liveHeap()
 	t.heldBefore = heldMemory()
 	var stop func()
 	t.sync = cost(tb, server.Pods, func() {
@@ -170,9 +172,11 @@ func (s scenario) run(tb testing.TB, server *workload.Server, c contestant) figu
 		t.await(server.Listed, server.Pods+1)
 	})
 	defer stop()
-	t.sync[retainedUnit] = max(0, liveHeap()-heapBefore) / float64(server.Pods)
+	t.sync[retainedUnit] = t.retained()
 	return s.measure(t)
 }
+
+func (t *trial) retained() float64 { return max(0, liveHeap()-t.heapBefore) / float64(t.server.Pods) }
 
 func (t *trial) do(command workload.Command) []int64 {
 	sent, err := t.server.Do(command)

@@ -41,6 +41,7 @@ func (d *Decoder) Decode(object Raw, dst reflect.Value) (err error) {
 	if d.plan.whole && (dst.Kind() == reflect.Pointer || dst.Type() == untypedType) {
 		d.owner = object.UID // any other dst is overwritten by the next object
 	}
+	root := dst
 	for dst.Kind() == reflect.Pointer {
 		dst.Set(reflect.New(dst.Type().Elem()))
 		dst = dst.Elem()
@@ -55,7 +56,11 @@ func (d *Decoder) Decode(object Raw, dst reflect.Value) (err error) {
 	} else {
 		err = d.decodeJSON(object.Body, dst)
 	}
-	d.finish(err == nil)
+	if err == nil && d.owner != "" {
+		d.shareWithSiblings(root)
+		d.offerParts(dst)
+	}
+	d.owner, d.offers = "", [fieldsPart]offer{}
 	if err == nil {
 		d.fillIn(dst, "apiVersion", d.plan.apiVersion, object.APIVersion)
 		d.fillIn(dst, "kind", d.plan.kind, object.Kind)

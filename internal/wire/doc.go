@@ -3,7 +3,7 @@
 //
 // A [Plan] is compiled once from a Go type. It decodes the fields that the type has,
 // or those that a list of paths names, and steps over all other bytes. Decoded values
-// never alias the input, but may share parts with each other: see share.go and reuse.go.
+// never alias the input, but may share parts with each other: see partcache.go, reuse.go and package share.
 package wire
 
 import (
@@ -56,6 +56,6 @@ type Raw struct {
 	// APIVersion and Kind are what the envelope or the list says, if it does.
 	APIVersion, Kind []byte
 
-	// UID is the object's, if the caller has identified it. It lets the object reuse parts of its last version.
+	// UID is the object's, if the caller has identified it. It lets the object share parts with its last version and its siblings.
 	UID string
 }

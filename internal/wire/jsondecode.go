@@ -185,6 +185,9 @@ func jsonList(elements choice[int, jsonFunc]) jsonFunc {
 		if dst.IsNil() {
 			dst.Set(reflect.MakeSlice(dst.Type(), 0, 0))
 		}
+		if d.plan.whole {
+			dst.SetCap(dst.Len()) // a list with spare room cannot be shared
+		}
 		return nil
 	}
 }

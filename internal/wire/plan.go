@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubestream/kubestream/internal/fieldpath"
+	"github.com/kubestream/kubestream/internal/share"
 )
 
 // Options adjust a [Plan].
@@ -30,8 +31,9 @@ type Options struct {
 // A Plan decodes the objects of one collection into one Go type. Its methods may be called concurrently.
 type Plan struct {
 	*program
-	target reflect.Type
-	live   *liveParts // nil if nothing may be shared
+	target   reflect.Type
+	live     *liveParts   // nil if nothing may be shared
+	siblings *share.Table // nil unless whole objects may be shared
 }
 
 // A program is the compiled code of a plan. It never changes, so equal plans share one.
@@ -68,6 +70,9 @@ func NewPlan(want, api reflect.Type, opts Options) (*Plan, error) {
 	p := &Plan{program: code, target: want}
 	if !opts.Unshared {
 		p.live = new(liveParts)
+	}
+	if !opts.Unshared && opts.Only == "" && p.whole && !p.MetadataOnly() {
+		p.siblings = new(share.Table)
 	}
 	return p, nil
 }

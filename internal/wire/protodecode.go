@@ -133,6 +133,7 @@ func listOf(elements choice[int, decodeFunc], packed protowire.Type) decodeFunc 
 				return err
 			}
 			dst.Grow(room)
+			dst.SetCap(n + room) // a list with spare room cannot be shared
 		}
 		dst.SetLen(n + 1)
 		return elements.of(n)(d, s, dst.Index(n))

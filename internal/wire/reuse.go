@@ -11,6 +11,7 @@ import (
 	"weak"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Most updates leave most of an object as it was. This file lets a new version take its large
@@ -35,6 +36,8 @@ const (
 	// fieldsDepth is the depth of metadata.managedFields[].fieldsV1 in JSON.
 	fieldsDepth = 4
 )
+
+var partNames = [fieldsPart]string{specPart: "spec", statusPart: "status"}
 
 func partKindOf(name string, t reflect.Type) partKind {
 	switch {
@@ -83,6 +86,9 @@ func (l *liveParts) find(id digest) unsafe.Pointer {
 
 func (l *liveParts) add(id digest, place unsafe.Pointer) {
 	const fewestSwept = 16
+	if place == nil {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	shard := &l.shards[int(id[0])%len(l.shards)]
@@ -103,10 +109,13 @@ type reuser struct {
 	input []byte     // for digest
 
 	// The spec and the status are offered only once their object is complete and will not change.
-	offers [fieldsPart]struct {
-		id    digest
-		place unsafe.Pointer
-	}
+	offers [fieldsPart]offer
+}
+
+type offer struct {
+	id     digest
+	part   reflect.Value // invalid if there is none
+	reused bool
 }
 
 // reuses reports whether a field of this name is that part, and not a namesake further down.
@@ -125,14 +134,45 @@ func (r *reuser) digest(kind partKind, t reflect.Type, encoded []byte) digest {
 	return digest(r.input[n:])
 }
 
-func (r *reuser) finish(complete bool) {
-	for _, offer := range r.offers {
-		if complete && offer.place != nil {
-			r.live.add(offer.id, offer.place)
+// shareWithSiblings leaves out the parts that came from an earlier version, since those were shared then.
+func (d *Decoder) shareWithSiblings(root reflect.Value) {
+	object, ok := reflect.TypeAssert[metav1.Object](root)
+	if !ok || d.plan.siblings == nil {
+		return
+	}
+	settled := append(make([]string, 0, 3), "metadata") // whose field sets are shared as they are decoded
+	for kind, offer := range d.offers {
+		if offer.reused {
+			settled = append(settled, partNames[kind])
 		}
 	}
-	clear(r.offers[:])
-	r.owner = ""
+	d.plan.siblings.Share(object, settled...)
+}
+
+// offerParts lets the next version of a complete object find its spec and its status.
+func (r *reuser) offerParts(object reflect.Value) {
+	for kind, offer := range r.offers {
+		part := offer.part
+		if part.IsValid() && object.Type() == untypedType { // the member may have been replaced by a sibling's
+			part = reflect.ValueOf(object.Interface().(map[string]any)[partNames[kind]])
+		}
+		if part.IsValid() && part.Type() == offer.part.Type() {
+			r.live.add(offer.id, placeOf(part))
+		}
+	}
+}
+
+// A pointer or a map is one word, which leads to the part wherever it is used. Any
+// other part is inside its object, so it moves with each version.
+func isReference(part reflect.Value) bool {
+	return part.Kind() == reflect.Pointer || part.Kind() == reflect.Map
+}
+
+func placeOf(part reflect.Value) unsafe.Pointer {
+	if isReference(part) {
+		return part.UnsafePointer()
+	}
+	return part.Addr().UnsafePointer()
 }
 
 // reuse fills dst with the live part that was decoded from the same bytes, or else calls decode.
@@ -140,36 +180,30 @@ func (d *Decoder) reuse(kind partKind, encoded []byte, dst reflect.Value, decode
 	// A field that comes twice would be merged, and that must not write to a part of another object.
 	dst.SetZero()
 	if kind != fieldsPart {
-		d.offers[kind].place = nil
+		d.offers[kind] = offer{}
 	}
 	if len(encoded) < shortestShared || len(encoded) < shortestReused && kind != fieldsPart {
 		return decode()
 	}
 
-	// A pointer or a map is one word, which leads to the part wherever it is used. Any
-	// other part is inside its object, so it moves with each version.
-	isReference := dst.Kind() == reflect.Pointer || dst.Kind() == reflect.Map
-	id, place := d.digest(kind, dst.Type(), encoded), dst.Addr().UnsafePointer()
-	switch found := d.live.find(id); {
+	id := d.digest(kind, dst.Type(), encoded)
+	found := d.live.find(id)
+	switch {
 	case found == nil:
 		before := d.unsharable
 		if err := decode(); err != nil || d.unsharable != before || d.json.err != nil {
 			return err
 		}
-	case isReference:
-		*(*unsafe.Pointer)(place) = found
-		return nil
+	case isReference(dst):
+		*(*unsafe.Pointer)(dst.Addr().UnsafePointer()) = found
 	default:
 		dst.Set(reflect.NewAt(dst.Type(), found).Elem())
 	}
 
-	if isReference {
-		place = dst.UnsafePointer()
-	}
 	if kind != fieldsPart {
-		d.offers[kind].id, d.offers[kind].place = id, place
-	} else if place != nil {
-		d.live.add(id, place)
+		d.offers[kind] = offer{id, dst, found != nil}
+	} else if found == nil {
+		d.live.add(id, placeOf(dst))
 	}
 	return nil
 }

@@ -35,7 +35,7 @@ func ExampleHTTP() {
 			Taints        []corev1.Taint `json:"taints"`
 		} `json:"spec"`
 	}
-	nodes := kube.Resource{Version: "v1", Name: "nodes", Type: &corev1.Node{}}
+	nodes := kube.Resource{Version: "v1", Name: "nodes"}
 	backend := kube.HTTP[Node](cfg, nodes, kube.Query{})
 
 	usable := source.Project(backend, func(n Node) bool {

@@ -28,6 +28,9 @@ type Resource struct {
 	// &metav1.PartialObjectMetadata{} asks the server to send only metadata.
 	// &unstructured.Unstructured{} turns the check off, for fields that are newer than your k8s.io/api.
 	//
+	// A struct may have a pointer only where the API has one. Protobuf sends any other field even when it
+	// is empty and JSON does not, so the pointer would be nil in one format only.
+	//
 	// If the T of [HTTP] is an interface, Type is required, and the objects have this type.
 	Type runtime.Object
 }

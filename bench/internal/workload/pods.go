@@ -13,9 +13,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -85,6 +87,39 @@ func Pod(i, n int, ready bool, version int) *corev1.Pod {
 	respell(pod, string(template().OwnerReferences[0].UID), string(pod.OwnerReferences[0].UID), template().Status.PodIP, ip)
 	SetReady(pod, ready)
 	return pod
+}
+
+// Individualize adds what sets the pods of one workload apart in a cluster of Kubernetes 1.34: the
+// random name of the token's volume, and their times. It also adds the fields that the kubelet
+// of that release repeats in each container's status.
+func Individualize(pod *corev1.Pod, i int) {
+	own := rand.New(rand.NewPCG(4, uint64(i)))
+	const token = "kube-api-access"
+	name, delay := token+"-"+hex(own, 5), time.Duration(own.IntN(30*24*3600))*time.Second
+	times := []*metav1.Time{&pod.CreationTimestamp, pod.Status.StartTime}
+	for _, entry := range pod.ManagedFields {
+		times = append(times, entry.Time)
+	}
+	for c := range pod.Status.Conditions {
+		times = append(times, &pod.Status.Conditions[c].LastTransitionTime)
+	}
+	pod.Spec.Volumes[len(pod.Spec.Volumes)-1].Name = name
+	for c, container := range pod.Spec.Containers {
+		status := &pod.Status.ContainerStatuses[c]
+		container.VolumeMounts[len(container.VolumeMounts)-1].Name = name
+		for _, mount := range container.VolumeMounts {
+			status.VolumeMounts = append(status.VolumeMounts, corev1.VolumeMountStatus{
+				Name: mount.Name, MountPath: mount.MountPath, ReadOnly: true, RecursiveReadOnly: new(corev1.RecursiveReadOnlyDisabled),
+			})
+		}
+		user := *pod.Spec.SecurityContext.RunAsUser
+		status.User = &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: user, SupplementalGroups: []int64{0, user}}}
+		status.Resources, status.AllocatedResources = &container.Resources, container.Resources.Requests
+		times = append(times, &status.State.Running.StartedAt)
+	}
+	for _, t := range times {
+		t.Time = t.Add(delay)
+	}
 }
 
 // respell changes the pod's managed fields, which name its owner and its address.

@@ -29,13 +29,27 @@ type Spec struct {
 	// StatusWrites makes every update change the status and its entry in managedFields.
 	// Without it, four in five change only an annotation.
 	StatusWrites bool
+
+	// Individual makes the pods of one workload differ more: see [Individualize].
+	Individual bool
+}
+
+func (s Spec) pod(i int, ready bool, version int) *corev1.Pod {
+	pod := Pod(i, s.Pods, ready, version)
+	if s.Individual {
+		Individualize(pod, i)
+	}
+	return pod
 }
 
 // Digests are those of the set of ready addresses at the moments that a benchmark waits for.
-type Digests struct{ Listed, Trickled, Churned, Relisted uint64 }
+type Digests struct{ Listed, Dripped, Trickled, Churned, Relisted uint64 }
 
 // TrickleLength is how many of the updates a trickle plays.
 func (s Spec) TrickleLength() int { return min(s.Updates, 3000) }
+
+// DripLength is how many of the updates a drip plays. The last of them changes readiness.
+func (s Spec) DripLength() int { return min(s.Updates/20, 2000) / FlipEvery * FlipEvery }
 
 // A script holds every frame, encoded beforehand, so that all clients get the same bytes at the same pace.
 type script struct {
@@ -49,7 +63,7 @@ func newScript(spec Spec) *script {
 	s := &script{Spec: spec}
 	parts := make([]uint64, spec.Pods)
 	for i := range spec.Pods {
-		pod := Pod(i, spec.Pods, true, i+1)
+		pod := spec.pod(i, true, i+1)
 		parts[i] = Digest(pod.Name, netip.MustParseAddr(pod.Status.PodIP))
 		s.Listed += parts[i]
 		s.list = append(s.list, s.frame(watch.Added, pod))
@@ -58,7 +72,7 @@ func newScript(spec Spec) *script {
 	// The last of each hundred has turned unready, so the digest is not right before the list's end.
 	s.relist, s.Relisted = slices.Clone(s.list), s.Listed
 	for i := spec.Pods - 1; i >= 0; i -= 100 {
-		s.relist[i] = s.frame(watch.Added, Pod(i, spec.Pods, false, 2*spec.Pods-i))
+		s.relist[i] = s.frame(watch.Added, spec.pod(i, false, 2*spec.Pods-i))
 		s.Relisted -= parts[i]
 	}
 	s.list = append(s.list, s.closingBookmark(spec.Pods))
@@ -76,12 +90,15 @@ func newScript(spec Spec) *script {
 				s.Churned += parts[i]
 			}
 		}
-		pod := Pod(i, spec.Pods, !unready[i], spec.Pods+u)
+		pod := spec.pod(i, !unready[i], spec.Pods+u)
 		if spec.StatusWrites {
 			now := metav1.Unix(pod.CreationTimestamp.Unix()+int64(u), 0)
 			pod.Status.Conditions[0].LastProbeTime, pod.ManagedFields[len(pod.ManagedFields)-1].Time = now, &now
 		}
 		s.updates = append(s.updates, s.frame(watch.Modified, pod))
+		if u == spec.DripLength() {
+			s.Dripped = s.Churned
+		}
 		if u == spec.TrickleLength() {
 			s.Trickled = s.Churned
 		}

@@ -25,6 +25,8 @@ const (
 	Churn Command = "churn"
 	// Trickle plays the first updates a millisecond apart, and flushes each.
 	Trickle Command = "trickle"
+	// Drip is a trickle of 100 updates a second.
+	Drip Command = "drip"
 	// Expire ends the watch with 410. The next streaming list has 1% changed.
 	Expire Command = "expire"
 )
@@ -104,9 +106,13 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		switch command {
 		case Churn:
 			play(h.updates...)
-		case Trickle:
-			for _, frame := range h.updates[:h.TrickleLength()] {
-				time.Sleep(time.Millisecond)
+		case Trickle, Drip:
+			length, pause := h.TrickleLength(), time.Millisecond
+			if command == Drip {
+				length, pause = h.DripLength(), 10*time.Millisecond
+			}
+			for _, frame := range h.updates[:length] {
+				time.Sleep(pause)
 				sent = append(sent, time.Now().UnixNano())
 				play(frame)
 			}
