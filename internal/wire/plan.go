@@ -140,7 +140,12 @@ func compile(key programKey) (*program, error) {
 		}
 	}
 	if !p.whole {
-		if err := cmp.Or(checkDeclared(want, "object", map[reflect.Type]bool{}), checkMetadata(want)); err != nil {
+		if err := checkDeclared(want, "object", map[reflect.Type]bool{}); err != nil {
+			return nil, err
+		}
+	}
+	if !p.whole && p.api == nil {
+		if err := checkMetadata(want); err != nil {
 			return nil, err
 		}
 	}

@@ -78,8 +78,10 @@ func TestANewVersionReusesJustThePartsThatItMay(t *testing.T) {
 		for _, format := range formats {
 			plan := planOf[*corev1.Pod](t, test.opts)
 			first := version[*corev1.Pod](t, plan, format, "a", test.first)
+			sibling := version[*corev1.Pod](t, plan, format, "c", podWith(t, 9, 9, 9)) // has nothing to offer
 			runtime.GC()
 			second := version[*corev1.Pod](t, plan, format, test.secondUID, test.second)
+			runtime.KeepAlive(sibling)
 			expectSame(t, name, second, test.second)
 			if got := sharedParts(first, second); got != test.want {
 				t.Errorf("%s, format %d: got %v, want %v", name, format, got, test.want)

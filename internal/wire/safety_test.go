@@ -52,8 +52,8 @@ func TestATypeThatKeepsItsInputOwnsIt(t *testing.T) {
 		"UnmarshalJSON":         decode(t, reflect.TypeFor[custom[keepsJSON]](), nil, withSpec(`"secret"`)).(*custom[keepsJSON]).Spec.Kept,
 		"UnmarshalText":         decode(t, reflect.TypeFor[custom[keepsText]](), nil, withSpec(`"secret"`)).(*custom[keepsText]).Spec.Kept,
 		"the standard parser":   decode(t, reflect.TypeFor[custom[[1]keepsJSON]](), nil, withSpec(`["secret"]`)).(*custom[[1]keepsJSON]).Spec[0].Kept,
-		"Unmarshal of protobuf": decode(t, reflect.TypeFor[custom[keepsJSON]](), nil, binary(nested(2, []byte("secret")))).(*custom[keepsJSON]).Spec.Kept,
-		"text in protobuf":      decode(t, reflect.TypeFor[spec[node]](), podType, binary(nested(2, nested(10, []byte("secret"))))).(*spec[node]).Spec.Name.Kept,
+		"Unmarshal of protobuf": decode(t, reflect.TypeFor[custom[keepsJSON]](), nil, inProtobuf(nested(2, []byte("secret")))).(*custom[keepsJSON]).Spec.Kept,
+		"text in protobuf":      decode(t, reflect.TypeFor[spec[node]](), podType, inProtobuf(nested(2, nested(10, []byte("secret"))))).(*spec[node]).Spec.Name.Kept,
 	} {
 		if !bytes.Contains(kept, []byte("secret")) {
 			t.Errorf("%s now has %q", how, kept)
@@ -61,7 +61,7 @@ func TestATypeThatKeepsItsInputOwnsIt(t *testing.T) {
 	}
 }
 
-func binary(body []byte) wire.Raw { return wire.Raw{Format: wire.Protobuf, Body: body} }
+func inProtobuf(body []byte) wire.Raw { return wire.Raw{Format: wire.Protobuf, Body: body} }
 
 type (
 	mapOfItself     map[string]mapOfItself
@@ -93,7 +93,7 @@ func TestTypesThatContainThemselvesDecode(t *testing.T) {
 	}
 
 	entry := func(key string, value []byte) []byte { return append(nested(1, []byte(key)), value...) }
-	got := decode(t, reflect.TypeFor[custom[mapOfItself]](), nil, binary(nested(2, entry("a", nested(2, entry("b", nil))))))
+	got := decode(t, reflect.TypeFor[custom[mapOfItself]](), nil, inProtobuf(nested(2, entry("a", nested(2, entry("b", nil))))))
 	expectSame(t, "protobuf", got.(*custom[mapOfItself]).Spec, mapOfItself{"a": {"b": nil}})
 
 	type size struct {
@@ -166,7 +166,7 @@ func TestAQuantityIsDecodedOrRefusedPromptly(t *testing.T) {
 		"1e-99999999": false, "1234567890123456789e99999999": false, "1e2147483648": false, strings.Repeat("7", 1<<20): false,
 	} {
 		for want, raw := range map[reflect.Type][]wire.Raw{
-			reflect.TypeFor[limit]():                          {withSpec(`"` + text + `"`), binary(nested(2, nested(1, []byte(text))))},
+			reflect.TypeFor[limit]():                          {withSpec(`"` + text + `"`), inProtobuf(nested(2, nested(1, []byte(text))))},
 			reflect.TypeFor[custom[[1]*resource.Quantity]]():  {withSpec(`["` + text + `"]`)},
 			reflect.TypeFor[custom[resource.QuantityValue]](): {withSpec(`" ` + text + ` "`)},
 		} {
@@ -212,7 +212,7 @@ func BenchmarkGrowth(b *testing.B) {
 		for range size / 1600 {
 			body = append(nested(2, make([]byte, 1590)), nested(1, body)...)
 		}
-		return binary(nested(2, body))
+		return inProtobuf(nested(2, body))
 	}
 	asJSON := func(value func(int) string) func(int) wire.Raw {
 		return func(size int) wire.Raw { return withSpec(value(size)) }
@@ -233,7 +233,7 @@ func BenchmarkGrowth(b *testing.B) {
 		{"numbers", untyped, asJSON(func(size int) string { return repeated("12345.5", size) })},
 		{"interleaved-lists", reflect.TypeFor[*corev1.Pod](), func(size int) wire.Raw {
 			both := append(nested(3, []byte("a command")), nested(4, []byte("an argument"))...)
-			return binary(nested(2, nested(2, bytes.Repeat(both, size/len(both)))))
+			return inProtobuf(nested(2, nested(2, bytes.Repeat(both, size/len(both)))))
 		}},
 	} {
 		for _, size := range []int{150_000, 1_500_000, 15_000_000} {
