@@ -156,6 +156,7 @@ func liveHeap() int {
 func TestAPlanForgetsTheObjectsThatNobodyKeeps(t *testing.T) {
 	const objects = 4000
 	plan := planOf[*corev1.Pod](t, wire.Options{})
+	version[*corev1.Pod](t, plan, wire.Protobuf, "first", podWith(t, 0, 0, 0)) // fills the caches that are kept for each type
 	before := liveHeap()
 	for i := range objects {
 		if version[*corev1.Pod](t, plan, wire.Protobuf, fmt.Sprint(i), podWith(t, i, i, i)); i%200 == 0 {
