@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -151,6 +152,9 @@ func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path s
 		return pointerTo(elem), err
 	case api.Kind() == reflect.Pointer:
 		return c.value(want, api.Elem(), selected, path)
+	case want != api && fitsOnlyJSON(want, api):
+		c.jsonOnly = true
+		return nil, nil
 	case want == api && api == quantityType:
 		return decodeQuantity, nil
 	case want == api && decodesItself(api):
@@ -182,6 +186,8 @@ func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, p
 	switch kind := api.Kind(); {
 	case isSigned(api) && isSigned(want) && want.Bits() >= api.Bits():
 		return decodeInt(api.Bits()), nil
+	case kind == reflect.Map && want.Kind() == reflect.Struct:
+		return nil, c.keysAsFields(want, api, path)
 	case kind != want.Kind() || isBytes(api) != isBytes(want):
 		return nil, wrongType(want, api, path)
 	case isBytes(api):
@@ -214,6 +220,30 @@ func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, p
 	}
 	c.jsonOnly = c.jsonOnly || !ok
 	return decode, nil
+}
+
+// fitsOnlyJSON reports whether want is right for the JSON of api, though not for its protobuf.
+func fitsOnlyJSON(want, api reflect.Type) bool {
+	switch {
+	case want == anyType, want == reflect.TypeFor[json.RawMessage]():
+		return true
+	case want == untypedType:
+		return api.Kind() == reflect.Map || api.Kind() == reflect.Struct && !readsOwnJSON(api)
+	default:
+		return want == reflect.TypeFor[string]() && (api == quantityType || api == reflect.TypeFor[metav1.Time]())
+	}
+}
+
+// keysAsFields checks a struct that stands for some keys of a map, such as the data of a ConfigMap.
+func (c *compiler) keysAsFields(want, api reflect.Type, path string) error {
+	c.jsonOnly = true
+	fields, err := namedFields(want)
+	for _, field := range fields {
+		if err == nil && !field.unusual { // the option "string" reads a number from a string
+			_, err = c.value(deref(field.typ), api.Elem(), nil, path+"."+field.name)
+		}
+	}
+	return err
 }
 
 func isSigned(t reflect.Type) bool { return t.Kind() >= reflect.Int && t.Kind() <= reflect.Int64 }

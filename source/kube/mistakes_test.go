@@ -44,6 +44,30 @@ func TestAResourceThatIsWrittenByHandIsChecked(t *testing.T) {
 	expectFatal(t, kube.HTTP[*unstructured.Unstructured](cfg, byHand("apps", "deployments"), kube.Query{Only: "spec.replica"}), `Deployment.spec has no field "replica"`)
 }
 
+func TestAStructThatIsRightOnlyForJSONIsReadFromJSON(t *testing.T) {
+	type loose struct {
+		Metadata struct {
+			Labels struct {
+				App string `json:"app"`
+			} `json:"labels"`
+		} `json:"metadata"`
+		Spec struct {
+			Containers []struct {
+				Resources struct {
+					Limits map[string]string `json:"limits"`
+				} `json:"resources"`
+			} `json:"containers"`
+		} `json:"spec"`
+		Status map[string]any `json:"status"`
+	}
+	inBothFormats(t, func(t *testing.T, server *kubetest.Server) {
+		got := onlyItem(t, kube.HTTP[loose](server.Config(), kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})).Object
+		if got.Metadata.Labels.App != "other" || got.Spec.Containers[0].Resources.Limits["cpu"] != "1" || got.Status["phase"] != "Running" {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
 func TestAnUnstructuredTypeAllowsFieldsThatAreNewerThanTheProgram(t *testing.T) {
 	type future struct {
 		Spec struct {
