@@ -1,6 +1,7 @@
 // Kubestream follows Kubernetes objects as one ordered stream of events.
 //
 //	kubestream watch RESOURCE            print the events of a resource
+//	kubestream wait -f FILE              wait until all the objects of a manifest are ready
 //	kubestream wait RESOURCE --for WHAT  wait for a rollout, a condition, a field, a creation or a deletion
 //	kubestream wait pods --ready N       wait until N pods are ready
 //	kubestream replay FILE               print the events of a recording
@@ -36,6 +37,12 @@ func main() {
 	// A closed pipe becomes an error from Write, so that the checkpoint is still saved.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
+	inherited := childrenOf(os.Getpid())
+	exit := func(status int) {
+		stopPlugins(inherited)
+		os.Exit(status)
+	}
+
 	stdout := &watchedWriter{Writer: os.Stdout}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
@@ -48,26 +55,19 @@ func main() {
 		signal.Stop(signals) // so that a second signal kills the program
 		cancel(cause)
 		stdout.awaitBlocked()
-		os.Exit(exitOK) // a wait writes there only after it has succeeded
+		exit(exitOK) // a wait writes there only after it has succeeded
 	}()
 
 	c := &console{in: os.Stdin, out: stdout, err: os.Stderr, colour: understandsEscapes(os.Stdout) && os.Getenv("NO_COLOR") == ""}
 	c.awaitHangUp = func() bool { return awaitHangUp(os.Stdout) }
-	if understandsEscapes(os.Stderr) {
-		c.columns = func() int {
-			width, _, _ := term.GetSize(int(os.Stderr.Fd()))
-			return width
-		}
-	}
-	os.Exit(run(ctx, os.Args, c))
+	exit(run(ctx, os.Args, c))
 }
 
 // A console is the program's standard streams.
 type console struct {
 	in       io.Reader
 	out, err io.Writer
-	colour   bool       // out is coloured
-	columns  func() int // returns the width of err; nil unless err is a terminal
+	colour   bool // out is coloured
 
 	awaitHangUp func() bool // blocks until the reader of out has gone; may be nil
 }

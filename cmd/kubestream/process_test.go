@@ -90,16 +90,18 @@ func TestATimeoutAndSignalsEndAWaitWhileAPluginHangs(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	for signal, want := range map[os.Signal]int{nil: exitFailure, os.Interrupt: exitInterrupted, syscall.SIGTERM: exitTerminated} {
-		// The plugin hangs for as long as the program runs.
+		// The plugin's own child holds standard error open too, and Wait returns only when nobody does.
 		started := filepath.Join(t.TempDir(), "started")
-		args := "wait deploy/web --for rollout" + withPlugin(t, c, "touch "+started+"; while kill -0 $PPID 2>/dev/null; do sleep 1; done")
+		args := "wait deploy/web --for rollout" + withPlugin(t, c, "touch "+started+"; sleep 100")
 		if signal == nil {
 			args += " --timeout 2s"
 		}
 		var output buffer
 		cmd := exec.CommandContext(t.Context(), os.Args[0], strings.Fields(args)...)
 		cmd.Env, cmd.Stderr = append(os.Environ(), asProgram+"=1"), &output
+		cmd.WaitDelay = patience / 2
 		must(t, cmd.Start())
+		begun := time.Now()
 		if signal != nil {
 			for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 				if _, err := os.Stat(started); err == nil {
@@ -111,6 +113,20 @@ func TestATimeoutAndSignalsEndAWaitWhileAPluginHangs(t *testing.T) {
 		if exit, ok := errors.AsType[*exec.ExitError](cmd.Wait()); !ok || exit.ExitCode() != want {
 			t.Errorf("%v: got %v, want exit status %d", signal, cmd.ProcessState, want)
 		}
+		if time.Since(begun) >= cmd.WaitDelay {
+			t.Errorf("%v: the plugin has outlived the program", signal)
+		}
 		contains(t, output.String(), `the exec plugin "sh" is still running`)
 	}
+}
+
+func TestAChildThatTheShellLeftUsIsNotTakenForAPlugin(t *testing.T) {
+	t.Parallel()
+	// The child writes only after the program has ended.
+	const script = `(while kill -0 $$ 2>/dev/null; do sleep 0.1; done; echo survived) & exec "$0" --version`
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", script, os.Args[0])
+	cmd.Env = append(os.Environ(), asProgram+"=1")
+	output, err := cmd.Output()
+	must(t, err)
+	contains(t, string(output), "survived")
 }

@@ -50,14 +50,17 @@ func (n *realNamespace) apply(resource, kind, fields string, subresource ...stri
 }
 
 func (n *realNamespace) wait(args string) *process {
-	return start(n.t, "wait "+args+" -n "+n.name+" --kubeconfig "+n.cp.Kubeconfig(), onTerminal)
+	return start(n.t, "wait "+args+" -n "+n.name+" --kubeconfig "+n.cp.Kubeconfig())
 }
 
 // The status that runPods gives a pod, by its image. Any other image never starts.
 var podStatuses = map[string]string{
 	"good":     `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`,
 	"succeeds": `{"phase":"Succeeded"}`,
-	"fails":    `{"phase":"Failed"}`,
+	"fails":    `{"phase":"Failed","containerStatuses":[{"name":"app","state":{"terminated":{"reason":"Error","exitCode":3}}}]}`,
+	"missing":  `{"containerStatuses":[{"name":"app","image":"missing:1","state":{"waiting":{"reason":"ImagePullBackOff"}}}]}`,
+	"crashes":  `{"phase":"Running","containerStatuses":[{"name":"app","state":{"waiting":{"reason":"CrashLoopBackOff"}},"lastState":{"terminated":{"exitCode":7}}}]}`,
+	"large":    `{"conditions":[{"type":"PodScheduled","status":"False","reason":"Unschedulable","message":"0/1 nodes are available"}]}`,
 }
 
 // runPods stands in for the kubelet until the test ends.
@@ -80,7 +83,11 @@ func (n *realNamespace) startPendingPods(ctx context.Context) {
 	}
 	for _, p := range pending.Items {
 		containers, _, _ := unstructured.NestedSlice(p.Object, "spec", "containers")
-		image, _, _ := strings.Cut(containers[0].(object)["image"].(string), ":")
+		image, _, _ := strings.Cut(containers[0].(map[string]any)["image"].(string), ":")
+		// An init container never finishes.
+		if inits, _, _ := unstructured.NestedSlice(p.Object, "spec", "initContainers"); inits != nil {
+			continue
+		}
 		if status := podStatuses[image]; status != "" {
 			_, _ = pods.Patch(ctx, p.GetName(), types.MergePatchType, []byte(`{"status":`+status+`}`), metav1.PatchOptions{}, "status")
 		}
@@ -94,7 +101,10 @@ func workload(image, more string) string {
 
 func TestRolloutsUnderTheRealControllers(t *testing.T) {
 	t.Parallel()
-	plane.Get(t).StartControllers(t)
+	plane.Get(t).StartControllers(t, "ttl-after-finished", "garbagecollector")
+	newRealNamespace(t).apply("nodes.v1.", "Node", "")
+	t.Run("verdicts", testVerdicts)
+	t.Run("application", testApplications)
 	for name, test := range map[string]func(*realNamespace){
 		"Deployment": func(n *realNamespace) {
 			p := n.wait("deploy/a --for rollout").await("does not exist", 1)
@@ -124,9 +134,8 @@ func TestRolloutsUnderTheRealControllers(t *testing.T) {
 			p.exits(exitInterrupted)
 		},
 		"DaemonSet": func(n *realNamespace) {
-			n.apply("nodes.v1.", "Node", "")
 			n.apply("daemonsets.v1.apps", "DaemonSet", workload("broken", ""))
-			p := n.wait("ds/a --for rollout").await("0 of 1 updated pods available", 1)
+			p := n.wait("ds/a --for rollout").await("0 of 1 pods available", 1)
 			n.apply("daemonsets.v1.apps", "DaemonSet", workload("good", ""))
 			p.exits(exitOK)
 		},
@@ -142,13 +151,18 @@ func TestRolloutsUnderTheRealControllers(t *testing.T) {
 			}
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := newRealNamespace(t)
-			n.runPods()
-			test(n)
-		})
+		inRealNamespace(t, name, test)
 	}
+}
+
+// inRealNamespace runs a parallel subtest in a namespace whose pods get a status.
+func inRealNamespace(t *testing.T, name string, test func(*realNamespace)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		n := newRealNamespace(t)
+		n.runPods()
+		test(n)
+	})
 }
 
 func job(image string) string {
@@ -159,11 +173,15 @@ func job(image string) string {
 func TestWaitsSurviveARestartOfTheRealServer(t *testing.T) {
 	n := newRealNamespace(t)
 	n.apply("services.v1.", "Service", "spec: {type: LoadBalancer, ports: [{port: 80}]}")
-	n.apply("configmaps.v1.", "ConfigMap", "")
+	n.apply("secrets.v1.", "Secret", "")
 	n.cp.InstallCRD(t, controlplane.CRD{Group: "tools.example.com", Kind: "Hammer"})
+	n.cp.StartControllers(t)
+	n.apply("nodes.v1.", "Node", "")
+	whole := n.deploy("good", "succeeds").await("1 of 6 ready", 1) // no pod runs yet
 	waits := []*process{
+		whole,
 		n.wait("svc/a --for jsonpath={.status.loadBalancer.ingress}").await("is not set", 1),
-		n.wait("cm --for delete").await("to be deleted: 1", 1),
+		n.wait("secrets --for delete").await("1 still to be deleted", 1),
 		n.wait("hammer/a --for create").await("does not exist", 1),
 	}
 	n.cp.KillAPIServer()
@@ -173,8 +191,10 @@ func TestWaitsSurviveARestartOfTheRealServer(t *testing.T) {
 	waits = append(waits, n.wait("hammer/a --for condition=Ready --keep-trying").await("cannot reach", 1))
 
 	n.cp.StartAPIServer(t)
+	n.runPods()
+	n.reportGadget("Ready")
 	n.apply("services.v1.", "Service", "status: {loadBalancer: {ingress: [{ip: 192.0.2.1}]}}", "status")
-	must(t, n.resource("configmaps.v1.").Delete(t.Context(), "a", metav1.DeleteOptions{}))
+	must(t, n.resource("secrets.v1.").Delete(t.Context(), "a", metav1.DeleteOptions{}))
 	n.apply("hammers.v1.tools.example.com", "Hammer", "status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}")
 	for _, p := range waits {
 		p.exits(exitOK).await("condition met", 1)

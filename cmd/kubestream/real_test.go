@@ -26,7 +26,7 @@ func TestWatchAndWaitFollowPodsOnARealServer(t *testing.T) {
 		"spec": object{"containers": []any{object{"name": "app", "image": "app"}}},
 	}}, metav1.CreateOptions{})
 	must(t, err)
-	wait := start(t, "wait pods --ready 1"+flags, onTerminal).await("0 of 1", 1)
+	wait := start(t, "wait pods --ready 1"+flags).await("0 of 1", 1)
 	const running = `{"status":{"phase":"Running","podIP":"10.0.0.7","conditions":[{"type":"Ready","status":"True"}]}}`
 	_, err = pods.Patch(t.Context(), "web", types.MergePatchType, []byte(running), metav1.PatchOptions{}, "status")
 	must(t, err)

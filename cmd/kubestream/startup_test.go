@@ -96,7 +96,7 @@ func TestWithKeepTryingAForbiddenNamespaceDoesNotStopTheOthers(t *testing.T) {
 	c.start("wait" + both + " --ready 2").exits(exitOK)
 
 	// What has to hold for every pod cannot be known without the forbidden namespace.
-	all := c.start("wait"+both+" --for condition=Ready", onTerminal).await("waiting: the pods are not listed yet", 1).await("still trying", 1)
+	all := c.start("wait"+both+" --for condition=Ready").await("pod in dev: it is not listed yet", 1)
 	all.interrupt()
 	all.exits(exitInterrupted)
 }

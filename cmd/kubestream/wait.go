@@ -4,17 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/stream/readiness"
+)
+
+const (
+	// checkTimeout is how long the server may take to answer the one check of --timeout 0.
+	checkTimeout = 30 * time.Second
+	// mostNamed bounds the list of objects that stand in the way.
+	mostNamed = 500
+	// lineWidth bounds a line that may quote a long message from the cluster.
+	lineWidth = 600
 )
 
 var errTimedOut = errors.New("timed out")
 
 type waitFlags struct {
 	selection
+	files           []string
+	recursive       bool
 	ready           int
+	countsPods      bool // --ready is given
 	waitFor, failOn []string
 	timeout         time.Duration
 }
@@ -22,42 +38,41 @@ type waitFlags struct {
 func newWait(c *console) *cobra.Command {
 	var f waitFlags
 	cmd := &cobra.Command{
-		Use:   "wait RESOURCE[/NAME] (--for WHAT | --ready N)",
-		Short: "Wait for a rollout, a condition, a field, or a number of ready pods",
-		Long: `Wait until every selected object meets --for, or until N of the selected pods are ready.
+		Use:   "wait (-f FILE | RESOURCE[/NAME]...) [--for WHAT | --ready N]",
+		Short: "Wait for a whole deploy, a rollout, a condition, a field, or a number of ready pods",
+		Long: `Wait until all the objects are ready at the same moment, or until they meet --for.
 
-It judges the objects that exist now, so it follows replacements, and objects that have
-not been created yet. It survives a restart of the API server, and never judges a stale view.
+Without --for, workloads must have rolled out, Jobs have completed, claims be bound, CRDs be
+established, load balancers have an address, and custom resources be Ready. Anything else must exist.
 
-It exits 0 only when the wait is over. It exits 1 on a timeout, or as soon as a rollout or
-a Job has failed, and says why. It exits 130 or 143 when it is interrupted.`,
-		Example: `  # A rollout, within five minutes
-  kubestream wait deploy/web --for rollout --timeout 5m
+It waits for objects and kinds that do not exist yet, survives a restart of the API server, and
+never judges a stale view. It exits 0 only when the wait is over. It exits 1 on a timeout, or as
+soon as an object has failed, and says why. It exits 130 or 143 when it is interrupted.`,
+		Example: `  # Everything in a manifest, within five minutes
+  kubectl apply -f app.yaml && kubestream wait -f app.yaml --timeout 5m
+  helm template . | kubestream wait -f -
+
+  # Several objects
+  kubestream wait deploy/web deploy/api job/migrate
 
   # The forms of kubectl wait
-  kubestream wait job/migrate --for condition=Complete --fail-on condition=Failed
+  kubestream wait deploy/web --for condition=Available
   kubestream wait svc/web --for 'jsonpath={.status.loadBalancer.ingress}'
   kubestream wait pods -l app=web --for delete
 
-  # An object whose CRD may not be installed yet
-  kubestream wait widget/a --for create --keep-trying
-
   # Three ready pods
   kubestream wait pods -n prod -l app=web --ready 3 --timeout 2m`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 2 && !strings.Contains(args[0]+args[1], "/") {
-				return nil // RESOURCE NAME, as kubectl takes it
-			}
-			return oneArgument("one resource or one object, as in pods or deploy/web")(cmd, args)
-		},
 		ValidArgsFunction: f.completeResource,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			resource := strings.Join(args, "/")
-			g, err := f.goal(resource, cmd.Flags().Changed("ready"))
+			named, err := f.parseArguments(args)
 			if err != nil {
 				return err
 			}
-			err = f.wait(cmd.Context(), c, resource, g)
+			opts, err := f.options(cmd, named)
+			if err != nil {
+				return err
+			}
+			err = f.wait(cmd.Context(), c, named, opts)
 			if err != nil && cmd.Context().Err() != nil {
 				return interruptedError{err}
 			}
@@ -66,42 +81,84 @@ a Job has failed, and says why. It exits 130 or 143 when it is interrupted.`,
 	}
 	f.bind(cmd)
 	flags := cmd.Flags()
+	flags.StringSliceVarP(&f.files, "filename", "f", nil, "wait for the objects in `FILE`, which may be a folder, or - for standard input; may be repeated")
+	flags.BoolVarP(&f.recursive, "recursive", "R", false, "also read the subfolders of a folder given to -f")
 	flags.StringArrayVar(&f.waitFor, "for", nil, "`WHAT` to wait for: "+forForms+"; may be repeated")
 	flags.StringArrayVar(&f.failOn, "fail-on", nil, "exit 1 as soon as an object meets `WHAT`: "+failOnForms+"; may be repeated")
 	flags.IntVar(&f.ready, "ready", 0, "the number `N` of pods that must be ready; 0 waits until none is")
-	flags.DurationVar(&f.timeout, "timeout", 0, "give up after `D`, such as 90s or 5m (default: never)")
+	flags.DurationVar(&f.timeout, "timeout", 0, "give up after `D`, such as 90s or 5m; 0 checks once (default: never)")
 	flags.Bool("all", false, "accepted as in kubectl wait; without a name or a selector, all objects are selected anyway")
 	complete(cmd, "for", func() []string { return []string{"rollout", "create", "delete", "condition=", "jsonpath="} })
 	complete(cmd, "fail-on", func() []string { return []string{"condition=", "jsonpath="} })
 	return cmd
 }
 
-func (f *waitFlags) goal(resource string, countsPods bool) (goal, error) {
-	switch {
-	case f.timeout < 0:
-		return nil, usagef("--timeout must not be negative")
-	case countsPods && len(f.waitFor)+len(f.failOn) > 0:
-		return nil, usagef("--ready cannot be combined with --for or --fail-on")
-	case len(f.waitFor) > 0:
-		return parseGoal(f.waitFor, f.failOn)
-	case !countsPods || f.ready < 0:
-		return nil, usagef("give --ready N, the number of pods that must be ready, or --for with %s", forForms)
-	case !isPods(resource):
-		return nil, usagef("with --ready, wait is for pods, not %q; use --for, or select the pods with -l", resource)
-	default:
-		return podCount{f.ready}, nil
+func (f *waitFlags) wait(ctx context.Context, c *console, named []readiness.Ref, opts kubestream.WaitOptions) error {
+	ctx, cancel := within(ctx, f.timeout)
+	defer cancel()
+	inFiles, err := abandonable(ctx, func() ([]readiness.Ref, error) { return readManifests(f.files, f.recursive, c.in) })
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w: the manifest has not been read to its end", err)
+	} else if err != nil {
+		return err
 	}
-}
-
-func (f *waitFlags) wait(ctx context.Context, c *console, resource string, g goal) error {
-	if f.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("%w after %v", errTimedOut, f.timeout))
-		defer cancel()
-	}
-	t, err := f.resolve(ctx, c, resource)
+	kinds, refs, err := f.locate(ctx, c, append(named, inFiles...), opts.Gone)
 	if err != nil {
 		return err
 	}
-	return (&waiter{console: c, target: t, goal: g, keepTrying: f.keepTrying}).run(ctx)
+	if opts.Once {
+		ctx, cancel = within(ctx, checkTimeout)
+		defer cancel()
+	}
+
+	opts.Lookup = kinds.lookUp
+	opts.Progress = func(line string) { fmt.Fprintln(c.err, shorten(escape(line), lineWidth)) }
+	statuses, err := kubestream.Wait(ctx, kinds.config, refs, opts)
+	switch {
+	case err == nil:
+		return c.write([]byte(success(statuses, kinds, opts)))
+	case ctx.Err() != nil, errors.Is(err, readiness.ErrNotReady):
+		return detailedError{err, obstacles(statuses, opts)}
+	default:
+		return err
+	}
+}
+
+// within sets no limit unless the timeout is positive.
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w after %v", errTimedOut, timeout))
+}
+
+// success returns the lines for standard output, which are those of kubectl wait.
+func success(statuses []readiness.Status, kinds *kindFinder, opts kubestream.WaitOptions) string {
+	if opts.Count != nil {
+		unready := slices.DeleteFunc(slices.Clone(statuses), func(s readiness.Status) bool { return s.State == readiness.Ready })
+		return fmt.Sprintf("%d of %d pods ready\n", len(statuses)-len(unready), len(statuses))
+	}
+	var lines []string
+	for _, s := range statuses {
+		name := s.Object()
+		if s.Name == "" {
+			name = kinds.plural(s.Ref)
+		}
+		lines = append(lines, escape(name)+" condition met\n")
+	}
+	return strings.Join(lines, "")
+}
+
+// obstacles names the objects that stand in the way, and says why they do.
+func obstacles(statuses []readiness.Status, opts kubestream.WaitOptions) (lines []string) {
+	wantsNone := opts.Count != nil && *opts.Count == 0
+	for _, s := range statuses {
+		if (s.State == readiness.Ready) == wantsNone {
+			lines = append(lines, shorten(s.String(), lineWidth))
+		}
+	}
+	if len(lines) > mostNamed {
+		return append(lines[:mostNamed], fmt.Sprintf("and %d more", len(lines)-mostNamed))
+	}
+	return lines
 }

@@ -10,8 +10,6 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 )
 
-func onTerminal(c *console) { c.columns = func() int { return 200 } }
-
 func TestWaitReturnsAtOnceIfItIsTrueAlready(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -32,13 +30,13 @@ func TestWaitJudgesTheLiveSetAndShowsProgress(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.put(readyPod("a"), readyPod("b", unready))
-	p := start(t, "wait pods --ready 2 --kubeconfig "+c.kubeconfig, onTerminal).await("waiting: 1 of 2 pods ready, 2 wanted", 1)
+	p := start(t, "wait pods --ready 2 --kubeconfig "+c.kubeconfig).await("1 of 2 ready, 2 wanted; waiting for pod/b in prod: Running", 1)
 	c.remove(readyPod("a"))
 	c.put(readyPod("c"))
 	c.remove(readyPod("b"))
-	p.await("1 of 1 pods ready", 1)
+	p.await("1 of 1 ready", 1)
 	c.put(readyPod("d"))
-	if p.exits(exitOK); p.out.String() != "2 of 2 pods ready\n" || !strings.HasSuffix(p.err.String(), "\r\x1b[K") {
+	if p.exits(exitOK); p.out.String() != "2 of 2 pods ready\n" || strings.ContainsAny(p.err.String(), "\r\x1b") {
 		t.Errorf("got %q and %q", &p.out, &p.err)
 	}
 }
@@ -50,16 +48,16 @@ func TestReadyDoesNotCountAPodThatWasReadyAtAnOlderGeneration(t *testing.T) {
 		return readyPod("a", func(p *corev1.Pod) { p.Generation, p.Status.Conditions[0].ObservedGeneration = 2, generation })
 	}
 	c.put(observed(1))
-	p := c.start("wait pods --ready 1", onTerminal).await("0 of 1 pods ready", 1)
+	p := c.start("wait pods --ready 1").await("0 of 1 ready", 1)
 	c.put(observed(2))
 	p.exits(exitOK)
 }
 
 func TestAnInterruptedWaitIsNotASuccess(t *testing.T) {
 	t.Parallel()
-	p := newCluster(t).start("wait pods --ready 1", onTerminal).await("no pod matches", 1)
+	p := newCluster(t).start("wait pods --ready 1").await("0 of 0 ready", 1)
 	p.interrupt()
-	if p.exits(exitInterrupted).await("interrupted: no pod matches the selection, 1 wanted\n", 1); p.out.String() != "" {
+	if p.exits(exitInterrupted).await("interrupted: 0 of 0 ready, 1 wanted\n", 1); p.out.String() != "" {
 		t.Errorf("got %q", &p.out)
 	}
 }
@@ -68,7 +66,7 @@ func TestWaitForNoneIsNotFooledByHalfARelist(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.put(readyPod("a"))
-	p := start(t, "wait pods --ready 0 --kubeconfig "+c.kubeconfig, onTerminal).await("1 of 1", 1)
+	p := start(t, "wait pods --ready 0 --kubeconfig "+c.kubeconfig).await("1 of 1", 1)
 	c.Down()
 	p.await("stale", 1)
 	c.remove(readyPod("a"))
@@ -97,13 +95,13 @@ func TestATimeoutNamesThePodsInTheWayAndSaysWhy(t *testing.T) {
 	c.Inject(kubetest.Fault{Effect: kubetest.Hang, Namespace: "dev"})
 	some, none, hung := c.start("wait pods --ready 2 --timeout 5s"), c.start("wait pods --ready 0 --timeout 5s"), c.start("wait pods -n dev --ready 0 --timeout 5s")
 
-	contains(t, some.exits(exitFailure).err.String(), `error: timed out after 5s: 1 of 6 pods ready, 2 wanted
-  prod/crash  Running: container app: CrashLoopBackOff
-  prod/evict  Failed: Evicted
-  prod/gated  Running: ReadinessGatesNotReady
-  prod/going  Terminating
-  prod/large  Pending: Unschedulable: no\nroom
+	contains(t, some.exits(exitFailure).err.String(), "error: timed out after 5s: 1 of 6 ready, 2 wanted", `
+  pod/crash in prod: Running: container app: CrashLoopBackOff
+  pod/evict in prod: Failed: Evicted
+  pod/gated in prod: Running: ReadinessGatesNotReady
+  pod/going in prod: Terminating
+  pod/large in prod: Pending: Unschedulable: no\nroom
 `)
-	contains(t, none.exits(exitFailure).err.String(), "0 wanted\n  prod/fine  still ready\n")
-	hung.fails(exitFailure, "not listed yet")
+	contains(t, none.exits(exitFailure).err.String(), "\n  pod/fine in prod: the pod is ready\n")
+	hung.exits(exitFailure).await("pod in dev: it is not listed yet", 1)
 }

@@ -2,12 +2,12 @@ package readiness_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
@@ -17,28 +17,17 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/readiness"
-	"github.com/kubestream/kubestream/stream/store"
 )
 
-func waitForRollout(ctx context.Context, cfg *rest.Config, namespace, name string) error {
+func waitForApp(ctx context.Context, cfg *rest.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	deployments := kube.ResourceOf(&appsv1.Deployment{})
-	backend := kubestream.Readiness(cfg, deployments, kube.Query{Namespace: namespace, Name: name}, readiness.Rollout())
-
-	var verdicts store.Store[readiness.Verdict]
-	go func() { _ = verdicts.Run(ctx, kubestream.Pipeline(backend)) }() // its error also ends Until
-
-	var verdict readiness.Verdict
-	_, err := verdicts.Until(ctx, func(now *store.Snapshot[readiness.Verdict]) bool {
-		verdict = readiness.All(now.All())
-		return verdict.State != readiness.InProgress
+	statuses, err := kubestream.Wait(ctx, cfg, []readiness.Ref{
+		{APIVersion: "apps/v1", Kind: "Deployment", Namespace: "prod", Name: "web"},
+		{APIVersion: "batch/v1", Kind: "Job", Namespace: "prod", Name: "migrate"},
 	})
-	switch {
-	case err != nil && verdict.Reason != "":
-		return fmt.Errorf("%w: %s", err, verdict.Reason) // what it was still waiting for
-	case verdict.State == readiness.Failed:
-		return errors.New(verdict.Reason)
+	for _, s := range statuses {
+		fmt.Println(s.Name, s.State)
 	}
 	return err
 }
@@ -66,12 +55,16 @@ func newCluster() *kubetest.Server {
 func Example() {
 	server := newCluster()
 	defer server.Close()
+	done := batchv1.JobStatus{Conditions: []batchv1.JobCondition{{Type: batchv1.JobComplete, Status: "True"}}}
+	if _, err := server.Put(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "migrate"}, Status: done}); err != nil {
+		panic(err)
+	}
 
-	fmt.Println(waitForRollout(context.Background(), server.Config(), "prod", "web"))
-	fmt.Println(waitForRollout(context.Background(), server.Config(), "prod", "api"))
+	fmt.Println(waitForApp(context.Background(), server.Config()))
 	// Output:
+	// web ready
+	// migrate ready
 	// <nil>
-	// prod/api: it exceeded its progress deadline
 }
 
 func ExampleIsReady() {

@@ -24,9 +24,10 @@ func judges(t *testing.T, rule readiness.Rule, apiVersionAndKind, body, want str
 	t.Helper()
 	apiVersion, kind, _ := strings.Cut(apiVersionAndKind, " ")
 	whole := &unstructured.Unstructured{}
-	if err := yaml.Unmarshal([]byte("{metadata: {generation: 2}, "+body+"}"), &whole.Object); err != nil {
+	if err := yaml.Unmarshal([]byte("{"+body+"}"), &whole.Object); err != nil {
 		t.Fatal(err)
 	}
+	whole.SetGeneration(2)
 	paths, err := kube.ParsePaths(strings.Join(rule.Fields, ","))
 	if err != nil {
 		t.Fatal(err)
@@ -81,8 +82,8 @@ func TestADaemonSetIsReadyWhenEveryNodeHasAnUpdatedAvailablePod(t *testing.T) {
 	for status, want := range map[string]string{
 		"observedGeneration: 1, updatedNumberScheduled: 2, numberAvailable: 2": "in progress: its controller has not seen generation 2 yet",
 		"observedGeneration: 2, updatedNumberScheduled: 1, numberAvailable: 2": "in progress: 1 of 2 pods updated",
-		"observedGeneration: 2, updatedNumberScheduled: 2, numberAvailable: 1": "in progress: 1 of 2 updated pods available",
-		"observedGeneration: 2, updatedNumberScheduled: 2, numberAvailable: 2": "ready: 2 of 2 pods updated and available",
+		"observedGeneration: 2, updatedNumberScheduled: 2, numberAvailable: 1": "in progress: 1 of 2 pods available",
+		"observedGeneration: 2, updatedNumberScheduled: 2, numberAvailable: 2": "ready: 2 of 2 pods available, 2 updated",
 	} {
 		judges(t, readiness.Rollout(), "apps/v1 DaemonSet", "status: {desiredNumberScheduled: 2, "+status+"}", want)
 	}
@@ -169,6 +170,9 @@ func TestASetFailsWithOneObjectAndIsNotReadyWhileEmpty(t *testing.T) {
 	is("in progress: no object matches")
 	set[stream.Key{Name: "a"}] = readiness.Verdict{State: readiness.Ready}
 	is("ready: 1 of 1 objects ready")
+	if got := readiness.All(maps.All(set), stream.Key{Name: "a"}, stream.Key{Name: "b"}).String(); got != "in progress: b: it does not exist" {
+		t.Errorf("with a named object missing, got %q", got)
+	}
 	set[stream.Key{Name: "b"}] = readiness.Verdict{Reason: "slow"}
 	is("in progress: b: slow")
 	set[stream.Key{Name: "c"}] = readiness.Verdict{State: readiness.Failed, Reason: "broken"}

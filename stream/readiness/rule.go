@@ -3,13 +3,12 @@ package readiness
 import (
 	"reflect"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// A Rule decides the verdict of an object. Use [Rollout] or [Condition], or write your own.
+// A Rule decides the verdict of an object. Use one of this package, such as [Default], or write your own.
 type Rule struct {
 	// Fields are the paths that Judge reads, such as "status.conditions". Only they are
 	// decoded, along with the object's kind, API version and name. With no Fields, the
@@ -19,6 +18,17 @@ type Rule struct {
 	// Judge returns the verdict. It may be called concurrently. It must not change the
 	// object, and must depend on nothing else.
 	Judge func(*unstructured.Unstructured) Verdict
+
+	// matches is Judge without regard to whether the object is being deleted or has finished.
+	// FailOn needs that. It is nil if Judge will do.
+	matches func(*unstructured.Unstructured) Verdict
+}
+
+var apiVersions = map[string]string{
+	"k8s.io/api/core/v1":  "v1",
+	"k8s.io/api/apps/v1":  "apps/v1",
+	"k8s.io/api/batch/v1": "batch/v1",
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1": "apiextensions.k8s.io/v1",
 }
 
 // Of judges an object that you already have, such as an *appsv1.Deployment or an
@@ -32,10 +42,9 @@ func (r Rule) Of(object runtime.Object) Verdict {
 		return verdict(Failed, "the object cannot be read: %v", err)
 	}
 	converted := &unstructured.Unstructured{Object: content}
-	// Typed clients leave the kind empty. For the kinds that Rollout knows, the Go type tells it.
+	// Typed clients leave the kind empty. For the kinds that have a rule of their own, the Go type tells it.
 	goType := reflect.TypeOf(object).Elem()
-	apiVersion := strings.TrimPrefix(goType.PkgPath(), "k8s.io/api/")
-	if converted.GetKind() == "" && (apiVersion == "apps/v1" || apiVersion == "batch/v1") {
+	if apiVersion := apiVersions[goType.PkgPath()]; converted.GetKind() == "" && apiVersion != "" {
 		converted.SetAPIVersion(apiVersion)
 		converted.SetKind(goType.Name())
 	}
@@ -45,23 +54,33 @@ func (r Rule) Of(object runtime.Object) Verdict {
 // And returns a rule under which an object is ready when both r and other call it
 // ready, and has failed when either of them says so.
 func (r Rule) And(other Rule) Rule {
-	return combine(r, other, func(first, second Verdict) Verdict {
+	choose := func(first, second Verdict) Verdict {
 		if first.State == Ready || first.State == InProgress && second.State == Failed {
 			return second
 		}
 		return first
-	})
+	}
+	both := combine(r, other, choose)
+	both.matches = combine(r.plain(), other.plain(), choose).Judge
+	return both
 }
 
 // FailOn returns a rule like r, under which an object has also failed when it meets
 // failure, as in FailOn(Condition("Stalled", "True")). A failure wins over readiness.
 func (r Rule) FailOn(failure Rule) Rule {
-	return combine(r, failure, func(own, failure Verdict) Verdict {
+	return combine(r, failure.plain(), func(own, failure Verdict) Verdict {
 		if failure.State != InProgress {
-			return Verdict{Failed, failure.Reason}
+			return because(Failed, failure.Reason)
 		}
 		return own
 	})
+}
+
+func (r Rule) plain() Rule {
+	if r.matches != nil {
+		r.Judge = r.matches
+	}
+	return r
 }
 
 func combine(a, b Rule, choose func(a, b Verdict) Verdict) (both Rule) {

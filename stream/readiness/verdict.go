@@ -1,18 +1,20 @@
 // Package readiness judges whether a Kubernetes object is in progress, ready or failed,
 // and says why.
 //
-// A [Rule] turns an object into a [Verdict]. [Rollout] is the rule for Deployments,
-// StatefulSets, DaemonSets and Jobs, and [Condition] is the rule for any other kind.
-// Neither counts a status that was written for an older generation of the object.
+// A [Rule] turns an object into a [Verdict]. [Default] knows every kind. [Rollout], [Condition],
+// [JSONPath], [Exists] and [PodReady] each ask one question. None of them calls an object
+// ready while it is being deleted, except a Job that has finished.
 //
-// kubestream.Readiness gives a stream of verdicts, and decodes only the fields that
-// its rule reads. Filter that stream with [IsReady], or keep it in a store and wait
-// for [All] of its objects.
+// kubestream.Wait takes a [Ref] for each object, waits for all of them, and returns each one's
+// [Status]. kubestream.Readiness gives a stream of verdicts, which you can filter with
+// [IsReady], or keep in a store and judge with [All].
 package readiness
 
 import (
 	"fmt"
 	"iter"
+	"maps"
+	"time"
 
 	"github.com/kubestream/kubestream/stream"
 )
@@ -49,6 +51,11 @@ type Verdict struct {
 	// Reason is for people, and its wording may change. It can hold text from the
 	// cluster, so escape it before you print it to a terminal.
 	Reason string `json:"reason"`
+
+	// Patience is set if the object's controller may be about to write a status that changes
+	// the verdict. kubestream.Wait acts on such a verdict only after it has stood for this long.
+	// A Ready verdict then counts as ready, and any other counts as failed.
+	Patience time.Duration `json:"patience,omitempty"`
 }
 
 // String returns the state and the reason, as in "in progress: 1 of 3 replicas updated".
@@ -60,16 +67,21 @@ func IsReady(v Verdict) bool { return v.State == Ready }
 // All returns one verdict for a set of objects, such as a store's snapshot. The set has
 // failed if any object has failed, and it is ready if every object is ready. An empty
 // set is in progress, so a selector that matches nothing is not a success.
-func All(objects iter.Seq2[stream.Key, Verdict]) Verdict {
+//
+// If names are given, only those objects are judged, and one that is missing is in progress.
+func All(objects iter.Seq2[stream.Key, Verdict], names ...stream.Key) Verdict {
+	if len(names) > 0 {
+		objects = named(maps.Collect(objects), names)
+	}
 	var count int
 	var waitingFor *Verdict
 	for key, v := range objects {
 		count++
 		switch {
 		case v.State == Failed:
-			return Verdict{Failed, join(key.String(), v.Reason)}
+			return because(Failed, key.String(), v.Reason)
 		case v.State != Ready && waitingFor == nil:
-			waitingFor = &Verdict{InProgress, join(key.String(), v.Reason)}
+			waitingFor = new(because(InProgress, key.String(), v.Reason))
 		}
 	}
 	switch {
@@ -82,8 +94,26 @@ func All(objects iter.Seq2[stream.Key, Verdict]) Verdict {
 	}
 }
 
+func named(verdicts map[stream.Key]Verdict, names []stream.Key) iter.Seq2[stream.Key, Verdict] {
+	return func(yield func(stream.Key, Verdict) bool) {
+		for _, key := range names {
+			v, exists := verdicts[key]
+			if !exists {
+				v.Reason = "it does not exist"
+			}
+			if !yield(key, v) {
+				return
+			}
+		}
+	}
+}
+
 func verdict(state State, format string, args ...any) Verdict {
-	return Verdict{state, fmt.Sprintf(format, args...)}
+	return Verdict{State: state, Reason: fmt.Sprintf(format, args...)}
+}
+
+func because(state State, reasons ...string) Verdict {
+	return Verdict{State: state, Reason: join(reasons...)}
 }
 
 // join puts ": " between the parts that are not empty.

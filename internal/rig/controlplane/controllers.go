@@ -6,18 +6,19 @@ import (
 	"net/http"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
 const controllerManager = "kube-controller-manager"
 
 // StartControllers runs the real controllers of Deployments, ReplicaSets, StatefulSets,
-// DaemonSets and Jobs until the test ends. They create pods, but nothing runs those:
-// the test has to write their status. Only one test at a time may have the controllers.
+// DaemonSets and Jobs, and any more that are named, until the test ends. They create pods,
+// but nothing runs those: the test has to write their status. Only one test at a time may have the controllers.
 //
 // The assets of setup-envtest lack kube-controller-manager. Then the test is skipped,
 // or fails if KUBESTREAM_REQUIRE_CONTROLPLANE is 1.
-func (cp *ControlPlane) StartControllers(tb testing.TB) {
+func (cp *ControlPlane) StartControllers(tb testing.TB, more ...string) {
 	tb.Helper()
 	if _, err := exec.LookPath(filepath.Join(cp.assets, controllerManager)); err != nil {
 		problem := fmt.Sprintf("%s needs %s, which is not in %s (%s). setup-envtest does not provide it; conda-forge's kubernetes-server does",
@@ -40,7 +41,7 @@ func (cp *ControlPlane) StartControllers(tb testing.TB) {
 	}, nil))
 	p, err := cp.launch(controllerManager, []string{
 		"--kubeconfig=" + cp.Kubeconfig(), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200",
-		"--controllers=deployment,replicaset,statefulset,daemonset,job",
+		"--controllers=" + strings.Join(append(more, "deployment,replicaset,statefulset,daemonset,job"), ","),
 	}, func() error {
 		var probe struct {
 			Status struct{ ObservedGeneration int }

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 )
 
@@ -39,9 +38,9 @@ func deployment(name string, observed int64, updated int32) *appsv1.Deployment {
 func TestARolloutIsAwaitedFromBeforeItExists(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	p := c.start("wait deploy web --for rollout", onTerminal).await("waiting: deployment.apps/web does not exist in prod", 1)
+	p := c.start("wait deploy web --for rollout").await("0 of 1 ready; waiting for deployment.apps/web in prod: it does not exist", 1)
 	c.put(deployment("web", 1, 2))
-	p.await("prod/web: its controller has not seen generation 2 yet", 1)
+	p.await("web in prod: its controller has not seen generation 2 yet", 1)
 	c.put(deployment("web", 2, 1))
 	p.await("1 of 2 replicas updated", 1)
 	c.put(deployment("web", 2, 2))
@@ -55,14 +54,14 @@ func TestEverySelectedObjectAndEveryNamespaceMustBeReady(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.put(deployment("a", 2, 2), deployment("b", 2, 1))
-	some := c.start("wait deploy --all --for rollout", onTerminal).await("1 of 2 deployments ready", 1)
+	some := c.start("wait deploy --all --for rollout").await("1 of 2 ready", 1)
 	none := c.start("wait deploy -l app=gone --for rollout --timeout 5s")
 	slow := c.start("wait deploy/b --for rollout --timeout 5s")
 	half := c.start("wait deploy/a -n prod -n dev --for rollout --timeout 5s")
 
-	none.fails(exitFailure, "timed out after 5s: no deployment.apps matches the selection in prod")
-	half.fails(exitFailure, "deployment.apps/a does not exist in dev")
-	slow.exits(exitFailure).await("prod/b: 1 of 2 replicas updated\n", 1)
+	none.exits(exitFailure).await("timed out after 5s: 0 of 1 ready; waiting for deployment.apps with app=gone in prod: nothing matches", 1)
+	half.exits(exitFailure).await("\n  deployment.apps/a in dev: it does not exist", 1)
+	slow.exits(exitFailure).await("\n  deployment.apps/b in prod: 1 of 2 replicas updated\n", 1)
 	c.remove(deployment("b", 0, 0))
 	some.exits(exitOK).await("deployment.apps/a condition met\n", 1)
 }
@@ -71,7 +70,7 @@ func TestWhatWasReadyOnlyDuringAnOutageIsNotASuccess(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.put(deployment("web", 2, 0))
-	p := c.start("wait deploy/web --for rollout", onTerminal).await("0 of 2", 1)
+	p := c.start("wait deploy/web --for rollout").await("0 of 2", 1)
 	c.Down()
 	p.await("stale", 1)
 	c.put(deployment("web", 2, 2), deployment("web", 2, 1))
@@ -91,12 +90,12 @@ func TestAFailureEndsTheWaitAtOnceWithItsReason(t *testing.T) {
 		Status:     batchv1.JobStatus{Conditions: []batchv1.JobCondition{{Type: "Failed", Status: "True", Reason: "BackoffLimitExceeded", Message: "\x1b[2J"}}},
 	})
 	for args, want := range map[string]string{
-		"deploy --for rollout":                                                     "error: deployment.apps prod/web: it exceeded its progress deadline",
+		"deploy --for rollout":                                                     "error: failed: deployment.apps/web in prod: it exceeded its progress deadline",
 		"job/migrate --for condition=Complete":                                     `the Job failed: BackoffLimitExceeded: \x1b[2J`,
 		"job/migrate --for condition=Complete --fail-on condition=Failed":          "Failed is True: BackoffLimitExceeded",
 		"widget/a --for condition=Ready --fail-on jsonpath={.status.phase}=Broken": "{.status.phase} is Broken",
 	} {
-		c.start("wait "+args).fails(exitFailure, want)
+		c.start("wait "+args).exits(exitFailure).await(want, 1)
 	}
 	c.start("wait job/migrate --for condition=failed").exits(exitOK)
 	c.start("wait deploy/web --for create --for condition=Progressing=false").exits(exitOK)
@@ -109,10 +108,10 @@ func TestDeleteIsReachedWhenNothingMatchesOrTheNamedObjectIsReplaced(t *testing.
 	c.put(readyPod("a"), readyPod("b", func(p *corev1.Pod) {
 		p.DeletionTimestamp, p.Finalizers = new(metav1.Now()), []string{"example.com/hold"}
 	}))
-	c.start("wait pod/b --for delete --timeout 3s").exits(exitFailure).await("prod/b  it is terminating, with the finalizers example.com/hold", 1)
+	c.start("wait pod/b --for delete --timeout 3s").exits(exitFailure).await("  pod/b in prod: it is terminating, with the finalizers example.com/hold", 1)
 
-	all := c.start("wait pods -l app=web --for delete", onTerminal).await("to be deleted: 2", 1)
-	one := c.start("wait pod/a --for delete", onTerminal).await("to be deleted: 1", 1)
+	all := c.start("wait pods -l app=web --for delete").await("2 still to be deleted", 1)
+	one := c.start("wait pod/a --for delete").await("1 still to be deleted", 1)
 	c.Down()
 	one.await("stale", 1)
 	c.remove(readyPod("a"))
@@ -120,39 +119,46 @@ func TestDeleteIsReachedWhenNothingMatchesOrTheNamedObjectIsReplaced(t *testing.
 	c.put(readyPod("a"))
 	must(t, c.Up())
 	one.exits(exitOK)
-	all.await("to be deleted: 1", 1)
+	all.await("1 still to be deleted", 1)
 	c.remove(readyPod("a"))
 	all.exits(exitOK)
 }
 
-const sampleStatus = `phase: Running, replicas: 3, done: false, empty: [], none: null, mixed: [null, 1, {a: null}], ingress: [{ip: 192.0.2.1}],
-  conditions: [{type: Ready, status: 'True'}, {type: Old, status: 'False'}]`
-
-var jsonPaths = map[string]string{
-	"{.status.phase}=Running": "ready", "status.phase='Running'": "ready", "{status.phase}= Running": "ready", ".status.phase": "ready",
-	"{.status.replicas}=3": "ready", "{.status.done}=false": "ready", "{.status.ingress}": "ready", "{.status.empty}": "ready",
-	`{.metadata.labels.a\.b/c}=d`: "ready", "{..ip}=192.0.2.1": "ready", `{.status.conditions[?(@.type=="Ready")].status}=True`: "ready",
-
-	"{.status.phase}=running": "in progress", "{.status.absent.too}": "in progress", "{.status.empty[0]}": "in progress",
-	`{.status.conditions[?(@.type=="New")].status}`: "in progress",
-
-	"{.status.conditions[*].status}=True": "failed", "{.status.ingress}=x": "failed", "{.status.phase[0]}": "failed",
-}
-
-func TestAJSONPathMatchesAsInKubectlOnTheFieldsThatAreDecoded(t *testing.T) {
+func TestAJSONPathIsJudgedOnTheFieldsThatAreDecoded(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, widgets)
-	sample := widget(t, sampleStatus)
-	c.put(sample)
-	for text, want := range jsonPaths {
-		rule, err := jsonPathRule(text)
-		must(t, err)
-		if got := rule.Of(sample); got.State.String() != want {
-			t.Errorf("%s: got %v, want %s", text, got, want)
-		}
-		if want == "ready" && !strings.Contains(text, " ") {
-			c.start("wait widget/a --for jsonpath=" + text).exits(exitOK)
-		}
+	c.put(configMap("a", "b=="), widget(t, "phase: Running, ingress: [{ip: 192.0.2.1}], conditions: [{type: Ready, status: 'True'}]"))
+	for _, args := range []string{
+		"widget/a --for jsonpath={.status.phase}=Running", `widget/a --for jsonpath={.metadata.labels.a\.b/c}=d`, "widget/a --for jsonpath={..ip}",
+		`widget/a --for jsonpath={.status.conditions[?(@.type!="Failed")].status}=True`, "cm/a --for jsonpath={.data.v}=b==",
+	} {
+		c.start("wait --timeout 0 " + args).exits(exitOK)
+	}
+}
+
+func TestATimeoutOfZeroChecksOnceAndANegativeOneWaits(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.put(deployment("a", 2, 2), deployment("b", 2, 1))
+	c.start("wait deploy/a --timeout=0").exits(exitOK)
+	once := c.start("wait deploy a b c --timeout=0").exits(exitFailure)
+	contains(t, once.err.String(), "error: not ready: 1 of 3 ready", "\n  deployment.apps/b in prod: 1 of 2 replicas updated\n  deployment.apps/c in prod: it does not exist\n")
+
+	long := c.start("wait deploy/b --timeout=-1s").await("1 of 2 replicas updated", 1)
+	c.put(deployment("b", 2, 2))
+	long.exits(exitOK)
+}
+
+func TestAKindThatIsTypedIsWaitedForButNeverCountsAsDeleted(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.put(configMap("a", ""))
+	c.start("wait widget/a --for delete").fails(exitFailure, `no resource "widget"`)
+	p := c.start("wait cm/a widget/a").await("1 of 2 ready; waiting for widget/a in prod: the server does not have this kind", 1)
+	must(t, c.Install(widgets))
+	c.put(widget(t, "conditions: [{type: Ready, status: 'True'}]"))
+	if p.exits(exitOK); p.out.String() != "configmap/a condition met\nwidget.toys.example.com/a condition met\n" {
+		t.Errorf("got %q", &p.out)
 	}
 }
 
@@ -161,29 +167,9 @@ func TestAWaitNeverShowsASecretsValues(t *testing.T) {
 	c := newCluster(t)
 	c.put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "s", Annotations: map[string]string{"k": "hunter2"}}})
 	const args = "wait secret/s --for jsonpath={.metadata.annotations.k"
-	for _, p := range []*process{c.start(args+"}=x", onTerminal), c.start(args + "[?(@.a)]}")} {
+	for _, p := range []*process{c.start(args + "}=x"), c.start(args + "[?(@.a)]}")} {
 		if p.await("(hidden)", 1); strings.Contains(p.err.String(), "hunter2") {
 			t.Errorf("a value is shown: %s", &p.err)
 		}
 	}
-}
-
-func FuzzAJSONPathIsRefusedOrJudgesTheDecodedFieldsAsTheWhole(f *testing.F) {
-	for text := range jsonPaths {
-		f.Add(text)
-	}
-	sample := widget(f, sampleStatus)
-	f.Fuzz(func(t *testing.T, text string) {
-		rule, err := parseRule("--for", "jsonpath="+text, forForms)
-		if err != nil {
-			return
-		}
-		paths, err := kube.ParsePaths(strings.Join(rule.Fields, ","))
-		must(t, err)
-		whole, part := rule.Judge(sample), rule.Judge(paths.Pick(sample))
-		// A wildcard visits a map in random order, so it may meet a different mistake each time.
-		if whole.State != part.State && !strings.Contains(text, "*") && !strings.Contains(text, "..") {
-			t.Errorf("%q: %v, but with only %v: %v", text, whole, rule.Fields, part)
-		}
-	})
 }

@@ -1,0 +1,187 @@
+// Package waiting is the inside of kubestream.Wait.
+//
+// Each kind and namespace has one watch, and all watches are merged into one store. A report is
+// made from a snapshot of that store, and from what the watches remember of deleted objects.
+package waiting
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/readiness"
+	"github.com/kubestream/kubestream/stream/store"
+)
+
+const (
+	// tick is how often a wait looks at what is not a change of a healthy view: an outage,
+	// the pods, and the time for which a verdict has stood.
+	tick = 200 * time.Millisecond
+	// quietStart is how long the first lists may take before they are reported as progress.
+	quietStart = 10 * time.Second
+)
+
+// Options are kubestream.WaitOptions, which describes them.
+type Options struct {
+	Rule       readiness.Rule
+	Gone       bool
+	Count      *int
+	Once       bool
+	KeepTrying bool
+	Progress   func(line string)
+	Clusters   map[string]*rest.Config
+	Lookup     func(context.Context, readiness.Ref) (*metav1.APIResource, error)
+}
+
+// A wait is one call of [Run].
+type wait struct {
+	Options
+	refs     []readiness.Ref
+	clusters map[string]*cluster
+	watches  map[collection]*watch
+	causes   causes
+
+	started  time.Time
+	deadline time.Time // zero if there is none
+	standing map[sighting]time.Time
+	reported map[readiness.Ref]readiness.Status
+	line     string // the last line of progress
+}
+
+// Run is kubestream.Wait.
+func Run(ctx context.Context, cfg *rest.Config, refs []readiness.Ref, opts Options) ([]readiness.Status, error) {
+	w, err := plan(cfg, refs, opts)
+	if err != nil {
+		return nil, err
+	}
+	w.deadline, _ = ctx.Deadline()
+
+	// The watches outlive ctx, so that the last report tells of the objects and not of the cancellation.
+	background, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	defer func() {
+		stop(nil)
+		running.Wait()
+		for _, c := range w.clusters {
+			c.close()
+		}
+	}()
+	w.causes = causes{ctx: background, running: &running, pods: map[place]*pods{}}
+
+	inputs := map[string]stream.Pipeline[object]{}
+	for _, watch := range w.watches {
+		inputs[watch.origin] = func(ctx context.Context, out chan<- stream.Event[object]) error {
+			// A merge goes on without an input that is refused or has failed, but the wait needs them all.
+			// So the watch does not run under the merge's context, and its end is the end of the wait.
+			defer context.AfterFunc(ctx, func() { stop(context.Cause(ctx)) })()
+			err := watch.run(background, out)
+			stop(err)
+			return err
+		}
+	}
+	var view store.Store[object]
+	running.Go(func() { stop(view.Run(background, stream.Merge(inputs))) })
+
+	r := w.follow(ctx, background, &view)
+	if background.Err() != nil {
+		return r.statuses, context.Cause(background)
+	}
+	if r.over && !r.reached {
+		w.causes.await(ctx)
+		w.causes.explain(r)
+	}
+	switch {
+	case r.reached:
+		return r.statuses, nil
+	case r.failed != nil:
+		return r.statuses, fmt.Errorf("%w: %s", readiness.ErrFailed, r.failed)
+	case r.over:
+		return r.statuses, fmt.Errorf("%w: %s", readiness.ErrNotReady, w.summary(r))
+	default:
+		return r.statuses, fmt.Errorf("%w: %s", context.Cause(ctx), w.summary(r))
+	}
+}
+
+// follow returns the report that ends the wait, or the last one if either context ends first.
+func (w *wait) follow(ctx, background context.Context, view *store.Store[object]) (r *report) {
+	isOver := func(now *store.Snapshot[object]) bool {
+		r = w.assess(now)
+		if w.causes.explain(r); !r.over && ctx.Err() == nil && background.Err() == nil {
+			w.showProgress(r)
+		}
+		return r.over
+	}
+	for {
+		moment, cancel := context.WithTimeout(ctx, tick)
+		_, err := view.Until(moment, isOver)
+		cancel()
+		// Until does not judge a view of which a part is stale. But an object in another part may have failed.
+		if err == nil || isOver(view.Snapshot()) || ctx.Err() != nil || background.Err() != nil {
+			return r
+		}
+	}
+}
+
+// plan checks the arguments, and gives each reference to a watch.
+func plan(cfg *rest.Config, refs []readiness.Ref, opts Options) (*wait, error) {
+	switch {
+	case len(refs) == 0:
+		return nil, errors.New("there is no object to wait for")
+	case opts.Count != nil && (opts.Gone || *opts.Count < 0):
+		return nil, errors.New("the Count of a wait must not be negative, and cannot be combined with Gone")
+	case opts.Rule.Judge != nil:
+	case opts.Rule.Fields != nil:
+		return nil, errors.New("the readiness rule has no Judge function")
+	case opts.Gone:
+		opts.Rule = readiness.Exists()
+	default:
+		opts.Rule = readiness.Default()
+	}
+	w := &wait{Options: opts, refs: refs, clusters: map[string]*cluster{}, watches: map[collection]*watch{}, started: time.Now()}
+	for _, ref := range refs {
+		if err := w.check(ref); err != nil {
+			return nil, fmt.Errorf("%s: %w", ref, err)
+		}
+		if w.clusters[ref.Cluster] == nil {
+			config := opts.Clusters[ref.Cluster]
+			if config == nil && ref.Cluster == "" {
+				config = cfg
+			}
+			var err error
+			if w.clusters[ref.Cluster], err = newCluster(config); err != nil {
+				return nil, fmt.Errorf("%s: %w", ref, err)
+			}
+		}
+		c := collectionOf(ref)
+		if w.watches[c] == nil {
+			w.watches[c] = newWatch(c, strconv.Itoa(len(w.watches)), w.clusters[ref.Cluster], &w.Options)
+		}
+		w.watches[c].names[ref.Name] = true
+	}
+	return w, nil
+}
+
+func (w *wait) check(ref readiness.Ref) error {
+	switch {
+	case ref.Kind == "" || ref.APIVersion == "" && w.Lookup == nil:
+		return errors.New("a reference needs an APIVersion and a Kind")
+	case ref.APIVersion != "" && !validAPIVersion.MatchString(ref.APIVersion):
+		return fmt.Errorf("%q is not an API version, such as v1 or apps/v1", ref.APIVersion)
+	default:
+		return nil
+	}
+}
+
+func pipeline[T any](b source.Backend[T], keepTrying bool) stream.Pipeline[T] {
+	return dedup.ByState(backoff.Reconnect(source.ListWatch(b, source.Options{}), backoff.Options{KeepTrying: keepTrying}), dedup.Options[T]{})
+}
