@@ -23,15 +23,9 @@ import (
 
 // ReadyPods follows the ready pods that q selects. A pod is Added when it becomes
 // ready, and Deleted when it is no longer ready, starts to terminate or is deleted.
-// Options.Equal only decides which changes of a ready pod are Modified. The options may be left out.
+// The options may be left out.
 func ReadyPods(ctx context.Context, cfg *rest.Config, q kube.Query, options ...Options[pod.Summary]) *stream.Stream[pod.Summary] {
-	if len(options) != 1 || options[0].Equal == nil {
-		return pod.Ready(Pipeline(Pods(cfg, q), options...)).Start(ctx)
-	}
-	// Equal comes after the filter, so that it cannot hide a change of readiness.
-	opts := options[0]
-	opts.Equal = nil
-	return stream.Distinct(pod.Ready(Pipeline(Pods(cfg, q), opts)), options[0].Equal).Start(ctx)
+	return pod.Ready(Pipeline(Pods(cfg, q), options...)).Start(ctx)
 }
 
 // Watch follows the objects of any resource. T is a struct with the fields that you

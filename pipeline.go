@@ -11,6 +11,7 @@ import (
 	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/internal/option"
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/stream"
@@ -28,12 +29,6 @@ type Options[T any] struct {
 	// KeepTrying retries errors such as 403 and 404 even before the first sync, when
 	// they would end the stream. Use it to wait for a CRD or for a role binding.
 	KeepTrying bool
-
-	// Equal decides whether a state has changed. By default any difference in value counts.
-	//
-	// A change that Equal ignores is hidden from every later stage, so a filter would miss it.
-	// With [Pipeline], leave Equal unset and add [stream.Distinct] after your other stages.
-	Equal func(old, current T) bool
 
 	// Lost and Busy set the delays between retries: Lost while the server does not answer,
 	// and Busy while it answers with errors. The defaults are those of [backoff.Options].
@@ -57,6 +52,7 @@ type Options[T any] struct {
 // Pipeline lists and watches b, reconnects, and emits what has changed. Nothing
 // happens until it is run. The options may be left out.
 func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline[T] {
+	pipe.NotNil("kubestream.Pipeline", b == nil)
 	opts, err := option.One(options)
 	if err != nil {
 		return func(context.Context, chan<- stream.Event[T]) error { return err }
@@ -69,9 +65,9 @@ func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline
 		src = opts.Checkpoint.ListWatch(b, sourceOptions)
 	}
 	feed := backoff.Reconnect(src, backoff.Options{Lost: opts.Lost, Busy: opts.Busy, KeepTrying: opts.KeepTrying, Logger: log})
-	events := dedup.ByState(feed, dedup.Options[T]{Equal: opts.Equal})
+	events := dedup.ByState(feed)
 	if opts.AuditInterval != 0 {
-		events = audit.Periodic(events, b, opts.AuditInterval, audit.Options[T]{Equal: opts.Equal, Logger: log})
+		events = audit.Periodic(events, b, opts.AuditInterval, audit.Options[T]{Logger: log})
 	}
 	return events
 }

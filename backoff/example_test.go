@@ -19,7 +19,7 @@ func ExampleReconnect() {
 
 	src := source.ListWatch(store.Backend(nil), source.Options{})
 	feed := backoff.Reconnect(src, backoff.Options{Lost: backoff.Policy{Initial: 10 * time.Millisecond, Max: time.Second}})
-	s := dedup.ByState(feed, dedup.Options[string]{}).Start(context.Background())
+	s := dedup.ByState(feed).Start(context.Background())
 	defer s.Close()
 	fmt.Println(<-s.Events())
 	fmt.Println(<-s.Events())

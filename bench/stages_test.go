@@ -37,7 +37,7 @@ func BenchmarkStage(b *testing.B) {
 			feed := flips(b.N)
 			b.ReportAllocs()
 			b.ResetTimer()
-			if err := stage.run(b.Context(), dedup.ByState(feed, dedup.Options[pod.Summary]{})); err != nil {
+			if err := stage.run(b.Context(), dedup.ByState(feed)); err != nil {
 				b.Fatal(err)
 			}
 		})
@@ -56,11 +56,12 @@ func flips(n int) source.Feed[pod.Summary] {
 		items[i] = source.Item[pod.Summary]{Op: source.Put, Name: whole.Name, Cursor: strconv.Itoa(i), Object: pod.Summarize(whole)}
 	}
 	return func(ctx context.Context, out chan<- source.Item[pod.Summary]) error {
-		err := pipe.Send(ctx, out, source.Item[pod.Summary]{Op: source.Watching})
+		to := pipe.To(ctx, out)
+		err := to.Send(ctx, &source.Item[pod.Summary]{Op: source.Watching})
 		for i := 0; i < n && err == nil; i++ {
 			item := items[i%len(items)]
 			item.Object.Ready = i/len(items)%2 == 0
-			err = pipe.Send(ctx, out, item)
+			err = to.Send(ctx, &item)
 		}
 		return err
 	}

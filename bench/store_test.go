@@ -201,11 +201,12 @@ func followIntoStore(b *testing.B, server *workload.Server) (list, churn float64
 func signalAt[T any](in stream.Pipeline[T], cursor string, reached func()) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		defer reached()
-		return pipe.Each(ctx, pipe.Buffer, in, func(ev stream.Event[T]) error {
+		to := stream.NewEmitter(ctx, out)
+		return pipe.Drain(ctx, in, func(ev *stream.Event[T]) error {
 			if ev.Cursor == cursor {
 				reached()
 			}
-			return stream.Send(ctx, out, ev)
+			return to.Send(*ev)
 		})
 	}
 }

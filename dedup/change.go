@@ -2,6 +2,7 @@ package dedup
 
 import (
 	"cmp"
+	"reflect"
 
 	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/source"
@@ -12,31 +13,22 @@ import (
 func (d *deduper[T]) put(item *source.Item[T]) error {
 	k := key{item.Namespace, item.Name}
 	known := d.table[k]
-	replaced := known != nil && known.uid != item.UID
-	if replaced {
+	if known != nil && known.uid != item.UID {
 		if err := d.emit(inBatch(d.withdraw(k, stream.Replaced))); err != nil {
 			return err
 		}
 		known = nil
 	}
-
-	var ev stream.Event[T]
 	switch {
 	case item.Err != nil:
-		ev = d.skip(k, item.UID, item.Err)
+		return d.emit(d.skip(k, item.UID, item.Err))
 	case known == nil:
-		ev = d.add(k, &entry[T]{uid: item.UID, object: item.Object})
+		return d.changed(k, d.add(k, &entry[T]{uid: item.UID, object: item.Object}))
 	case d.same(known.object, item.Object):
-		d.meters.Add(scope.Suppressed, 1)
-		return nil
+		return d.unchanged(k)
 	default:
-		ev = d.modify(k, known, item.Object)
+		return d.changed(k, d.modify(k, known, item.Object))
 	}
-	ev.Continues = replaced
-	if err := d.emit(ev); err != nil || !replaced {
-		return err
-	}
-	return d.emit(d.progress())
 }
 
 // delete applies what a watch says of an object that has gone.
@@ -44,20 +36,38 @@ func (d *deduper[T]) delete(item *source.Item[T]) error {
 	k := key{item.Namespace, item.Name}
 	switch known := d.table[k]; {
 	case known == nil:
-		d.meters.Add(scope.Suppressed, 1)
-		return nil
+		return d.unchanged(k)
 	case item.UID != "" && item.UID != known.uid:
 		// The known object was replaced unnoticed, and now its successor has been deleted.
-		return d.emit(d.withdraw(k, stream.Missed))
+		return d.changed(k, d.withdraw(k, stream.Missed))
 	}
 	ev := d.withdraw(k, cmp.Or(item.Cause, stream.Removed))
-	if item.Err == nil {
+	// A backend may send a Delete with only a name.
+	if item.Err == nil && !reflect.ValueOf(&item.Object).Elem().IsZero() {
 		ev.Final = item.Object
 	}
-	return d.emit(ev)
+	return d.changed(k, ev)
 }
 
-// The next three change the table, and return the event that says so.
+// changed emits the change of a key whose state is now known, and ends its skip in the same batch.
+func (d *deduper[T]) changed(k key, ev stream.Event[T]) error {
+	_, ev.Continues = d.skipping[k]
+	if err := d.emit(ev); err != nil || !ev.Continues {
+		return err
+	}
+	return d.emit(d.unskip(k))
+}
+
+// unchanged is changed for a key whose state is the one that the reader has.
+func (d *deduper[T]) unchanged(k key) error {
+	d.meters.Add(scope.Suppressed, 1)
+	if _, skipped := d.skipping[k]; skipped {
+		return d.emit(d.unskip(k))
+	}
+	return nil
+}
+
+// The next five change the table, and return the event that says so.
 
 func (d *deduper[T]) add(k key, e *entry[T]) stream.Event[T] {
 	d.table[k] = e
@@ -76,29 +86,14 @@ func (d *deduper[T]) withdraw(k key, cause stream.Cause) stream.Event[T] {
 	return stream.Event[T]{Type: stream.Deleted, Cause: cause, Key: k.public(), UID: e.uid, Object: e.object, Final: e.object}
 }
 
-// endSkip follows put or delete, which returned err. It tells a stage that tracks skipped objects if this one no longer is.
-func (d *deduper[T]) endSkip(item *source.Item[T], err error) error {
-	k := key{item.Namespace, item.Name}
-	if _, was := d.skipping[k]; err != nil || !was || item.Op == source.Put && item.Err != nil {
-		return err
-	}
-	return d.emit(d.unskip(k))
+func (d *deduper[T]) skip(k key, uid string, err error) stream.Event[T] {
+	d.skipping[k] = struct{}{}
+	return stream.Event[T]{Type: stream.Skipped, Key: k.public(), UID: uid, Err: err}
 }
 
 func (d *deduper[T]) unskip(k key) stream.Event[T] {
 	delete(d.skipping, k)
-	ev := stream.Event[T]{Type: stream.Skipped, Key: k.public(), Err: scope.ErrSkipEnded}
-	if known := d.table[k]; known != nil {
-		ev.UID = known.uid
-	}
-	return ev
-}
-
-func (d *deduper[T]) skip(k key, uid string, err error) stream.Event[T] {
-	if d.skipping != nil {
-		d.skipping[k] = struct{}{}
-	}
-	return stream.Event[T]{Type: stream.Skipped, Key: k.public(), UID: uid, Err: err}
+	return stream.Event[T]{Type: stream.Unskipped, Key: k.public()}
 }
 
 func inBatch[T any](ev stream.Event[T]) stream.Event[T] {

@@ -22,36 +22,26 @@ const progressRest = 20 * time.Millisecond
 // errNoReason keeps a Failure that has no Err from leaving the health OK.
 var errNoReason = errors.New("the server is lost")
 
-// Options adjust [ByState].
-type Options[T any] struct {
-	// Equal reports whether two states of one object are the same. By default they
-	// are compared by value: nil equals empty, and a type's own Equal method wins. A
-	// whole API object holds its version, so by default every write to it counts.
-	//
-	// A change that Equal ignores is hidden from all later stages. If one of them
-	// needs it, as a filter may, put [stream.Distinct] after that stage instead.
-	Equal func(old, current T) bool
-}
-
 // ByState emits an event only when an object's state or UID differs from the one
 // last delivered. A list becomes a batch of its differences: deletes, modifications,
 // additions, then skipped objects, each in the order of their keys.
-func ByState[T any](feed source.Feed[T], opts Options[T]) stream.Pipeline[T] {
+//
+// States are compared by value: nil equals empty, and a type's own Equal method wins.
+// To ignore some changes, add [stream.Distinct].
+func ByState[T any](feed source.Feed[T]) stream.Pipeline[T] {
+	pipe.NotNil("dedup.ByState", feed == nil)
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
-		link := scope.Of(ctx)
-		d := &deduper[T]{ctx: ctx, out: out, same: equal.Or(opts.Equal), meters: link.Meters(), table: map[key]*entry[T]{}}
+		d := &deduper[T]{
+			to: stream.NewEmitter(ctx, out), same: equal.For[T](), meters: scope.Of(ctx).Meters(),
+			table: map[key]*entry[T]{}, skipping: map[key]struct{}{},
+		}
 		// The feed's context leads to d, and a stopped timer or a transport may keep that context for a while.
 		defer func() { *d = deduper[T]{} }()
-		if link.TracksSkips() {
-			d.skipping = map[key]struct{}{}
+		ctx = scope.Restorable(ctx, d.restore)
+		if scope.OutletOf(ctx, out) != nil {
+			return pipe.Drain(ctx, feed, d.apply) // the stream hides the Progress events that run would offer
 		}
-		var direct bool
-		if d.send, direct = scope.Sender(ctx, out); direct {
-			// The stream hides the Progress events that run would offer.
-			apply := func(item source.Item[T]) error { return d.apply(&item) }
-			return pipe.Each(scope.Restorable(ctx, d.restore), pipe.Buffer, feed, apply)
-		}
-		return pipe.Connect(scope.Restorable(ctx, d.restore), pipe.Buffer, feed, d.run)
+		return pipe.Queue(ctx, feed, func(in *pipe.Hop[source.Item[T]]) error { return d.run(in, out) })
 	}
 }
 
@@ -64,14 +54,12 @@ type entry[T any] struct {
 }
 
 type deduper[T any] struct {
-	ctx    context.Context
-	out    chan<- stream.Event[T]
-	send   func(context.Context, stream.Event[T]) error
+	to     *stream.Emitter[T]
 	same   func(old, current T) bool
 	meters scope.Meters
 
 	table    map[key]*entry[T]
-	skipping map[key]struct{} // the keys that are skipped now; nil unless a later stage tracks them
+	skipping map[key]struct{} // the keys that are skipped now
 	cursor   string
 	moved    bool // the cursor is ahead of the last event's
 	health   stream.Health
@@ -82,14 +70,14 @@ type deduper[T any] struct {
 	reset bool // a list since the last Synced found the server back in time
 }
 
-func (d *deduper[T]) run(in <-chan source.Item[T]) error {
+func (d *deduper[T]) run(in *pipe.Hop[source.Item[T]], out chan<- stream.Event[T]) error {
 	rest := time.NewTimer(0)
 	defer rest.Stop()
 	rested := false
 	for {
 		var offer chan<- stream.Event[T]
 		if d.moved && rested {
-			offer = d.out
+			offer = out
 		}
 		select {
 		case offer <- d.progress():
@@ -97,7 +85,7 @@ func (d *deduper[T]) run(in <-chan source.Item[T]) error {
 			rest.Reset(progressRest)
 		case <-rest.C:
 			rested = true
-		case item, open := <-in:
+		case item, open := <-in.Next():
 			if !open {
 				return d.flush()
 			}
@@ -105,9 +93,12 @@ func (d *deduper[T]) run(in <-chan source.Item[T]) error {
 				return err
 			}
 			// The items that are already queued can be read without a select.
-			for range len(in) {
-				item = <-in
-				if err := d.apply(&item); err != nil {
+			for range pipe.Burst {
+				queued := in.Poll()
+				if queued == nil {
+					break
+				}
+				if err := d.apply(queued); err != nil {
 					return err
 				}
 			}
@@ -143,14 +134,14 @@ func (d *deduper[T]) apply(item *source.Item[T]) error {
 			return nil
 		}
 		d.advance(item.Cursor)
-		return d.endSkip(item, d.put(item))
+		return d.put(item)
 	case source.Delete:
 		if d.list != nil {
 			d.unlisted(item)
 			return nil
 		}
 		d.advance(item.Cursor)
-		return d.endSkip(item, d.delete(item))
+		return d.delete(item)
 	case source.Progress:
 		if d.list == nil {
 			d.advance(item.Cursor)
@@ -167,9 +158,6 @@ func (d *deduper[T]) advance(cursor string) {
 
 // emit sends ev with the present cursor, so no Progress is needed for that cursor any more.
 func (d *deduper[T]) emit(ev stream.Event[T]) error {
-	ev.Cursor, d.moved = d.cursor, false
-	if ev.Type.IsMarker() {
-		ev.Health = d.health
-	}
-	return d.send(d.ctx, ev)
+	ev.Cursor, ev.Health, d.moved = d.cursor, d.health, false
+	return d.to.Send(ev)
 }

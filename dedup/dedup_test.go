@@ -82,7 +82,7 @@ func expect(t *testing.T, items []item, skip int, want string) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		var got []string
-		err := sourcetest.Check(dedup.ByState(feedOf(items...), dedup.Options[string]{})).Each(t.Context(), func(ev stream.Event[string]) error {
+		err := sourcetest.Check(dedup.ByState(feedOf(items...))).Each(t.Context(), func(ev stream.Event[string]) error {
 			got = append(got, spell(ev))
 			return nil
 		})
@@ -108,7 +108,7 @@ func TestOnceSynced(t *testing.T) {
 		},
 		"what was never announced is not withdrawn": {
 			[]item{del("c/u", "1", "2"), put("d/u", "!", "3"), del("d/u", "!", "4")},
-			"progress @2, skipped d @3, progress @4",
+			"progress @2, skipped d @3, unskipped d @4",
 		},
 		"a new UID replaces an equal state in one batch": {
 			[]item{put("a/v", "1", "2")},
@@ -120,7 +120,7 @@ func TestOnceSynced(t *testing.T) {
 		},
 		"an undecodable object keeps its state until it is replaced": {
 			[]item{put("a/u", "!", "2"), put("a/u", "2", "3"), put("a/v", "!", "4")},
-			"skipped a @2, modified a 1>2 @3, deleted a (replaced) 2>2 @4 ..., skipped a @4 ..., progress @4",
+			"skipped a @2, modified a 1>2 @3 ..., unskipped a @3 ..., progress @3, deleted a (replaced) 2>2 @4 ..., skipped a @4 ..., progress @4",
 		},
 		"an unchanged list is only its marker": {
 			[]item{begin, put("a/u", "1", "7"), put("b/u", "1", "8"), end("5", 0), watching},
@@ -182,7 +182,7 @@ func TestNilEqualsEmpty(t *testing.T) {
 		type item = source.Item[[]int]
 		feed := feedOf(item{Op: source.Watching},
 			item{Op: source.Put, Name: "a"}, item{Op: source.Put, Name: "a", Object: []int{}}, item{Op: source.Put, Name: "a", Object: []int{0}})
-		s := dedup.ByState(feed, dedup.Options[[]int]{}).Start(t.Context())
+		s := dedup.ByState(feed).Start(t.Context())
 		var got []string
 		for ev := range s.Events() {
 			got = append(got, ev.String())
@@ -203,7 +203,7 @@ func TestProgressCollapsesAndTheLastCursorArrivesBeforeTheError(t *testing.T) {
 			return errLost
 		}
 		var got []string
-		err := dedup.ByState(feed, dedup.Options[string]{}).Each(t.Context(), func(ev stream.Event[string]) error {
+		err := dedup.ByState(feed).Each(t.Context(), func(ev stream.Event[string]) error {
 			got = append(got, spell(ev))
 			return nil
 		})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"strings"
 
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
@@ -18,7 +17,7 @@ func ExampleByState() {
 	colors.Put("", "sky", "blue")
 
 	feed := backoff.Reconnect(source.ListWatch(colors.Backend(nil), source.Options{}), backoff.Options{})
-	events := dedup.ByState(feed, dedup.Options[string]{Equal: strings.EqualFold})
+	events := dedup.ByState(feed)
 
 	for ev, err := range events.Start(context.Background()).All() {
 		if err != nil {
@@ -26,7 +25,7 @@ func ExampleByState() {
 		}
 		fmt.Println(ev)
 		if ev.Type == stream.Synced {
-			colors.Put("", "sky", "BLUE") // no change, by this comparison
+			colors.Put("", "sky", "blue") // no change
 			colors.Put("", "sky", "grey")
 		}
 		if ev.Type == stream.Modified {

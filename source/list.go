@@ -221,7 +221,7 @@ func (s *Session[T]) sendListed(dog *watchdog, item Item[T]) error {
 	if item.Op == Put {
 		s.listed = append(s.listed, item)
 	}
-	if len(s.listed) < pipe.Buffer {
+	if len(s.listed) < pipe.Burst {
 		return nil
 	}
 	return s.flushListed(dog)

@@ -138,14 +138,13 @@ func (s *Session[T]) send(dog *watchdog, item Item[T]) error {
 		key := stream.Key{Namespace: item.Namespace, Name: item.Name}
 		s.opts.Logger.Warn("skipping an object that cannot be decoded", zap.Stringer("key", key), zap.Error(item.Err))
 	}
-	select {
-	case s.out <- item:
+	to := pipe.To(s.ctx, s.out)
+	if to.Try(&item) {
 		return nil
-	default:
-		dog.pause()
-		defer dog.resume()
-		return pipe.Send(s.ctx, s.out, item)
 	}
+	dog.pause()
+	defer dog.resume()
+	return to.Wait(s.ctx, &item)
 }
 
 // sendWatching tells dedup that the stream is following the server.

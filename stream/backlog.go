@@ -8,38 +8,47 @@ import (
 	"github.com/kubestream/kubestream/internal/equal"
 )
 
-// maxSkipped bounds the Skipped events that a backlog keeps. The end of an object that was
-// never announced causes no event, so without a bound they could grow for ever.
-const maxSkipped = 10_000
-
 // A backlog folds events into their net effect.
 type backlog[T any] struct {
 	changes netChanges[T]
-	skipped map[Key]Event[T]
+	skipped map[Key]Event[T] // the latest Skipped or Unskipped
 	markers netMarkers[T]
+
+	// What the reader has been told.
+	health    Health
+	knownSkip map[Key]skip
 }
 
-func newBacklog[T any](health Health) *backlog[T] {
-	return &backlog[T]{changes: newNetChanges[T](), markers: netMarkers[T]{health: health}}
+// newBacklog is for a reader whose view has the health and the skipped keys of this one.
+func newBacklog[T any](reader *View[T]) *backlog[T] {
+	b := &backlog[T]{changes: newNetChanges[T](), health: reader.health, knownSkip: map[Key]skip{}}
+	b.markers.health = reader.health
+	maps.Copy(b.knownSkip, reader.skipped)
+	return b
 }
 
 func (b *backlog[T]) empty() bool { return len(b.markers.origins) == 0 }
 
 func (b *backlog[T]) len() int { return len(b.changes.byKey) + len(b.skipped) }
 
+func (b *backlog[T]) knows(key Key) bool {
+	_, known := b.knownSkip[key]
+	return known
+}
+
 func (b *backlog[T]) add(ev *Event[T]) {
 	b.markers.add(ev)
-	earlier, wasSkipped := b.skipped[ev.Key]
 	switch {
+	case ev.Type.IsMarker():
 	case ev.Type.IsChange():
 		b.changes.add(ev)
-		if wasSkipped && earlier.endsSkip() {
-			earlier.UID = ev.UID
-			b.skipped[ev.Key] = earlier
-		} else {
-			delete(b.skipped, ev.Key)
+		if waiting := b.skipped[ev.Key]; waiting.Type == Skipped && ev.Type != Deleted {
+			waiting.UID = ev.UID // it goes out after this change
+			b.skipped[ev.Key] = waiting
 		}
-	case ev.Type == Skipped && (wasSkipped || len(b.skipped) < maxSkipped):
+	case ev.Type == Unskipped && !b.knows(ev.Key):
+		delete(b.skipped, ev.Key)
+	default:
 		if b.skipped == nil {
 			b.skipped = map[Key]Event[T]{}
 		}
@@ -53,8 +62,16 @@ func (b *backlog[T]) take() []Event[T] {
 	returned := b.takeReturned()
 	events := slices.AppendSeq(b.changes.take(), maps.Values(b.skipped))
 	for i := range events {
-		events[i].Cursor = b.markers.origins[events[i].Key.Origin].cursor
+		ev := &events[i]
+		ev.Cursor, ev.Health = b.markers.origins[ev.Key.Origin].cursor, b.health
+		switch ev.Type {
+		case Skipped:
+			b.knownSkip[ev.Key] = skip{}
+		case Unskipped:
+			delete(b.knownSkip, ev.Key)
+		}
 	}
+	b.health = b.markers.health
 	events = append(events, b.markers.events()...)
 	b.skipped, b.markers.origins, b.markers.anyLeft = nil, nil, false
 	SortBatch(events)
@@ -67,9 +84,12 @@ func (b *backlog[T]) take() []Event[T] {
 	return append(events, b.take()...)
 }
 
-// takeReturned removes the objects of each origin that has left, has come back, and has not synced
-// yet. A checkpoint replays its view that early. The marker that ends the origin must find it
-// empty, so these objects need a batch of their own.
+// takeReturned removes the objects and the skips of each origin that has left, has come back, and has not
+// synced yet. They need a batch of their own. Take these events, for which a checkpoint is the usual cause:
+//
+//	Deleted east:a, Progress east (detached), Added east:a, Progress east
+//
+// In one batch the markers would come last, and the reader would see east end while it still has an object.
 func (b *backlog[T]) takeReturned() (added []Event[T]) {
 	if !b.markers.anyLeft {
 		return nil
@@ -79,6 +99,15 @@ func (b *backlog[T]) takeReturned() (added []Event[T]) {
 			ev := change.after.added()
 			ev.Cursor, change.after = marker.cursor, nil
 			added = append(added, ev)
+		}
+	}
+	for key, ev := range b.skipped {
+		if marker := b.markers.origins[key.Origin]; marker.detached && ev.Type == Skipped {
+			ev.Cursor = marker.cursor
+			added = append(added, ev)
+			if delete(b.skipped, key); b.knows(key) {
+				b.skipped[key] = Event[T]{Type: Unskipped, Key: key}
+			}
 		}
 	}
 	for i := range added {

@@ -23,7 +23,6 @@ type Broadcast[T any] struct {
 
 	mu          sync.Mutex
 	view        View[T]
-	skipped     map[Key]Event[T]
 	markers     netMarkers[T]
 	sorted      *[]*entry[T] // the view's entries, shared by the newcomers since its last change
 	subscribers []*subscriber[T]
@@ -37,7 +36,8 @@ type Broadcast[T any] struct {
 // Subscribers then get what is still waiting for them, and end with the same
 // reason. A Broadcast runs only once.
 func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
-	ctx = scope.TrackingSkips(scope.Shared(ctx, &b.meter, &b.merged))
+	pipe.NotNil("Broadcast.Run", p == nil)
+	ctx = scope.Shared(ctx, &b.meter, &b.merged)
 	b.mu.Lock()
 	again := b.running
 	if !again {
@@ -48,7 +48,7 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 		return errors.New("stream: this Broadcast has been run already")
 	}
 
-	err := pipe.Connect(ctx, pipe.Buffer, p, func(events <-chan Event[T]) error {
+	err := pipe.Queue(ctx, p, func(events *pipe.Hop[Event[T]]) error {
 		b.publishAll(events)
 		return nil
 	})
@@ -63,7 +63,7 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 }
 
 // Subscribe returns a pipeline, each run of which is one subscriber. It gets the
-// present view as a batch, then the present health, then the changes. It may start
+// present view and its skipped keys as a batch, then the present health, then the changes. It may start
 // before [Broadcast.Run] does.
 //
 // A slow subscriber delays no other. Once it is about a thousand events behind it
@@ -99,21 +99,35 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 
 // publishAll publishes whole batches. It takes those that are already queued
 // together, because each publication costs a wake-up of every subscriber.
-func (b *Broadcast[T]) publishAll(events <-chan Event[T]) {
+func (b *Broadcast[T]) publishAll(events *pipe.Hop[Event[T]]) {
 	var (
 		burst []Event[T]
 		whole int // the length of the whole batches in burst
 	)
-	for ev := range events {
-		if burst == nil {
-			burst = make([]Event[T], 0, 1+len(events))
+	for {
+		queued := events.Poll()
+		if queued != nil {
+			if burst = append(burst, *queued); !queued.Continues {
+				whole = len(burst)
+			}
 		}
-		if burst = append(burst, ev); !ev.Continues {
-			whole = len(burst)
-		}
-		if whole > 0 && (len(events) == 0 || len(burst) >= pipe.Buffer) {
+		if whole > 0 && (queued == nil || len(burst) >= pipe.Burst) {
 			b.publish(burst[:whole:whole])
-			burst, whole = append([]Event[T](nil), burst[whole:]...), 0
+			// A full burst is a sign of a flood, so the next one is given room at once.
+			rest := burst[whole:]
+			if burst, whole = nil, 0; queued != nil {
+				burst = make([]Event[T], 0, pipe.Burst)
+			}
+			burst = append(burst, rest...)
+		}
+		if queued == nil {
+			ev, open := <-events.Next()
+			if !open {
+				return
+			}
+			if burst = append(burst, ev); !ev.Continues {
+				whole = len(burst)
+			}
 		}
 	}
 }
@@ -121,12 +135,11 @@ func (b *Broadcast[T]) publishAll(events <-chan Event[T]) {
 func (b *Broadcast[T]) publish(batch []Event[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	before := b.markers.health
+	for _, s := range b.subscribers {
+		s.offer(batch, &b.view)
+	}
 	for i := range batch {
 		b.remember(&batch[i])
-	}
-	for _, s := range b.subscribers {
-		s.offer(batch, before)
 	}
 }
 
@@ -136,20 +149,12 @@ func (b *Broadcast[T]) remember(ev *Event[T]) {
 	switch marker := b.markers.add(ev); {
 	case ev.Type.IsChange():
 		b.sorted = nil
-	case ev.endsSkip():
-		delete(b.skipped, ev.Key)
-	case ev.Type == Skipped && (len(b.skipped) < maxSkipped || b.skipped[ev.Key].Type == Skipped):
-		if b.skipped == nil {
-			b.skipped = map[Key]Event[T]{}
-		}
-		b.skipped[ev.Key] = *ev
 	case ev.Type == Synced:
 		marker.synced = Listed // to a newcomer, the snapshot is a list
 	case ev.endsOrigin():
 		// The empty origin carries the health, even if no other is left.
 		b.markers.add(&Event[T]{Type: Progress, Health: ev.Health})
 		delete(b.markers.origins, ev.Key.Origin)
-		maps.DeleteFunc(b.skipped, func(key Key, _ Event[T]) bool { return key.Origin == ev.Key.Origin })
 	}
 }
 
@@ -165,14 +170,8 @@ func (b *Broadcast[T]) join(s *subscriber[T]) (now snapshot[T]) {
 		b.sorted = new(b.view.entries())
 	}
 	now.entries, now.cursors = *b.sorted, maps.Clone(b.view.cursors)
-	if s.tracksSkips {
-		for key, ev := range b.skipped {
-			ev.Cursor = now.cursors[key.Origin]
-			if e := b.view.find(key); e != nil {
-				ev.UID = e.uid
-			}
-			now.rest = append(now.rest, ev)
-		}
+	for key := range b.view.skipped {
+		now.rest = append(now.rest, b.view.skippedEvent(key))
 	}
 	now.rest = append(now.rest, b.markers.events()...)
 	b.mu.Unlock()

@@ -29,14 +29,14 @@ func TestDistinctDropsEqualStatesAndTellsWhatTheReaderReallyGot(t *testing.T) {
 	})
 }
 
-func TestMapAfterFilterConvertsAFinalStateIfItCan(t *testing.T) {
+func TestMapAfterFilterNeverGetsARejectedState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		objects, p := server("a", "b")
 		r := eventtest.Start(t, stream.Map(stream.Filter(p, positive), func(n int) int { return 100 / n }))
 		r.UntilOK()
 		objects.Put("", "a", -5)
 		objects.Put("", "b", 0)
-		if got := r.Expect("deleted a (filtered)", "deleted b (filtered)"); got[0].Final != -20 || got[1].Final != 50 {
+		if got := r.Expect("deleted a (filtered)", "deleted b (filtered)"); got[0].Final != 100 || got[1].Final != 50 {
 			t.Errorf("got %+v", got)
 		}
 	})

@@ -25,20 +25,20 @@ type CoalesceOptions struct {
 // slow reader is never far behind. Objects with different UIDs are never merged.
 // [Stats].Backlog shows how much is waiting.
 //
-// Make it the last stage, since a later Filter or Map would queue old events again.
-// It compares states by value; add [Distinct] after it for another comparison.
+// Make it the last stage, so that no old events wait in later ones.
 func Coalesce[T any](in Pipeline[T], opts CoalesceOptions) Pipeline[T] {
+	pipe.NotNil("stream.Coalesce", in == nil)
 	opts.MaxDelay = cmp.Or(opts.MaxDelay, 10*opts.Debounce)
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		return pipe.Connect(ctx, pipe.Buffer, in, func(events <-chan Event[T]) error {
+		return pipe.Queue(ctx, in, func(events *pipe.Hop[Event[T]]) error {
 			return coalesce(ctx, events, out, opts)
 		})
 	}
 }
 
-func coalesce[T any](ctx context.Context, in <-chan Event[T], out chan<- Event[T], opts CoalesceOptions) error {
+func coalesce[T any](ctx context.Context, in *pipe.Hop[Event[T]], out chan<- Event[T], opts CoalesceOptions) error {
 	var (
-		waiting = newBacklog[T](Health{})
+		waiting = newBacklog(new(View[T]))
 		outbox  []Event[T]
 		inBatch bool
 		hold    = debouncer{CoalesceOptions: opts}
@@ -61,7 +61,11 @@ func coalesce[T any](ctx context.Context, in <-chan Event[T], out chan<- Event[T
 		var (
 			offer chan<- Event[T]
 			next  Event[T]
+			input <-chan Event[T]
 		)
+		if in != nil {
+			input = in.Next()
+		}
 		if len(outbox) > 0 {
 			offer, next = out, outbox[0]
 		}
@@ -70,7 +74,7 @@ func coalesce[T any](ctx context.Context, in <-chan Event[T], out chan<- Event[T
 			outbox = outbox[1:]
 		case <-hold.expired:
 			hold.flush()
-		case ev, open := <-in:
+		case ev, open := <-input:
 			switch {
 			case !open:
 				in = nil

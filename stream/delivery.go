@@ -15,16 +15,12 @@ type position[T any] struct {
 	health  Health
 }
 
-// advance takes the next event, and reports whether it does more than move the cursor.
+// advance takes the next event, gives it its health, and reports whether it does more than move the cursor.
 func (p *position[T]) advance(ev *Event[T]) bool {
-	if ev.Type == Progress && ev.Cause == 0 && !p.inBatch && !ev.Continues && ev.Health.like(p.health) {
-		return false
-	}
+	onlyCursor := ev.Type == Progress && ev.Cause == 0 && !p.inBatch && !ev.Continues && ev.Health.like(p.health)
 	p.inBatch = ev.Continues
-	if ev.Type.IsMarker() {
-		p.health = ev.Health
-	}
-	return true
+	ev.followHealth(&p.health)
+	return !onlyCursor
 }
 
 // flush is the type of an event that a delivery receives and ignores. Its channel
@@ -34,6 +30,7 @@ const flush Type = math.MaxUint8
 // A delivery is the last hop of a stream. It hides or collapses the Progress events that only move the cursor.
 type delivery[T any] struct {
 	events  chan<- Event[T]
+	to      pipe.Sender[Event[T]] // for events
 	monitor *Monitor
 
 	mu   sync.Mutex // the last stage may deliver from its own goroutine
@@ -42,13 +39,10 @@ type delivery[T any] struct {
 
 func (d *delivery[T]) run(ctx context.Context, p Pipeline[T], opts Options) error {
 	if opts.Progress {
-		return pipe.Connect(ctx, 0, p, func(in <-chan Event[T]) error { return d.showProgress(ctx, in) })
-	}
-	if p != nil {
-		p = d.offerOutlet(p)
+		return pipe.Connect(ctx, p, func(in <-chan Event[T]) error { return d.showProgress(ctx, in) })
 	}
 	var ev Event[T] // outside the loop, in case its address escapes
-	return pipe.Each(ctx, 0, p, func(next Event[T]) error {
+	return pipe.Each(ctx, d.offerOutlet(p), func(next Event[T]) error {
 		if ev = next; ev.Type == flush {
 			return nil
 		}
@@ -75,7 +69,7 @@ func (d *delivery[T]) deliver(ctx context.Context, ev *Event[T]) error {
 	if !news {
 		return nil
 	}
-	return sendObserved(ctx, d.monitor, d.events, ev)
+	return sendObserved(ctx, d.monitor, d.to, ev)
 }
 
 func (d *delivery[T]) showProgress(ctx context.Context, in <-chan Event[T]) error {
@@ -100,7 +94,7 @@ func (d *delivery[T]) showProgress(ctx context.Context, in <-chan Event[T]) erro
 
 		onlyCursor := open && !d.seen.advance(&ev)
 		if offer != nil && (!onlyCursor || ev.Key.Origin != progress.Key.Origin) {
-			if err := sendTimed(ctx, &d.monitor.holds, d.events, &progress); err != nil {
+			if err := sendTimed(ctx, &d.monitor.holds, d.to, &progress); err != nil {
 				return err
 			}
 			offer = nil
@@ -111,7 +105,7 @@ func (d *delivery[T]) showProgress(ctx context.Context, in <-chan Event[T]) erro
 		case onlyCursor:
 			progress, offer = ev, d.events
 		default:
-			if err := sendObserved(ctx, d.monitor, d.events, &ev); err != nil {
+			if err := sendObserved(ctx, d.monitor, d.to, &ev); err != nil {
 				return err
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // Distinct drops a Modified whose state is the same as the one last delivered, as judged by same.
@@ -12,16 +13,17 @@ import (
 // Put it after the stages that need to see every change. After a [Filter], for example, an object
 // still enters and leaves the view, even through a change that same ignores.
 func Distinct[T any](in Pipeline[T], same func(old, current T) bool) Pipeline[T] {
-	if same == nil {
-		return lacking[T]("Distinct's function")
-	}
+	pipe.NotNil("stream.Distinct", in == nil || same == nil)
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		to := newOutput(ctx, out)
+		if scope.Of(ctx).IsAudited() {
+			return pipe.Mistake("an audit cannot follow Distinct, whose view keeps old states on purpose: put the audit first")
+		}
+		to := NewEmitter(ctx, out)
 		// Only for the objects whose latest change was dropped. Of the others, the event tells.
 		delivered := map[Key]T{}
-		return pipe.Each(ctx, pipe.Buffer, in, func(ev Event[T]) error {
+		return pipe.Drain(ctx, in, func(ev *Event[T]) error {
 			if ev.Type != Modified && ev.Type != Deleted {
-				return to.send(&ev)
+				return to.send(ev)
 			}
 			switch last, behind := delivered[ev.Key]; {
 			case behind && ev.Type == Deleted:
@@ -31,10 +33,10 @@ func Distinct[T any](in Pipeline[T], same func(old, current T) bool) Pipeline[T]
 			}
 			if ev.Type == Modified && same(ev.Old, ev.Object) {
 				delivered[ev.Key] = ev.Old
-				return to.suppress(&ev)
+				return to.drop(ev)
 			}
 			delete(delivered, ev.Key)
-			return to.send(&ev)
+			return to.send(ev)
 		})
 	}
 }

@@ -2,11 +2,8 @@ package stream
 
 import (
 	"cmp"
-	"errors"
 	"strconv"
 	"strings"
-
-	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // An Event is one step of a stream. Its values are shared with other readers and
@@ -37,16 +34,15 @@ type Event[T any] struct {
 	// Old is, for Modified, the state last delivered.
 	Old T
 
-	// Final is, for Deleted, the last state known: what the server sent with the
-	// delete, or the state that failed a filter. If there is neither, it equals Object.
-	// Unlike Object, it may be a state that a filter would reject.
+	// Final is, for Deleted, the last state known: what the server sent with the delete, or else
+	// Object. It has passed every filter, except with the cause Filtered: then it is the state that failed.
 	Final T
 
 	// Err is the reason for Stale and for Skipped.
 	Err error
 
-	// Health is, on a marker, the health of the whole stream. Other events have the
-	// zero Health, so keep that of the last marker, or ask [Stream.Stats].
+	// Health is the health of the whole stream. Only markers change it, so the
+	// events of a list still have the health from before the Synced that closes the list.
 	Health Health
 }
 
@@ -65,8 +61,14 @@ func (e Event[T]) String() string {
 // endsOrigin reports whether e is the last event of an input that has left a merge.
 func (e *Event[T]) endsOrigin() bool { return e.Type == Progress && e.Cause == Detached }
 
-// endsSkip reports whether e only says that a key is no longer skipped. Users never get such an event.
-func (e *Event[T]) endsSkip() bool { return e.Type == Skipped && errors.Is(e.Err, scope.ErrSkipEnded) }
+// followHealth keeps the health of the last marker in last, and gives it to the other events.
+// Readers call it, because a stage that sends without an Emitter may have left the health out.
+func (e *Event[T]) followHealth(last *Health) {
+	if e.Type.IsMarker() {
+		*last = e.Health
+	}
+	e.Health = *last
+}
 
 // A Key names an object within a stream. To name another object, start from a key that
 // the stream gave you and use [Key.WithName]. After a merge, a key that is built from
@@ -111,23 +113,6 @@ func (k Key) Compare(other Key) int {
 	return strings.Compare(k.Name, other.Name)
 }
 
-// Health says whether a view can be trusted.
-type Health struct {
-	// Synced is true once every input has delivered its first list.
-	Synced bool
-
-	// Err is the reason why an input is stale. It is nil if no input is stale.
-	Err error
-}
-
-// OK reports whether the view is complete and is following the server.
-func (h Health) OK() bool { return h.Synced && h.Err == nil }
-
-// like reports whether two healths are the same apart from the reason. A new reason comes with a Stale event anyway.
-func (h Health) like(other Health) bool {
-	return h.Synced == other.Synced && (h.Err == nil) == (other.Err == nil)
-}
-
 // Type is the kind of an [Event].
 type Type uint8
 
@@ -139,8 +124,12 @@ const (
 	Modified
 	// Deleted withdraws an announced object.
 	Deleted
-	// Skipped reports an object that could not be decoded. It keeps its last good state, if it had one.
+	// Skipped reports an object that exists, but whose state is unknown because it cannot be
+	// decoded. It keeps its last good state, if it had one. The event may be repeated.
 	Skipped
+	// Unskipped ends a skip: the object can be decoded again, or has gone. It has no UID and no
+	// state. If the view changes too, that change comes first, in the same batch.
+	Unskipped
 	// Synced marks that an origin is following the server, for the first time or again.
 	Synced
 	// Stale marks that an origin has lost the server. The view is kept, and the stream is retrying.
@@ -157,7 +146,7 @@ func (t Type) IsMarker() bool { return t >= Synced && t <= Progress }
 
 // String returns the name of t in lower case.
 func (t Type) String() string {
-	return name(int(t), "added", "modified", "deleted", "skipped", "synced", "stale", "progress")
+	return name(int(t), "added", "modified", "deleted", "skipped", "unskipped", "synced", "stale", "progress")
 }
 
 // Cause is the reason for a Deleted or a Synced event. Other events have the zero Cause.

@@ -12,12 +12,10 @@ import (
 // Filter keeps no table. It calls keep with the old and the new state of each
 // event, so keep must always give the same answer for the same state.
 func Filter[T any](in Pipeline[T], keep func(T) bool) Pipeline[T] {
-	if keep == nil {
-		return lacking[T]("Filter's function")
-	}
+	pipe.NotNil("stream.Filter", in == nil || keep == nil)
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		f := &filter[T]{keep: keep, to: newOutput(ctx, out), held: newNetChanges[T]()}
-		return pipe.Each(ctx, pipe.Buffer, in, f.next)
+		f := &filter[T]{keep: keep, to: NewEmitter(ctx, out), held: newNetChanges[T]()}
+		return pipe.Drain(ctx, in, f.next)
 	}
 }
 
@@ -25,7 +23,7 @@ func Filter[T any](in Pipeline[T], keep func(T) bool) Pipeline[T] {
 // because one pod's address may pass to another within a relist. So it holds back the rest of the batch.
 type filter[T any] struct {
 	keep func(T) bool
-	to   *output[T]
+	to   *Emitter[T]
 
 	size    int  // of the filtered view
 	holding bool // false for a batch that began with an empty view, such as the first list
@@ -34,9 +32,9 @@ type filter[T any] struct {
 	cursors map[string]string // of the held changes, by origin
 }
 
-func (f *filter[T]) next(ev Event[T]) error {
+func (f *filter[T]) next(ev *Event[T]) error {
 	removed := ev.Type == Deleted
-	passes := judge(&ev, f.keep)
+	passes := judge(ev, f.keep)
 	switch {
 	case passes && ev.Type == Added:
 		f.size++
@@ -52,17 +50,17 @@ func (f *filter[T]) next(ev Event[T]) error {
 	}
 	switch {
 	case !passes:
-		return f.to.suppress(&ev)
+		return f.to.drop(ev)
 	case !f.holding || !ev.Continues || removed || ev.Type.IsMarker():
-		return f.to.send(&ev)
-	case ev.Type == Skipped:
-		f.skipped = append(f.skipped, ev)
+		return f.to.send(ev)
+	case ev.Type == Skipped || ev.Type == Unskipped:
+		f.skipped = append(f.skipped, *ev)
 	default:
 		if f.cursors == nil {
 			f.cursors = map[string]string{}
 		}
 		f.cursors[ev.Key.Origin] = ev.Cursor
-		f.held.add(&ev)
+		f.held.add(ev)
 	}
 	return nil
 }
@@ -84,8 +82,17 @@ func (f *filter[T]) release() error {
 // judge rewrites ev for the filtered view, and reports whether it concerns that view at all.
 func judge[T any](ev *Event[T], keep func(T) bool) bool {
 	switch ev.Type {
-	case Added, Deleted:
+	case Added:
 		return keep(ev.Object)
+	case Deleted:
+		if !keep(ev.Object) {
+			return false
+		}
+		// Later stages call their functions with Final, unless the cause tells them that it was rejected.
+		if ev.Cause != Filtered && !keep(ev.Final) {
+			ev.Final = ev.Object
+		}
+		return true
 	case Modified:
 		var none T
 		was, is := keep(ev.Old), keep(ev.Object)

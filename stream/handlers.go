@@ -4,7 +4,7 @@ import "context"
 
 // Handlers are callbacks for the events of a pipeline. Any may be nil.
 type Handlers[T any] struct {
-	Added, Modified, Deleted, Skipped, Synced, Stale func(Event[T])
+	Added, Modified, Deleted, Skipped, Unskipped, Synced, Stale func(Event[T])
 
 	// Progress gets the Progress events that close a batch, change the health or end an origin.
 	// A merge recovers in this way when its only stale input leaves.
@@ -20,7 +20,7 @@ type Handlers[T any] struct {
 func (h Handlers[T]) Run(ctx context.Context, p Pipeline[T]) error {
 	byType := map[Type]func(Event[T]){
 		Added: h.Added, Modified: h.Modified, Deleted: h.Deleted,
-		Skipped: h.Skipped, Synced: h.Synced, Stale: h.Stale, Progress: h.Progress,
+		Skipped: h.Skipped, Unskipped: h.Unskipped, Synced: h.Synced, Stale: h.Stale, Progress: h.Progress,
 	}
 	var seen position[T]
 	return p.Each(ctx, func(ev Event[T]) error {
@@ -31,7 +31,7 @@ func (h Handlers[T]) Run(ctx context.Context, p Pipeline[T]) error {
 			handle(ev)
 		}
 		if h.Settled != nil && !ev.Continues {
-			h.Settled(seen.health)
+			h.Settled(ev.Health)
 		}
 		return nil
 	})

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/kubestream/kubestream/internal/pipe"
 )
 
 // caughtUpAfter is how long a stream must have had nothing to send for its reader to count as caught up.
@@ -23,21 +25,14 @@ type holds struct {
 	total    time.Duration
 }
 
-func sendTimed[T any](ctx context.Context, h *holds, out chan<- Event[T], ev *Event[T]) error {
-	select {
-	case out <- *ev:
+func sendTimed[T any](ctx context.Context, h *holds, to pipe.Sender[Event[T]], ev *Event[T]) error {
+	if to.Try(ev) {
 		h.caughtUp.Store(true)
 		return nil
-	default:
 	}
 	h.begin()
 	defer h.end()
-	select {
-	case out <- *ev:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return to.Wait(ctx, ev)
 }
 
 func (h *holds) begin() {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"container/list"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -32,13 +31,14 @@ func (l Lingering[T]) Live() bool { return l.DeletedAt.IsZero() }
 // the new one is Added. An object that had only left a filter, and returns, is Modified
 // and is live again. The objects of an input that leaves a merge do not linger.
 func Linger[T any](in Pipeline[T], d time.Duration) Pipeline[Lingering[T]] {
+	pipe.NotNil("stream.Linger", in == nil)
 	if d < 0 {
-		return failing[Lingering[T]](fmt.Errorf("stream: Linger needs a duration of zero or more, not %v", d))
+		return failing[Lingering[T]](pipe.Mistake(fmt.Sprintf("stream: Linger needs a duration of zero or more, not %v", d)))
 	}
 	return func(ctx context.Context, out chan<- Event[Lingering[T]]) error {
 		l := &lingerer[T]{duration: d, byKey: map[Key]*list.Element{}, cursors: map[string]string{}}
-		return pipe.Connect(scope.Converted(ctx), pipe.Buffer, in, func(events <-chan Event[T]) error {
-			return l.run(ctx, events, out)
+		return pipe.Queue(scope.Converted(ctx), in, func(events *pipe.Hop[Event[T]]) error {
+			return l.run(ctx, events, NewEmitter(ctx, out))
 		})
 	}
 }
@@ -49,7 +49,6 @@ type lingerer[T any] struct {
 	oldest   list.List // of *heldDelete[T], in the order in which they expire
 	byKey    map[Key]*list.Element
 	cursors  map[string]string // by origin
-	health   Health
 }
 
 // A heldDelete is a Deleted event that is put off. Its states have DeletedAt set once
@@ -59,7 +58,7 @@ type heldDelete[T any] struct {
 	expires time.Time
 }
 
-func (l *lingerer[T]) run(ctx context.Context, in <-chan Event[T], out chan<- Event[Lingering[T]]) error {
+func (l *lingerer[T]) run(ctx context.Context, in *pipe.Hop[Event[T]], to *Emitter[Lingering[T]]) error {
 	var (
 		batch   []Event[T]
 		timer   = time.NewTimer(0)
@@ -71,24 +70,22 @@ func (l *lingerer[T]) run(ctx context.Context, in <-chan Event[T], out chan<- Ev
 			timer.Reset(time.Until(first.Value.(*heldDelete[T]).expires))
 			expired = timer.C
 		}
-		var events []Event[Lingering[T]]
+		var err error
 		select {
 		case <-expired:
-			events, expired = l.expire(), nil
-		case ev, open := <-in:
+			err, expired = to.sendAll(l.expire()), nil
+		case ev, open := <-in.Next():
 			if !open {
 				return nil
 			}
 			if batch = append(batch, ev); !ev.Continues {
-				events, batch = l.apply(batch), nil
+				err, batch = to.SendBatch(l.apply(batch)), nil
 			}
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			err = context.Cause(ctx)
 		}
-		for _, ev := range events {
-			if err := Send(ctx, out, ev); err != nil {
-				return err
-			}
+		if err != nil {
+			return err
 		}
 	}
 }
@@ -124,13 +121,10 @@ func (l *lingerer[T]) apply(batch []Event[T]) (events []Event[Lingering[T]]) {
 			l.byKey[ev.Key] = l.oldest.PushBack(&heldDelete[T]{ev, now.Add(l.duration)})
 			continue
 		case ev.Type.IsMarker():
-			l.health = ev.Health
 			if ev.Cause == Detached {
 				events = append(events, l.detach(ev.Key.Origin)...)
 			}
-		case held == nil:
-		case errors.Is(ev.Err, scope.ErrSkipEnded):
-			ev.UID = held.Value.(*heldDelete[T]).event.UID // of the object that the reader has
+		case held == nil || ev.Type == Unskipped:
 		case !held.Value.(*heldDelete[T]).isAbout(&ev):
 			events = append(events, l.release(held))
 		case ev.Type == Added:
@@ -138,15 +132,7 @@ func (l *lingerer[T]) apply(batch []Event[T]) (events []Event[Lingering[T]]) {
 		}
 		events = append(events, ev)
 	}
-	events = append(events, l.announce(now)...)
-	if len(events) == 1 {
-		return events
-	}
-	if last := &batch[len(batch)-1]; !last.Type.IsMarker() {
-		events = append(events, Event[Lingering[T]]{Type: Progress, Key: Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: l.health})
-	}
-	SortBatch(events)
-	return events
+	return append(events, l.announce(now)...)
 }
 
 // isAbout reports whether ev concerns the very object that the reader knows as lingering.

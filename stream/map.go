@@ -12,18 +12,16 @@ import (
 // old and new results are equal. Like [Filter] it keeps no table, so convert must
 // always give the same result for the same state.
 //
-// The Final of a delete was never in the view, so it may be a state that an earlier filter
-// rejects. If convert panics on it, the event's Final is the converted Object instead.
+// Convert never gets a state that an earlier filter has rejected. So the Final of
+// a delete with the cause Filtered is the converted Object.
 //
 // A checkpoint after Map cannot resume, and lists at each start. Use source.Project to avoid that.
 func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
-	if convert == nil {
-		return lacking[B]("Map's function")
-	}
+	pipe.NotNil("stream.Map", in == nil || convert == nil)
 	return func(ctx context.Context, out chan<- Event[B]) error {
-		to := newOutput(ctx, out)
+		to := NewEmitter(ctx, out)
 		same := equal.For[B]()
-		return pipe.Each(scope.Converted(ctx), pipe.Buffer, in, func(from Event[A]) error {
+		return pipe.Drain(scope.Converted(ctx), in, func(from *Event[A]) error {
 			ev := Event[B]{
 				Type: from.Type, Cause: from.Cause, Continues: from.Continues,
 				Key: from.Key, UID: from.UID, Cursor: from.Cursor, Err: from.Err, Health: from.Health,
@@ -34,11 +32,11 @@ func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
 			switch ev.Type {
 			case Modified:
 				if ev.Old = convert(from.Old); same(ev.Old, ev.Object) {
-					return to.suppress(&ev)
+					return to.drop(&ev)
 				}
 			case Deleted:
-				if pipe.Try(func() { ev.Final = convert(from.Final) }) {
-					ev.Final = ev.Object
+				if ev.Final = ev.Object; ev.Cause != Filtered {
+					ev.Final = convert(from.Final)
 				}
 			}
 			return to.send(&ev)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
@@ -19,6 +20,9 @@ import (
 // that fails ends the merge. After that, a failed input only goes Stale.
 func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 	inputs = maps.Clone(inputs)
+	for _, p := range inputs {
+		pipe.NotNil("stream.Merge", p == nil)
+	}
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		if len(inputs) == 0 {
 			return Send(ctx, out, Event[T]{Type: Synced, Cause: Listed, Health: Health{Synced: true}})
@@ -58,9 +62,7 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 // withdrawn in one batch, with the cause Detached. The roster's own markers have
 // the empty origin.
 func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipeline[T] {
-	if open == nil {
-		return lacking[T]("MergeEach's function")
-	}
+	pipe.NotNil("stream.MergeEach", roster == nil || open == nil)
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		ctx, err := scope.Merging(ctx)
 		if err != nil {
@@ -131,9 +133,8 @@ func withdrawal[T any](leaving []*input[T]) []Event[T] {
 			ev.Cursor = in.view.Cursor(e.key.Origin)
 			events = append(events, ev)
 		}
-		// Coalesce drops the Detached marker if the input returns soon, so that marker cannot end the skips.
-		for key := range in.skipped {
-			events = append(events, Event[T]{Type: Skipped, Key: key, Cursor: in.view.Cursor(key.Origin), Err: scope.ErrSkipEnded})
+		for key := range in.view.skipped {
+			events = append(events, Event[T]{Type: Unskipped, Key: key, Cursor: in.view.Cursor(key.Origin)})
 		}
 		for _, origin := range slices.Sorted(maps.Keys(in.view.cursors)) {
 			events = append(events, Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: origin}, Cursor: in.view.Cursor(origin)})

@@ -24,7 +24,7 @@ type merger[T any] struct {
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 	group      *errgroup.Group
-	to         *output[T]
+	to         *Emitter[T]
 	detachable bool
 
 	turn     chan struct{} // guards what follows; it is not a mutex, because a wait for it must end with ctx
@@ -45,19 +45,18 @@ type input[T any] struct {
 
 	health    Health
 	failure   error
-	announced bool             // it has sent a change
-	nested    bool             // it has sent an event with an origin of its own
-	synced    bool             // it has been synced once
-	failed    bool             // the merge has made a Stale of its error, and that still holds
-	view      View[T]          // kept only if the input can be detached
-	skipped   map[Key]struct{} // likewise, and only if a later stage tracks skips
+	announced bool    // it has sent a change or a skip
+	nested    bool    // it has sent an event with an origin of its own
+	synced    bool    // it has been synced once
+	failed    bool    // the merge has made a Stale of its error, and that still holds
+	view      View[T] // kept only if the input can be detached
 }
 
 func newMerger[T any](ctx context.Context, out chan<- Event[T]) *merger[T] {
 	ctx, cancel := context.WithCancelCause(ctx)
 	group, ctx := errgroup.WithContext(ctx)
 	return &merger[T]{
-		ctx: ctx, cancel: cancel, group: group, to: newOutput(ctx, out), turn: make(chan struct{}, 1),
+		ctx: ctx, cancel: cancel, group: group, to: NewEmitter(ctx, out), turn: make(chan struct{}, 1),
 		inputs: map[string]*input[T]{}, failing: map[*input[T]]struct{}{},
 	}
 }
@@ -78,9 +77,6 @@ func (m *merger[T]) inTurn(do func() error) error {
 
 func (m *merger[T]) add(name string, p Pipeline[T]) *input[T] {
 	in := &input[T]{name: name, pipeline: p, stopped: make(chan struct{})}
-	if m.detachable && scope.Of(m.ctx).TracksSkips() {
-		in.skipped = map[Key]struct{}{}
-	}
 	m.inputs[name] = in
 	m.unsynced++
 	return in
@@ -137,7 +133,6 @@ func (m *merger[T]) fail(in *input[T], err error) error {
 		// It is a merge itself, and some of its own inputs have spoken. The next run starts from nothing.
 		events = withdrawal([]*input[T]{in})
 		in.view, in.announced, in.nested = View[T]{}, false, false
-		clear(in.skipped)
 	} else if in.health.Err != nil && in.health.Err.Error() == err.Error() {
 		return nil
 	}
@@ -170,9 +165,9 @@ func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
 		ev := &batch[i]
 		in.nested, in.synced = in.nested || ev.Key.Origin != "", in.synced || ev.Health.Synced
 		ev.Key.Origin = scope.JoinOrigins(in.name, ev.Key.Origin)
-		in.announced = in.announced || ev.Type.IsChange()
+		in.announced = in.announced || !ev.Type.IsMarker()
 		if m.detachable {
-			in.remember(ev)
+			in.view.Apply(*ev)
 		}
 		// A failure lasts until the next run has synced or failed, whatever a checkpoint replays before that.
 		if ev.Type.IsMarker() && (ev.Type != Progress || !in.failed && !ev.Health.like(in.health)) {
@@ -182,17 +177,6 @@ func (m *merger[T]) forward(in *input[T], batch []Event[T]) error {
 		}
 	}
 	return m.send(batch)
-}
-
-func (in *input[T]) remember(ev *Event[T]) {
-	in.view.Apply(*ev)
-	switch {
-	case in.skipped == nil:
-	case ev.endsSkip():
-		delete(in.skipped, ev.Key)
-	case ev.Type == Skipped:
-		in.skipped[ev.Key] = struct{}{}
-	}
 }
 
 // setHealth keeps running totals, so that starting n inputs does not take n × n steps.

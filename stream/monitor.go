@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
@@ -65,19 +66,18 @@ type Monitor struct {
 
 // Observe passes events on unchanged, and keeps the stats of in and all its stages in m.
 func Observe[T any](in Pipeline[T], m *Monitor) Pipeline[T] {
-	if m == nil {
-		return lacking[T]("Observe's monitor")
-	}
+	pipe.NotNil("stream.Observe", in == nil || m == nil)
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		m.begin()
-		err := in.Each(scope.Metered(ctx, &m.meter), func(ev Event[T]) error { return sendObserved(ctx, m, out, &ev) })
+		to := pipe.To(ctx, out)
+		err := in.Each(scope.Metered(ctx, &m.meter), func(ev Event[T]) error { return sendObserved(ctx, m, to, &ev) })
 		m.end(err)
 		return err
 	}
 }
 
-func sendObserved[T any](ctx context.Context, m *Monitor, out chan<- Event[T], ev *Event[T]) error {
-	if ev.Type <= Progress && !ev.endsSkip() {
+func sendObserved[T any](ctx context.Context, m *Monitor, to pipe.Sender[Event[T]], ev *Event[T]) error {
+	if ev.Type <= Progress {
 		m.events[ev.Type].Add(1)
 	}
 	if ev.Type.IsMarker() {
@@ -85,7 +85,7 @@ func sendObserved[T any](ctx context.Context, m *Monitor, out chan<- Event[T], e
 		m.setHealth(ev.Health)
 		m.mu.Unlock()
 	}
-	return sendTimed(ctx, &m.holds, out, ev)
+	return sendTimed(ctx, &m.holds, to, ev)
 }
 
 // Stats returns the figures as they are now.

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/kubestream/kubestream/internal/pipe"
 )
@@ -18,16 +17,22 @@ type Pipeline[T any] func(ctx context.Context, out chan<- Event[T]) error
 // Progress included. It returns when p ends, visit fails or ctx ends, with the
 // reason. It leaves nothing running, even if visit panics.
 //
-// A stage is a Pipeline that calls Each on its input and [Send] on its output.
+// A stage is a Pipeline that calls Each on its input and sends through an [Emitter].
 func (p Pipeline[T]) Each(ctx context.Context, visit func(Event[T]) error) error {
+	pipe.NotNil("Pipeline.Each", p == nil || visit == nil)
 	// Unbuffered, since visit may be slow and a queue of old events would undo Coalesce.
-	return pipe.Each(ctx, 0, p, visit)
+	var health Health
+	return pipe.Each(ctx, p, func(ev Event[T]) error {
+		ev.followHealth(&health)
+		return visit(ev)
+	})
 }
 
 // Batches is [Pipeline.Each] for a stage that needs settled views: it calls visit
 // with each whole batch, or with the one event that stands outside any. Visit may
 // keep the slice. A batch that p never finishes is not passed on.
 func (p Pipeline[T]) Batches(ctx context.Context, visit func([]Event[T]) error) error {
+	pipe.NotNil("Pipeline.Batches", p == nil || visit == nil)
 	var batch []Event[T]
 	return p.Each(ctx, func(ev Event[T]) error {
 		batch = append(batch, ev)
@@ -40,16 +45,12 @@ func (p Pipeline[T]) Batches(ctx context.Context, visit func([]Event[T]) error) 
 	})
 }
 
-// Send sends ev to out. If ctx ends while it waits, it returns the cause.
+// Send sends ev to out as it is. If ctx ends while it waits, it returns the cause.
+// A stage that drops or adds events needs an [Emitter].
 func Send[T any](ctx context.Context, out chan<- Event[T], ev Event[T]) error {
 	return pipe.Send(ctx, out, ev)
 }
 
 func failing[T any](err error) Pipeline[T] {
 	return func(context.Context, chan<- Event[T]) error { return err }
-}
-
-// lacking reports a nil argument. It would otherwise cause a panic on a goroutine where nobody can recover.
-func lacking[T any](argument string) Pipeline[T] {
-	return failing[T](fmt.Errorf("stream: %s is nil", argument))
 }

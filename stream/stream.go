@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/kubestream/kubestream/internal/option"
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
@@ -29,6 +30,7 @@ var errClosed = errors.New("stream closed")
 
 // Start runs p until ctx ends or the stream is closed. The options may be left out.
 func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
+	pipe.NotNil("Pipeline.Start", p == nil)
 	opts, err := option.One(options)
 	if err != nil {
 		p = failing[T](err)
@@ -38,7 +40,7 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 	s.monitor.begin()
 	go func() {
 		defer cancel(nil)
-		last := &delivery[T]{events: s.events, monitor: &s.monitor}
+		last := &delivery[T]{events: s.events, to: pipe.To(ctx, s.events), monitor: &s.monitor}
 		err := last.run(scope.Metered(ctx, &s.monitor.meter), p, opts)
 		if !errors.Is(context.Cause(ctx), errClosed) {
 			s.err = err

@@ -20,11 +20,10 @@ const (
 
 // A subscriber is one run of [Broadcast.Subscribe].
 type subscriber[T any] struct {
-	to          *output[T]
-	merged      *atomic.Bool // the broadcast's; nil once the later stages have been told
-	tracksSkips bool
-	wake        chan struct{}
-	spare       [][]Event[T] // the previous queue, for reuse
+	to     *Emitter[T]
+	merged *atomic.Bool // the broadcast's; nil once the later stages have been told
+	wake   chan struct{}
+	spare  [][]Event[T] // the previous queue, for reuse
 
 	// The broadcast's lock guards the rest.
 	queue    [][]Event[T] // batches shared with the other subscribers
@@ -41,10 +40,9 @@ type snapshot[T any] struct {
 }
 
 func newSubscriber[T any](ctx context.Context, out chan<- Event[T], merged *atomic.Bool) *subscriber[T] {
-	link := scope.Of(ctx)
 	return &subscriber[T]{
-		to: newOutput(ctx, out), merged: merged, tracksSkips: link.TracksSkips(),
-		wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: link.Meters()},
+		to: NewEmitter(ctx, out), merged: merged,
+		wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: scope.Of(ctx).Meters()},
 	}
 }
 
@@ -91,15 +89,8 @@ func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 		batches = append(batches, overflow.take())
 	}
 	for _, batch := range batches {
-		for i := range batch {
-			if ev := &batch[i]; ev.endsSkip() && !s.tracksSkips {
-				err = s.to.drop(ev)
-			} else {
-				err = s.to.sendShared(ev)
-			}
-			if err != nil {
-				return false, err
-			}
+		if err := s.to.sendAll(batch); err != nil {
+			return false, err
 		}
 	}
 	clear(batches)
@@ -107,8 +98,8 @@ func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 	return ended, reason
 }
 
-// offer queues some whole batches. The health is the broadcast's before them.
-func (s *subscriber[T]) offer(batch []Event[T], health Health) {
+// offer queues some whole batches. The view is the broadcast's before them.
+func (s *subscriber[T]) offer(batch []Event[T], before *View[T]) {
 	if s.queued == 0 {
 		s.signal()
 	}
@@ -119,7 +110,7 @@ func (s *subscriber[T]) offer(batch []Event[T], health Health) {
 		return
 	}
 	if s.overflow == nil {
-		s.overflow = newBacklog[T](health)
+		s.overflow = newBacklog(before)
 	}
 	for i := range batch {
 		s.overflow.add(&batch[i])

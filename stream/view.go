@@ -9,8 +9,8 @@ import (
 	"github.com/kubestream/kubestream/internal/equal"
 )
 
-// A View is what a run of events adds up to: the objects by key, the cursor of each
-// origin, and the health. Call [View.Apply] with each event in place of keeping your own map.
+// A View is what a run of events adds up to: the objects by key, the skipped keys, the cursor of
+// each origin, and the health. Call [View.Apply] with each event in place of keeping your own map.
 //
 // The zero View is empty and ready to use. Like a map, it may be read by several goroutines
 // only while none changes it. Package store keeps a view that is safe to share.
@@ -18,6 +18,7 @@ type View[T any] struct {
 	// By origin and namespace, then by name. A map with whole keys would take twice the memory.
 	objects map[Key]map[string]*entry[T]
 	size    int
+	skipped map[Key]skip
 	cursors map[string]string
 	health  Health
 	inBatch bool
@@ -28,6 +29,12 @@ type entry[T any] struct {
 	key    Key
 	uid    string
 	object T
+}
+
+// A skip is what the latest Skipped event of a key said.
+type skip struct {
+	uid    string
+	reason error
 }
 
 // Apply brings the view up to date with the next event, of any type.
@@ -41,6 +48,13 @@ func (v *View[T]) Apply(ev Event[T]) {
 		v.set(ev.Key, &entry[T]{ev.Key, ev.UID, ev.Object})
 	case Deleted:
 		v.set(ev.Key, nil)
+	case Skipped:
+		if v.skipped == nil {
+			v.skipped = map[Key]skip{}
+		}
+		v.skipped[ev.Key] = skip{ev.UID, ev.Err}
+	case Unskipped:
+		delete(v.skipped, ev.Key)
 	case Synced, Stale, Progress:
 		v.health = ev.Health
 	}
@@ -72,7 +86,8 @@ func (v *View[T]) set(key Key, e *entry[T]) {
 
 func (v *View[T]) find(key Key) *entry[T] { return v.objects[key.WithName("")][key.Name] }
 
-// Get returns the state of an object, and whether the view has it.
+// Get returns the state of an object, and whether the view has one. An object without a
+// state may still exist: see [View.Skipped].
 func (v *View[T]) Get(key Key) (object T, ok bool) {
 	if e := v.find(key); e != nil {
 		return e.object, true
@@ -86,6 +101,27 @@ func (v *View[T]) UID(key Key) string {
 		return e.uid
 	}
 	return ""
+}
+
+// Skipped returns the reason if the object with this key exists but cannot be decoded, and nil
+// otherwise. For such an object, [View.Get] returns the last good state, if there was one.
+func (v *View[T]) Skipped(key Key) error { return v.skipped[key].reason }
+
+// AllSkipped yields every key for which [View.Skipped] has a reason, in order, with that reason.
+func (v *View[T]) AllSkipped() iter.Seq2[Key, error] {
+	return func(yield func(Key, error) bool) {
+		for _, key := range slices.SortedFunc(maps.Keys(v.skipped), Key.Compare) {
+			if reason := v.Skipped(key); reason != nil && !yield(key, reason) {
+				return
+			}
+		}
+	}
+}
+
+// skippedEvent repeats the skip of a key, for a reader that has the view's objects.
+func (v *View[T]) skippedEvent(key Key) Event[T] {
+	s := v.skipped[key]
+	return Event[T]{Type: Skipped, Continues: true, Key: key, UID: cmp.Or(v.UID(key), s.uid), Cursor: v.cursors[key.Origin], Err: s.reason}
 }
 
 // Len returns the number of objects.
@@ -128,7 +164,7 @@ func (v *View[T]) Settled() bool { return !v.inBatch }
 // Clone returns a copy that later events do not change. The states themselves are shared.
 func (v *View[T]) Clone() *View[T] {
 	clone := *v
-	clone.objects, clone.cursors = maps.Clone(v.objects), maps.Clone(v.cursors)
+	clone.objects, clone.skipped, clone.cursors = maps.Clone(v.objects), maps.Clone(v.skipped), maps.Clone(v.cursors)
 	for group, names := range v.objects {
 		clone.objects[group] = maps.Clone(names)
 	}
@@ -141,7 +177,9 @@ func (v *View[T]) Clone() *View[T] {
 //
 // The function same compares two states of one object. If it is nil, they are compared by value.
 func (v *View[T]) Diff(next *View[T], same func(old, current T) bool) []Event[T] {
-	same = equal.Or(same)
+	if same == nil {
+		same = equal.For[T]()
+	}
 	var events []Event[T]
 	for _, before := range v.entries() {
 		switch after := next.find(before.key); {
@@ -178,7 +216,7 @@ func (e *entry[T]) deleted(cause Cause) Event[T] {
 }
 
 // SortBatch puts the events of one batch in the order of the contract: deletes, modifications,
-// additions and skipped objects, each kind by key, and then the markers in the order they had.
+// additions, and skips with their ends, each kind by key, and then the markers in the order they had.
 // It sets Continues on every event except a marker that comes last.
 func SortBatch[T any](events []Event[T]) {
 	rank := func(t Type) int {
@@ -189,7 +227,7 @@ func SortBatch[T any](events []Event[T]) {
 			return 1
 		case Added:
 			return 2
-		case Skipped:
+		case Skipped, Unskipped:
 			return 3
 		default:
 			return 4

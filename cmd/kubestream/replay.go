@@ -89,8 +89,8 @@ func play[T any](
 		opts.Kind = "Pod"
 	}
 	recorded := func(kind stream.Type, cursor string, _ bool) time.Time { return opts.Clock.At(kind, cursor) }
-	events := dedup.ByState(asRecorded(open(in, opts), name), dedup.Options[T]{Equal: v.equal})
-	return v.filter(events).Each(ctx, newPrinter(c, v, &f.viewFlags, recorded))
+	events := dedup.ByState(asRecorded(open(in, opts), name))
+	return v.distinct(v.filter(events)).Each(ctx, newPrinter(c, v, &f.viewFlags, recorded))
 }
 
 // asRecorded takes the place of the List/Watch stage. That stage would start with a SYNCED

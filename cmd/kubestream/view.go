@@ -63,3 +63,10 @@ func (v view[T]) filter(p stream.Pipeline[T]) stream.Pipeline[T] {
 	}
 	return stream.Filter(p, v.keep)
 }
+
+func (v view[T]) distinct(p stream.Pipeline[T]) stream.Pipeline[T] {
+	if v.equal == nil {
+		return p
+	}
+	return stream.Distinct(p, v.equal)
+}

@@ -113,7 +113,7 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 	// Text output shows outages itself. JSON usually goes into a pipe, so its outages are also
 	// logged to standard error, from the first sync on.
 	logLevel := zap.NewAtomicLevelAt(zap.FatalLevel)
-	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, KeepTrying: f.keepTrying, Equal: v.equal, Logger: newLogger(c.err, logLevel)}
+	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, KeepTrying: f.keepTrying, Logger: newLogger(c.err, logLevel)}
 	if f.checkpoint != "" {
 		opts.Checkpoint = checkpoint.New(checkpoint.File(f.checkpoint), checkpoint.Options[T]{
 			ChangesOnly: true, Label: f.label(t), Equal: v.equal,
@@ -122,14 +122,14 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 	events := eachNamespace(t, v.backend, func(b source.Backend[T]) stream.Pipeline[T] {
 		p := v.filter(kubestream.Pipeline(b, opts))
 		if f.audit == 0 {
-			return p
+			return v.distinct(p)
 		}
 		log := newLogger(c.err, zap.InfoLevel)
 		if describer, ok := b.(source.Describer); ok {
 			log = log.With(zap.String("of", describer.Describe().Name))
 		}
 		// The audit comes after the filter, since a checkpoint restores only the objects that passed it.
-		return audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Equal: v.equal, Logger: log})
+		return v.distinct(audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Logger: log}))
 	})
 
 	show := newPrinter(c, v, &f.viewFlags, liveClock())

@@ -60,7 +60,7 @@ func (f *folder) Pods() stream.Pipeline[*corev1.Pod] {
 				return context.Cause(ctx)
 			}
 		}
-	}, dedup.Options[*corev1.Pod]{})
+	})
 }
 
 // A file that is broken, perhaps because it is half written, keeps its last good pod.

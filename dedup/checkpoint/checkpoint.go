@@ -112,7 +112,7 @@ func (c *Checkpoint[T]) Run(ctx context.Context, p stream.Pipeline[T], handle fu
 	defer r.saver.background.Wait()
 
 	// Unbuffered, since a queue of old events would undo Coalesce.
-	err = pipe.Connect(scope.Checkpointed(ctx, c, r.claims), 0, p, func(events <-chan stream.Event[T]) error {
+	err = pipe.Connect(scope.Checkpointed(ctx, c, r.claims), p, func(events <-chan stream.Event[T]) error {
 		return r.consume(ctx, events)
 	})
 

@@ -131,7 +131,7 @@ func TestTheOwnComparisonAppliesAcrossARestart(t *testing.T) {
 		sameParity := func(a, b int) bool { return a%2 == b%2 }
 		s := numbers("a", "b")
 		p := changesOnly(func(c *checkpoint.Checkpoint[int]) stream.Pipeline[int] {
-			return kubestream.Pipeline(s, kubestream.Options[int]{Checkpoint: c, Equal: sameParity})
+			return stream.Distinct(kubestream.Pipeline(s, kubestream.Options[int]{Checkpoint: c}), sameParity)
 		})
 		p.opts.Equal = sameParity
 		p.prime(t)

@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/kubestream/kubestream/internal/equal"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -40,7 +39,7 @@ func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) e
 	return &run[T]{
 		Checkpoint: c, handle: handle, claims: claims,
 		saver: &saver[T]{storage: c.storage, about: now, claims: claims, loaded: loaded, views: map[string]*stream.View[T]{}},
-		same:  equal.Or(c.opts.Equal), fresh: map[string]*stream.View[T]{},
+		same:  c.opts.Equal, fresh: map[string]*stream.View[T]{},
 	}, nil
 }
 
@@ -109,5 +108,6 @@ func (r *run[T]) deliver(ctx context.Context, ev *stream.Event[T]) error {
 	if ev.Type.IsMarker() {
 		r.health = ev.Health
 	}
+	ev.Health = r.health
 	return r.handle(*ev)
 }

@@ -2,7 +2,8 @@
 //
 // reflect.DeepEqual will not do: it tells JSON's empty list from protobuf's nil
 // one, and two equal quantities apart once one has been printed. Here nil equals
-// empty, NaN equals NaN, and a type's own Equal method wins at any depth.
+// empty, NaN equals NaN, and a type's own Equal method wins at any depth. Two functions
+// are equal only if both are nil, because nothing shows what a closure has captured.
 package equal
 
 import (
@@ -16,7 +17,13 @@ import (
 
 // For returns the comparison for T. It is for one goroutine at a time, because
 // it reuses its scratch space in order not to allocate.
-func For[T any]() func(a, b T) bool {
+func For[T any]() func(a, b T) bool { return comparing[T](new(comparer)) }
+
+// Alike is [For], but takes any two functions that are not nil for equal. It is for checking
+// two results that were made from the same state, where each has closures of its own.
+func Alike[T any]() func(a, b T) bool { return comparing[T](&comparer{anyFunc: true}) }
+
+func comparing[T any](c *comparer) func(a, b T) bool {
 	var left, right, zero T
 	if own, ok := any(&left).(interface{ Equal(T) bool }); ok && !isQuantity(reflect.TypeFor[T]()) {
 		return func(a, b T) bool {
@@ -26,7 +33,7 @@ func For[T any]() func(a, b T) bool {
 			return same
 		}
 	}
-	c, compare := new(comparer), funcFor(reflect.TypeFor[T]())
+	compare := funcFor(reflect.TypeFor[T]())
 	leftValue, rightValue := reflect.ValueOf(&left).Elem(), reflect.ValueOf(&right).Elem()
 	return func(a, b T) bool {
 		left, right = a, b
@@ -36,18 +43,11 @@ func For[T any]() func(a, b T) bool {
 	}
 }
 
-// Or returns custom if there is one, and else For[T]().
-func Or[T any](custom func(a, b T) bool) func(a, b T) bool {
-	if custom != nil {
-		return custom
-	}
-	return For[T]()
-}
-
 type compareFunc func(c *comparer, a, b reflect.Value) bool
 
 // A comparer is the state of one comparison.
 type comparer struct {
+	anyFunc bool // see Alike
 	depth   int
 	entered map[visit]bool
 }
@@ -119,7 +119,7 @@ func build(t reflect.Type) compareFunc {
 			return a.Float() == b.Float() || math.IsNaN(a.Float()) && math.IsNaN(b.Float())
 		}
 	case reflect.Func:
-		return func(_ *comparer, a, b reflect.Value) bool { return a.Pointer() == b.Pointer() }
+		return func(c *comparer, a, b reflect.Value) bool { return a.IsNil() == b.IsNil() && (a.IsNil() || c.anyFunc) }
 	default:
 		return identical
 	}

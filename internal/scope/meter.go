@@ -23,7 +23,7 @@ type Meter struct {
 	counts [counters]atomic.Int64
 
 	mu       sync.Mutex
-	followed *map[*followedMeter]struct{} // a pointer, so that a stream.Monitor stays comparable
+	followed map[*followedMeter]struct{}
 }
 
 // A followedMeter is read on demand, so that a shared run does not pay for each subscriber at each count.
@@ -39,8 +39,8 @@ func (m *Meter) Load(c Counter) int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n := m.counts[c].Load()
-	if c != Backlog && m.followed != nil {
-		for f := range *m.followed {
+	if c != Backlog {
+		for f := range m.followed {
 			n += f.since(c)
 		}
 	}
@@ -74,15 +74,15 @@ func (l Link) Follow(shared *Meter) (stop func()) {
 	for _, m := range l.meters {
 		m.mu.Lock()
 		if m.followed == nil {
-			m.followed = &map[*followedMeter]struct{}{}
+			m.followed = map[*followedMeter]struct{}{}
 		}
-		(*m.followed)[f] = struct{}{}
+		m.followed[f] = struct{}{}
 		m.mu.Unlock()
 	}
 	return func() {
 		for _, m := range l.meters {
 			m.mu.Lock()
-			delete(*m.followed, f)
+			delete(m.followed, f)
 			for c := range Backlog {
 				m.counts[c].Add(f.since(c))
 			}

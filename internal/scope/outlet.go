@@ -1,10 +1,6 @@
 package scope
 
-import (
-	"context"
-
-	"github.com/kubestream/kubestream/internal/pipe"
-)
+import "context"
 
 // An Outlet is a stream's offer to its last stage: in place of sending to In, the stage may call
 // Deliver on its own goroutine. That saves a goroutine switch for each event. A stream
@@ -22,25 +18,11 @@ func WithOutlet[E any](ctx context.Context, outlet *Outlet[E]) context.Context {
 	return derive(ctx, func(l *Link) { l.outlet = outlet })
 }
 
-// Sender returns the cheapest way for a stage to send to out, and reports whether that is an [Outlet].
-// The stage must then send everything in this way, or its events could overtake each other.
-// The function is for one goroutine at a time.
-func Sender[E any](ctx context.Context, out chan<- E) (send func(context.Context, E) error, direct bool) {
-	deliver, direct := SharedSender(ctx, out)
-	if !direct {
-		return func(ctx context.Context, value E) error { return pipe.Send(ctx, out, value) }, false
+// OutletOf returns the offer that stands for out, or nil. A stage that takes it must
+// flush it first, and then send everything through it, or its events could overtake each other.
+func OutletOf[E any](ctx context.Context, out chan<- E) *Outlet[E] {
+	if outlet, ok := Of(ctx).outlet.(*Outlet[E]); ok && outlet.In == out {
+		return outlet
 	}
-	var scratch E // so that no value has to move to the heap
-	return func(ctx context.Context, value E) error {
-		scratch = value
-		return deliver(ctx, &scratch)
-	}, true
-}
-
-// SharedSender is [Sender] for values that are on the heap already. It saves copying them.
-func SharedSender[E any](ctx context.Context, out chan<- E) (send func(context.Context, *E) error, direct bool) {
-	if outlet, ok := Of(ctx).outlet.(*Outlet[E]); ok && outlet.In == out && outlet.Flush(ctx) == nil {
-		return outlet.Deliver, true
-	}
-	return func(ctx context.Context, value *E) error { return pipe.Send(ctx, out, *value) }, false
+	return nil
 }

@@ -13,14 +13,15 @@
 //	served to other runs        Shared        relayed   relayed  cut
 //
 // The stages that use what travels add themselves with [Metered], [Audited],
-// [TrackingSkips], [Checkpointed], [Restorable] and [WithOutlet].
+// [Checkpointed], [Restorable] and [WithOutlet].
 package scope
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync/atomic"
+
+	"github.com/kubestream/kubestream/internal/pipe"
 )
 
 // A Link is what the later stages of one run offer to the earlier ones, and ask of them.
@@ -31,7 +32,6 @@ type Link struct {
 	audited     bool
 	inMerge     bool
 	merged      *atomic.Bool
-	skipEnds    bool
 	checkpoints []Checkpoint
 	table       any
 	outlet      any
@@ -87,7 +87,7 @@ func Converted(ctx context.Context) context.Context {
 // output, such as the roster of a merge or an input of a join. Only the counters pass.
 func SideInput(ctx context.Context) context.Context {
 	return derive(ctx, func(l *Link) {
-		l.relists, l.audited, l.merged, l.skipEnds = nil, false, nil, false
+		l.relists, l.audited, l.merged = nil, false, nil
 		for i := range l.checkpoints {
 			l.checkpoints[i].Run = nil
 		}
@@ -111,6 +111,9 @@ func Audited(ctx context.Context) context.Context {
 	})
 }
 
+// IsAudited reports whether a later stage compares the states with the server's.
+func (l Link) IsAudited() bool { return l.audited }
+
 // Merging announces, before its first event, that a stage sends several origins, and returns the context
 // for its inputs. It returns an error if a later stage is an audit, which needs one cursor.
 func Merging(ctx context.Context) (context.Context, error) {
@@ -119,7 +122,7 @@ func Merging(ctx context.Context) (context.Context, error) {
 		link.merged.Store(true)
 	}
 	if link.audited {
-		return nil, errors.New("a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
+		return nil, pipe.Mistake("a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
 	}
 	// If the inputs shared a channel, one of them could take the request of another's audit.
 	return derive(ctx, func(l *Link) { l.relists = nil }), nil
@@ -135,19 +138,6 @@ func (l Link) Relist(reason error) {
 
 // Relists is where a source receives the requests of [Link.Relist]. It is nil if no stage can make one.
 func (l Link) Relists() <-chan error { return l.relists }
-
-// ErrSkipEnded is the Err of a Skipped event which says that its key is no longer skipped:
-// the object can be decoded again, or has gone. The event follows the key's change, if there is one.
-var ErrSkipEnded = errors.New("the object is no longer skipped")
-
-// TrackingSkips returns the context for the input of a stage that wants the events with [ErrSkipEnded].
-// The stage must not pass them on, unless its own link tracks skips too.
-func TrackingSkips(ctx context.Context) context.Context {
-	return derive(ctx, func(l *Link) { l.skipEnds = true })
-}
-
-// TracksSkips reports whether a later stage wants the events with [ErrSkipEnded].
-func (l Link) TracksSkips() bool { return l.skipEnds }
 
 // A Checkpoint is a running checkpoint, as one of the sources before it sees it.
 type Checkpoint struct {

@@ -183,5 +183,5 @@ func (w *wait) check(ref readiness.Ref) error {
 }
 
 func pipeline[T any](b source.Backend[T], keepTrying bool) stream.Pipeline[T] {
-	return dedup.ByState(backoff.Reconnect(source.ListWatch(b, source.Options{}), backoff.Options{KeepTrying: keepTrying}), dedup.Options[T]{})
+	return dedup.ByState(backoff.Reconnect(source.ListWatch(b, source.Options{}), backoff.Options{KeepTrying: keepTrying}))
 }

@@ -53,9 +53,6 @@ type Options[T any] struct {
 	// Keep is the view's filter, if it has one.
 	Keep func(T) bool
 
-	// Equal is the view's comparison. By default states are compared by value.
-	Equal func(old, current T) bool
-
 	// Report, if set, is called by [Periodic] with every finished audit, from another goroutine.
 	Report func(Report)
 
@@ -112,7 +109,7 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 	// Each object is compared as it arrives, so the list is never held in memory.
 	unlisted := view.Clone()
 	var report Report
-	same := equal.Or(opts.Equal)
+	same := equal.Alike[T]()
 	judge := func(item source.Item[T]) {
 		if item.Op != source.Put || item.Err == nil && opts.Keep != nil && !opts.Keep(item.Object) {
 			return

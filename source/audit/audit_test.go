@@ -70,10 +70,6 @@ func TestAViewIsComparedInBothDirections(t *testing.T) {
 			view: states{"a": 1, "b": 2}, opts: audit.Options[int]{Keep: func(n int) bool { return n == 2 }},
 			want: "mismatch ghosts[a] missing[] different[] behind 1",
 		},
-		"its own comparison": {
-			view: states{"a": 11, "b": 12, "c": 14}, opts: audit.Options[int]{Equal: func(a, b int) bool { return a%10 == b%10 }},
-			want: "mismatch ghosts[] missing[] different[c] behind 1",
-		},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, store.Backend(nil), viewOf(cursor, c.view), c.opts, c.want) })
 	}
@@ -132,7 +128,7 @@ func TestALargeViewIsComparedOnceForEachObjectAndList(t *testing.T) {
 		held[fmt.Sprint(i)], cursor = i, store.Put("", fmt.Sprint(i), i)
 	}
 	held["4999"] = 0
-	counting := audit.Options[int]{Equal: func(a, b int) bool { comparisons++; return a == b }}
+	counting := audit.Options[int]{Keep: func(int) bool { comparisons++; return true }}
 	expect(t, store.Backend(nil), viewOf(cursor, held), counting, "mismatch ghosts[] missing[] different[4999] behind 1")
 	if comparisons != 2*objects {
 		t.Errorf("%d comparisons for %d objects", comparisons, objects)

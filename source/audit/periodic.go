@@ -49,8 +49,8 @@ func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.D
 		}
 		ctx = scope.Audited(ctx)
 		a := &auditor[T]{backend: b, opts: opts, interval: interval, link: scope.Of(ctx)}
-		a.send, _ = scope.Sender(ctx, out)
-		return pipe.Connect(ctx, 0, in, func(events <-chan stream.Event[T]) error { return a.run(ctx, events) })
+		a.to = stream.NewEmitter(ctx, out)
+		return pipe.Connect(ctx, in, func(events <-chan stream.Event[T]) error { return a.run(ctx, events) })
 	}
 }
 
@@ -60,7 +60,7 @@ type auditor[T any] struct {
 	opts     Options[T]
 	interval time.Duration
 	link     scope.Link
-	send     func(context.Context, stream.Event[T]) error
+	to       *stream.Emitter[T]
 
 	view   stream.View[T] // without the origin
 	origin *string        // nil before the first event
@@ -101,7 +101,7 @@ func (a *auditor[T]) run(ctx context.Context, events <-chan stream.Event[T]) err
 			if !open {
 				return nil
 			}
-			err = a.pass(ctx, ev)
+			err = a.pass(ev)
 		case <-due:
 			if !a.view.Health().OK() {
 				timer.Reset(pause())
@@ -112,7 +112,7 @@ func (a *auditor[T]) run(ctx context.Context, events <-chan stream.Event[T]) err
 		case found := <-finished:
 			timer.Reset(pause())
 			if ctx.Err() == nil {
-				err = a.setAlarm(ctx, a.judge(found))
+				err = a.setAlarm(a.judge(found))
 			}
 		}
 		if err != nil {
@@ -121,7 +121,7 @@ func (a *auditor[T]) run(ctx context.Context, events <-chan stream.Event[T]) err
 	}
 }
 
-func (a *auditor[T]) pass(ctx context.Context, ev stream.Event[T]) error {
+func (a *auditor[T]) pass(ev stream.Event[T]) error {
 	if a.origin == nil {
 		a.origin = new(ev.Key.Origin)
 	}
@@ -136,19 +136,19 @@ func (a *auditor[T]) pass(ctx context.Context, ev stream.Event[T]) error {
 	}
 
 	if a.alarm == nil || !ev.Type.IsMarker() {
-		return a.send(ctx, ev)
+		return a.to.Send(ev)
 	}
 	// The input knows nothing of the alarm, so its markers must not end it.
 	ev.Health.Err = cmp.Or(ev.Health.Err, a.alarm)
 	if ev.Type != stream.Synced {
-		return a.send(ctx, ev)
+		return a.to.Send(ev)
 	}
 	stale := ev
 	stale.Type, stale.Cause, stale.Err, ev.Continues = stream.Stale, 0, a.alarm, true
-	if err := a.send(ctx, ev); err != nil {
+	if err := a.to.Send(ev); err != nil {
 		return err
 	}
-	return a.send(ctx, stale)
+	return a.to.Send(stale)
 }
 
 // audit runs on a goroutine of its own, so that events keep flowing.
@@ -209,7 +209,7 @@ func (a *auditor[T]) judge(found result) (alarm error) {
 }
 
 // setAlarm sends Stale when an alarm begins, and Synced when it ends.
-func (a *auditor[T]) setAlarm(ctx context.Context, alarm error) error {
+func (a *auditor[T]) setAlarm(alarm error) error {
 	changed := (alarm == nil) != (a.alarm == nil)
 	a.alarm = alarm
 	if !changed || !a.view.Health().OK() {
@@ -219,5 +219,5 @@ func (a *auditor[T]) setAlarm(ctx context.Context, alarm error) error {
 	if ev.Health = (stream.Health{Synced: true, Err: alarm}); alarm != nil {
 		ev.Type, ev.Cause, ev.Err = stream.Stale, 0, alarm
 	}
-	return a.send(ctx, ev)
+	return a.to.Send(ev)
 }

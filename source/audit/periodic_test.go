@@ -224,7 +224,7 @@ func TestAViewThatBeganAtACursorIsCompletedWithoutAnAlarm(t *testing.T) {
 		backend := kube.HTTP[settings](a.Config(), configMaps, kube.Query{})
 		feed := backoff.Reconnect(source.ListWatch(backend, source.Options{From: a.Version()}), backoff.Options{})
 		options := audit.Options[settings]{Report: a.record}
-		a.stream = audit.Periodic(dedup.ByState(feed, dedup.Options[settings]{}), backend, time.Minute, options).Start(t.Context())
+		a.stream = audit.Periodic(dedup.ByState(feed), backend, time.Minute, options).Start(t.Context())
 		defer a.stream.Close()
 		a.expect(10*time.Minute, "synced (resumed), added a, added b, synced (listed)")
 		a.expectReports(clean)

@@ -14,11 +14,12 @@ import (
 func Check[T any](p stream.Pipeline[T]) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		var checker Checker[T]
+		to := stream.NewEmitter(ctx, out)
 		err := p.Each(ctx, func(ev stream.Event[T]) error {
 			if err := checker.Next(ev); err != nil {
 				return err
 			}
-			return stream.Send(ctx, out, ev)
+			return to.Send(ev)
 		})
 		if err == nil && checker.inBatch {
 			return &Violation{Clause: 3, Reason: "the stream ended inside a batch, with no error"}
@@ -50,13 +51,13 @@ func (v *Violation) Error() string {
 // channel or of a checkpoint's Run. To check a run that resumes with changes only,
 // keep the Checker of the run before. The zero Checker is ready to use.
 type Checker[T any] struct {
-	// Equal is the pipeline's comparison, if it has its own.
-	Equal func(old, current T) bool
+	same, alike func(a, b T) bool // alike allows for a Map, which makes its closures anew for Old
 
-	byValue func(a, b T) bool
-	view    map[stream.Key]announced[T]
-	stale   map[string]bool // by origin
-	synced  bool            // some origin has been
+	view   map[stream.Key]announced[T]
+	skips  map[stream.Key]bool
+	health stream.Health   // of the last marker
+	stale  map[string]bool // by origin
+	synced bool            // some origin has been
 
 	inBatch bool
 	cursors map[string]string // of the open batch, by origin
@@ -72,7 +73,7 @@ type announced[T any] struct {
 // Next checks the next event, and returns a [*Violation] if it breaks the contract.
 func (c *Checker[T]) Next(ev stream.Event[T]) error {
 	if c.view == nil {
-		c.byValue = equal.For[T]()
+		c.same, c.alike, c.skips = equal.For[T](), equal.Alike[T](), map[stream.Key]bool{}
 		c.view, c.stale, c.cursors = map[stream.Key]announced[T]{}, map[string]bool{}, map[string]string{}
 	}
 	var err error
@@ -83,13 +84,28 @@ func (c *Checker[T]) Next(ev stream.Event[T]) error {
 		err = c.marker(&ev)
 	case ev.Type == stream.Skipped:
 		err = c.skipped(&ev)
+	case ev.Type == stream.Unskipped:
+		err = c.unskipped(&ev)
 	default:
 		err = breach(1, &ev, "is of no known type")
 	}
 	if err != nil {
 		return err
 	}
-	return c.batch(&ev)
+	if err := c.batch(&ev); err != nil {
+		return err
+	}
+	return c.carriesHealth(&ev)
+}
+
+func (c *Checker[T]) carriesHealth(ev *stream.Event[T]) error {
+	if ev.Type.IsMarker() {
+		c.health = ev.Health
+	}
+	if ev.Health.Synced != c.health.Synced || (ev.Health.Err == nil) != (c.health.Err == nil) {
+		return breach(7, ev, "does not have the health of the last marker")
+	}
+	return nil
 }
 
 func breach[T any](clause int, ev *stream.Event[T], format string, args ...any) error {
@@ -111,14 +127,14 @@ func (c *Checker[T]) change(ev *stream.Event[T]) error {
 
 	switch ev.Type {
 	case stream.Modified:
-		if !c.delivered(last.object, ev.Old) {
+		if !c.alike(last.object, ev.Old) {
 			return breach(5, ev, "has an Old that is not the state last delivered")
 		}
 		if c.same(ev.Old, ev.Object) {
 			return breach(5, ev, "changes nothing")
 		}
 	case stream.Deleted:
-		if !c.delivered(last.object, ev.Object) {
+		if !c.alike(last.object, ev.Object) {
 			return breach(6, ev, "has an Object that is not the state last delivered")
 		}
 		if ev.Cause < stream.Removed || ev.Cause > stream.Detached {
@@ -131,18 +147,6 @@ func (c *Checker[T]) change(ev *stream.Event[T]) error {
 	return nil
 }
 
-func (c *Checker[T]) same(a, b T) bool {
-	if c.Equal != nil {
-		return c.Equal(a, b)
-	}
-	return c.byValue(a, b)
-}
-
-// delivered allows for a comparison under which even a state and its copy differ.
-func (c *Checker[T]) delivered(last, claimed T) bool {
-	return c.byValue(last, claimed) || c.same(last, claimed)
-}
-
 func (c *Checker[T]) skipped(ev *stream.Event[T]) error {
 	if ev.Err == nil || ev.Key.Name == "" {
 		return breach(8, ev, "lacks its key or its reason")
@@ -150,6 +154,15 @@ func (c *Checker[T]) skipped(ev *stream.Event[T]) error {
 	if last, known := c.view[ev.Key]; known && last.uid != ev.UID {
 		return breach(4, ev, "has the UID %q, but %q has not been deleted", ev.UID, last.uid)
 	}
+	c.skips[ev.Key] = true
+	return nil
+}
+
+func (c *Checker[T]) unskipped(ev *stream.Event[T]) error {
+	if !c.skips[ev.Key] {
+		return breach(8, ev, "ends a skip that has not begun")
+	}
+	delete(c.skips, ev.Key)
 	return nil
 }
 
@@ -174,6 +187,11 @@ func (c *Checker[T]) marker(ev *stream.Event[T]) error {
 		for key := range c.view {
 			if key.Origin == origin {
 				return breach(1, ev, "leaves %q in the view", key.String())
+			}
+		}
+		for key := range c.skips {
+			if key.Origin == origin {
+				return breach(8, ev, "leaves %q skipped", key.String())
 			}
 		}
 	}

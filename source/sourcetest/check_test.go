@@ -1,6 +1,7 @@
 package sourcetest_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,14 +30,15 @@ func script(text string) stream.Pipeline[string] {
 func parse(words []string) stream.Event[string] {
 	healthy := stream.Health{Synced: true}
 	ev := map[string]stream.Event[string]{
-		"added":    {Type: stream.Added},
-		"modified": {Type: stream.Modified},
-		"deleted":  {Type: stream.Deleted, Cause: stream.Removed},
-		"skipped":  {Type: stream.Skipped, Err: errLost},
-		"synced":   {Type: stream.Synced, Cause: stream.Listed, Health: healthy},
-		"stale":    {Type: stream.Stale, Err: errLost, Health: stream.Health{Err: errLost}},
-		"progress": {Type: stream.Progress, Health: healthy},
-		"detached": {Type: stream.Progress, Cause: stream.Detached, Health: healthy},
+		"added":     {Type: stream.Added},
+		"modified":  {Type: stream.Modified},
+		"deleted":   {Type: stream.Deleted, Cause: stream.Removed},
+		"skipped":   {Type: stream.Skipped, Err: errLost},
+		"unskipped": {Type: stream.Unskipped},
+		"synced":    {Type: stream.Synced, Cause: stream.Listed, Health: healthy},
+		"stale":     {Type: stream.Stale, Err: errLost, Health: stream.Health{Err: errLost}},
+		"progress":  {Type: stream.Progress, Health: healthy},
+		"detached":  {Type: stream.Progress, Cause: stream.Detached, Health: healthy},
 	}[words[0]]
 	for _, word := range words[1:] {
 		switch name, value, _ := strings.Cut(word, "="); name {
@@ -65,6 +67,7 @@ func TestTheCheckerPassesValidStreamsOn(t *testing.T) {
 	for name, text := range map[string]string{
 		"a life, twice":             "synced, added a=1 uid=u, modified a=2 old=1 uid=u, skipped a uid=u, deleted a=2 uid=u, added a=2 uid=v",
 		"a relist":                  "added a=1 ..., synced, stale, deleted a=1 at=9 ..., added a=1 uid=v at=9 ..., skipped b at=9 ..., synced at=9",
+		"a skip and its end":        "skipped a ..., synced, skipped a, added a=1 ..., unskipped a ..., progress",
 		"stale before the first":    "stale, stale, synced",
 		"one name in two origins":   "added a=1 from=x at=1 ..., added a=2 from=y at=7 ..., synced from=x at=1 ..., synced from=y at=7",
 		"recovered and lost again":  "synced unwell ..., stale",
@@ -111,6 +114,8 @@ func TestTheCheckerNamesTheClauseThatTheLastEventBreaks(t *testing.T) {
 		"progress":                                      7,
 		"synced, stale, progress":                       7,
 		"stale from=x, stale from=y, synced from=x":     7,
+		"synced, unskipped a":                           8,
+		"synced, skipped a from=x, detached from=x":     8,
 		"synced, skipped a unexplained":                 8,
 		"added a=1 ..., synced ..., added b=secret ...": 9,
 	} {
@@ -146,13 +151,10 @@ func TestOnlyAFailureMayEndAStreamInsideABatch(t *testing.T) {
 	}
 }
 
-func TestTheCheckerUsesThePipelinesComparison(t *testing.T) {
-	never := sourcetest.Checker[string]{Equal: func(_, _ string) bool { return false }}
-	if err := script("synced, added a=1, modified a=1 old=1, deleted a=1").Each(t.Context(), never.Next); err != nil {
-		t.Errorf("where every write counts: %v", err)
-	}
-	folded := sourcetest.Checker[string]{Equal: strings.EqualFold}
-	if err := script("synced, added a=x, modified a=X old=x").Each(t.Context(), folded.Next); err == nil {
-		t.Error("a change that the comparison ignores has passed")
+func TestTheCheckerWantsTheHealthOnEveryEvent(t *testing.T) {
+	var checker sourcetest.Checker[string]
+	err := cmp.Or(checker.Next(parse([]string{"synced"})), checker.Next(parse([]string{"added", "a=1"})))
+	if violation, ok := errors.AsType[*sourcetest.Violation](err); !ok || violation.Clause != 7 {
+		t.Errorf("got %v, want a violation of clause 7", err)
 	}
 }

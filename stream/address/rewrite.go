@@ -15,15 +15,11 @@ import (
 // rewrite runs in, and replaces the changes of each batch by those that apply returns.
 // Skipped events and markers pass through.
 func rewrite[A, B any](ctx context.Context, in stream.Pipeline[A], out chan<- stream.Event[B], apply func([]stream.Event[A]) []stream.Event[B]) error {
-	var health stream.Health
-	send, _ := scope.Sender(ctx, out)
+	to := stream.NewEmitter(ctx, out)
 	return in.Batches(scope.Converted(ctx), func(batch []stream.Event[A]) error {
 		events := apply(batch)
 		for i := range batch {
 			ev := &batch[i]
-			if ev.Type.IsMarker() {
-				health = ev.Health
-			}
 			if !ev.Type.IsChange() {
 				events = append(events, stream.Event[B]{
 					Type: ev.Type, Cause: ev.Cause, Key: ev.Key, UID: ev.UID, Cursor: ev.Cursor, Err: ev.Err, Health: ev.Health,
@@ -33,12 +29,12 @@ func rewrite[A, B any](ctx context.Context, in stream.Pipeline[A], out chan<- st
 		// One change can stand alone if it has the origin, and so the cursor, of the input's event.
 		if last := &batch[len(batch)-1]; last.Type.IsChange() && (len(events) != 1 || events[0].Key.Origin != last.Key.Origin) {
 			events = append(events, stream.Event[B]{
-				Type: stream.Progress, Key: stream.Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: health,
+				Type: stream.Progress, Key: stream.Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: last.Health,
 			})
 		}
 		for i, ev := range events {
 			ev.Continues = i < len(events)-1
-			if err := send(ctx, ev); err != nil {
+			if err := to.Send(ev); err != nil {
 				return err
 			}
 		}

@@ -1,8 +1,9 @@
 package derive
 
 import (
-	"errors"
 	"sync/atomic"
+
+	"github.com/kubestream/kubestream/internal/pipe"
 )
 
 // A Context records what one call of your function reads. Pass it to Get and Lookup.
@@ -23,9 +24,7 @@ type Context struct {
 // made numbers the inputs and indexes, in the order in which they were made.
 var made atomic.Uint64
 
-var errMadeFromNil = errors.New("derive: From, OnDemand or NewIndex was given nil")
-
-var errMadeInside = errors.New("derive: an input or an index was made inside the function that reads it, " +
+var errMadeInside = pipe.Mistake("derive: an input or an index was made inside the function that reads it, " +
 	"so every call would start a new one; call From, OnDemand and NewIndex outside the function")
 
 // A reader is called again when a topic that it has read changes.
@@ -91,12 +90,10 @@ func (c *Context) begin(r reader, earlier []*edge) {
 }
 
 // mayRead ends the run if an input or an index was made wrongly. Number is its value of made.
-func (c *Context) mayRead(number uint64, valid bool) bool {
+func (c *Context) mayRead(number uint64) bool {
 	switch {
 	case c == nil || c.reader == nil:
 		panic("derive: a Context was used outside the call that it was passed to")
-	case !valid:
-		c.inputs.run.stop(errMadeFromNil)
 	case number > c.newest:
 		c.inputs.run.stop(errMadeInside)
 	default:

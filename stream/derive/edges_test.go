@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 
 	"github.com/kubestream/kubestream/internal/rig/eventtest"
-	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/derive"
 )
@@ -111,7 +111,7 @@ func TestAnUndecodableObjectIsNotAbsent(t *testing.T) {
 			events <- event{Type: stream.Synced, Cause: stream.Listed, Health: healthy}
 			r.Expect("added a +", "skipped b +", "synced (listed)")
 			expectValue(t, r, "a", "error: garbled")
-			events <- event{Type: stream.Skipped, Key: key("x"), Err: scope.ErrSkipEnded}
+			events <- event{Type: stream.Unskipped, Key: key("x")}
 			r.Expect("modified a")
 			expectValue(t, r, "a", "error: not found")
 		})
@@ -132,19 +132,17 @@ func TestMistakesEndTheJoinWithTheirCause(t *testing.T) {
 		self = derive.From(between(join))
 		return join
 	}
-	nilIndex := derive.NewIndex[string, int](main, nil)
+	wrongType := &source.Error{Class: source.Fatal, Err: errors.New("the type does not match")}
 	for i, c := range []struct {
 		join stream.Pipeline[string]
 		want string
 	}{
-		{derive.Map[string, string](main, nil), "nil"},
-		{derive.FlatMap[string, string](main, nil), "nil"},
-		{derive.Group[string, string](byValue(nil), nil), "nil"},
-		{resolve(nil, main), "nil"},
-		{resolve(derive.From[string](nil), main), "nil"},
-		{resolve(main, derive.From[string](nil)), "nil"},
-		{resolve(main, derive.OnDemand[string](nil)), "nil"},
-		{calling(func(c *derive.Context) { nilIndex.Lookup(c, 0) }), "nil"},
+		{resolve(main, derive.OnDemand(func(stream.Key) stream.Pipeline[string] {
+			return func(context.Context, chan<- event) error { return wrongType }
+		})), `for "a": the type does not match`},
+		{resolve(main, derive.OnDemand(func(stream.Key) stream.Pipeline[string] {
+			return stream.Map(stream.Linger(listOf(), -1), func(l stream.Lingering[string]) string { return l.Object })
+		})), "Linger needs"},
 		{resolve(main, derive.From(func(context.Context, chan<- event) error { return nil })), "before its first list"},
 		{calling(func(c *derive.Context) { _, _ = derive.From(listOf()).Get(c, key("a")) }), "made inside"},
 		{calling(func(c *derive.Context) { byValue(main).Lookup(c, key("a")) }), "made inside"},
@@ -159,6 +157,21 @@ func TestMistakesEndTheJoinWithTheirCause(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMalformedReferenceFailsOnlyItsOwnRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		others := derive.OnDemand(func(stream.Key) stream.Pipeline[string] {
+			return eventtest.Of(source.Invalid[string](errors.New("no such path")))
+		})
+		r := eventtest.Start(t, derive.Map(newObjects("a=x/y").input(), func(c *derive.Context, _ stream.Key, namespace string) (string, bool) {
+			_, err := others.Get(c, stream.Key{Namespace: namespace, Name: "b"})
+			return err.Error(), true
+		}))
+		r.UntilOK()
+		expectValue(t, r, "a", "no such path")
+		r.Quiet()
+	})
 }
 
 func TestAPanicEndsTheProcess(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -19,12 +20,17 @@ const (
 
 var errEndedEarly = errors.New("derive: an input ended before its first list")
 
+// isMistake reports whether a pipeline has ended because of a mistake in the program, which no restart can mend.
+func isMistake(err error) bool {
+	_, misassembled := errors.AsType[pipe.Mistake](err)
+	return misassembled || source.ClassOf(err) == source.Fatal
+}
+
 // A feed runs the pipeline of an input, or of one key of an on-demand input.
 type feed struct {
 	run    *run
 	ctx    context.Context
 	cancel context.CancelFunc
-	buffer int
 	live   bool
 }
 
@@ -43,9 +49,6 @@ func (r *run) newFeed(id feedID) *feed {
 		r.stop(errCycle)
 	}
 	f := &feed{run: r, live: true}
-	if id.key == (stream.Key{}) { // a single object has no bursts, and there may be thousands of those
-		f.buffer = pipe.Buffer
-	}
 	f.ctx, f.cancel = context.WithCancel(context.WithValue(r.ctx, outerFeedsKey{}, append(slices.Clip(outer), id)))
 	r.live++
 	return f
@@ -87,8 +90,8 @@ func follow[T any](f *feed, p stream.Pipeline[T], apply func([]stream.Event[T]),
 func runOnce[T any](f *feed, p stream.Pipeline[T], apply func([]stream.Event[T])) error {
 	var batch []stream.Event[T]
 	applyBatch := func() { apply(batch) }
-	return pipe.Each(f.ctx, f.buffer, p, func(ev stream.Event[T]) error {
-		if batch = append(batch, ev); !ev.Continues {
+	return pipe.Drain(f.ctx, p, func(ev *stream.Event[T]) error {
+		if batch = append(batch, *ev); !ev.Continues {
 			f.run.inTurn(f.ctx, applyBatch)
 			batch = emptied(batch)
 		}

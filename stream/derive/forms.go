@@ -1,19 +1,16 @@
 package derive
 
 import (
-	"context"
-	"errors"
 	"iter"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
 // Map makes one result for each object of in, or none if compute returns false.
 // The result has the key and the UID of its object.
 func Map[A, B any](in *Input[A], compute func(c *Context, key stream.Key, object A) (B, bool)) stream.Pipeline[B] {
-	if in == nil || compute == nil {
-		return refuse[B]("derive: Map needs an input and a function, but one is nil")
-	}
+	pipe.NotNil("derive.Map", in == nil || compute == nil)
 	return pipeline(func(s *stage[B]) {
 		objects := forEachObject(s, in)
 		s.compute = func(c *Context, j *job[B]) bool {
@@ -35,9 +32,7 @@ func Map[A, B any](in *Input[A], compute func(c *Context, key stream.Key, object
 // The results have no UID. A result whose key has no name is left out, and its object is
 // reported as Skipped.
 func FlatMap[A, B any](in *Input[A], compute func(c *Context, key stream.Key, object A) map[stream.Key]B) stream.Pipeline[B] {
-	if in == nil || compute == nil {
-		return refuse[B]("derive: FlatMap needs an input and a function, but one is nil")
-	}
+	pipe.NotNil("derive.FlatMap", in == nil || compute == nil)
 	return pipeline(func(s *stage[B]) {
 		objects := forEachObject(s, in)
 		s.compute = func(c *Context, j *job[B]) bool {
@@ -55,9 +50,7 @@ func FlatMap[A, B any](in *Input[A], compute func(c *Context, key stream.Key, ob
 // The value is the key of the result, which has no UID. A value without a name, such as
 // the node of a pod that is not scheduled yet, makes no group.
 func Group[A, B any](by *Index[A, stream.Key], compute func(c *Context, group stream.Key, members iter.Seq2[stream.Key, A]) (B, bool)) stream.Pipeline[B] {
-	if by == nil || !by.valid() || compute == nil {
-		return refuse[B]("derive: Group needs an index and a function, but one is nil or was made from nil")
-	}
+	pipe.NotNil("derive.Group", by == nil || compute == nil)
 	return pipeline(func(s *stage[B]) {
 		objects := useAsMain(s, by.input)
 		groups := by.in(objects)
@@ -103,15 +96,11 @@ func useAsMain[A, B any](s *stage[B], in *Input[A]) *table[A] {
 	s.main = &objects.status
 	objects.observe(func(ev *stream.Event[A], _ *row[A]) {
 		switch ev.Type {
-		case stream.Skipped:
-			s.results.skip(ev.Key, ev.UID, ev.Err)
+		case stream.Skipped, stream.Unskipped:
+			s.results.skipOf(ev.Key).skip = skip{ev.UID, ev.Err}
 		case stream.Synced:
 			s.markers.pendingCause = max(s.markers.pendingCause, ev.Cause)
 		}
 	})
 	return objects
-}
-
-func refuse[B any](reason string) stream.Pipeline[B] {
-	return func(context.Context, chan<- stream.Event[B]) error { return errors.New(reason) }
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -19,6 +20,7 @@ type Index[T any, V comparable] struct {
 // NewIndex makes an index of in. The function returns the values that an object is
 // to be found under. It must always return the same values for the same object.
 func NewIndex[T any, V comparable](in *Input[T], values func(key stream.Key, object T) []V) *Index[T, V] {
+	pipe.NotNil("derive.NewIndex", in == nil || values == nil)
 	return &Index[T, V]{input: in, values: values, number: made.Add(1)}
 }
 
@@ -30,13 +32,11 @@ func (x *Index[T, V]) Lookup(c *Context, value V) iter.Seq2[stream.Key, T] {
 }
 
 func (x *Index[T, V]) lookup(c *Context, value V) *bucket[T, V] {
-	if !c.mayRead(x.number, x.valid()) {
+	if !c.mayRead(x.number) {
 		return nil
 	}
 	return x.in(c.inputs.read(x.input).(*table[T])).read(c, value)
 }
-
-func (x *Index[T, V]) valid() bool { return x.input != nil && x.values != nil }
 
 // in returns the state of x for a table, and builds it if this is its first use.
 func (x *Index[T, V]) in(t *table[T]) *buckets[T, V] {

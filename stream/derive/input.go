@@ -3,6 +3,7 @@ package derive
 import (
 	"errors"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -24,8 +25,10 @@ type Input[T any] struct {
 // joins run as one: an input that both read runs once, and both see it at the same moment.
 //
 // If p fails, the join ends with its error. The exception is an input that is first read after
-// the join has synced, and fails before it has listed: the join goes Stale and runs p again.
+// the join has synced, and fails before it has listed: the join goes Stale and runs p again,
+// unless the error is a mistake in the program.
 func From[T any](p stream.Pipeline[T]) *Input[T] {
+	pipe.NotNil("derive.From", p == nil)
 	return &Input[T]{pipeline: p, number: made.Add(1)}
 }
 
@@ -37,7 +40,7 @@ func From[T any](p stream.Pipeline[T]) *Input[T] {
 // is discarded, so your function does not have to recognize the case.
 func (in *Input[T]) Get(c *Context, key stream.Key) (T, error) {
 	var none T
-	if !c.mayRead(in.number, in.pipeline != nil) {
+	if !c.mayRead(in.number) {
 		return none, errNotListed
 	}
 	t := c.inputs.read(in).(*table[T])

@@ -2,6 +2,7 @@ package derive
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/kubestream/kubestream/stream"
 )
@@ -49,4 +50,9 @@ func (s *keyShapes) explainMiss(c *Context, key stream.Key) error {
 		return wrong
 	}
 	return ErrNotFound
+}
+
+// canBeNamespace reports whether text can stand for a namespace in the path of a request.
+func canBeNamespace(text string) bool {
+	return text != "." && text != ".." && !strings.ContainsAny(text, "/%")
 }

@@ -3,11 +3,11 @@ package derive
 import (
 	"cmp"
 	"container/list"
-	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -21,10 +21,12 @@ type OnDemandInput[T any] struct {
 
 // OnDemand makes an input that calls open when a key is first read. The pipeline should
 // select only that object. It runs until no result reads the key any more. If it fails,
-// it is run again after a delay, which grows to a minute.
+// it is run again after a delay, which grows to a minute. A mistake in the program, such as
+// a Go type that does not match the resource, ends the join.
 //
 // A key without a name is never opened, because its query would select every object.
 func OnDemand[T any](open func(key stream.Key) stream.Pipeline[T]) *OnDemandInput[T] {
+	pipe.NotNil("derive.OnDemand", open == nil)
 	return &OnDemandInput[T]{open: open, number: made.Add(1)}
 }
 
@@ -35,7 +37,7 @@ func OnDemand[T any](open func(key stream.Key) stream.Pipeline[T]) *OnDemandInpu
 // For a key without a name, the error is [ErrNotFound].
 func (in *OnDemandInput[T]) Get(c *Context, key stream.Key) (T, error) {
 	var none T
-	if !c.mayRead(in.number, in.open != nil) {
+	if !c.mayRead(in.number) {
 		return none, errNotListed
 	}
 	if key.Name == "" {
@@ -98,6 +100,9 @@ func (ws *watches[T]) watch(key stream.Key) *watch[T] {
 	w := ws.byKey[key]
 	if w == nil {
 		p := ws.input.open(key)
+		if p == nil {
+			panic("derive: the function of OnDemand has returned nil")
+		}
 		w = &watch[T]{all: ws, key: key, err: errNotListed, matches: map[stream.Key]T{}, feed: ws.run.newFeed(feedID{ws.input, key})}
 		w.owner, ws.byKey[key] = w, w
 		follow(w.feed, p, w.apply, w.ended)
@@ -148,11 +153,10 @@ func (w *watch[T]) fold(ev *stream.Event[T]) {
 		w.matches[ev.Key] = ev.Object
 	case stream.Deleted:
 		delete(w.matches, ev.Key)
+	case stream.Skipped, stream.Unskipped:
+		w.skipped = ev.Err
 	}
-	w.skipped, w.changed = ev.Err, true
-	if errors.Is(ev.Err, scope.ErrSkipEnded) {
-		w.skipped = nil
-	}
+	w.changed = true
 }
 
 func (w *watch[T]) publish() {
@@ -192,6 +196,11 @@ func (w *watch[T]) setStale(err error) {
 
 func (w *watch[T]) ended(err error) (again bool) {
 	if err == nil && w.synced {
+		return false
+	}
+	// Keys often come from objects, and one with a malformed reference must not end the join for all.
+	if isMistake(err) && canBeNamespace(w.key.Namespace) {
+		w.all.run.stop(fmt.Errorf("derive: the on-demand pipeline for %q: %w", w.key.String(), err))
 		return false
 	}
 	w.fail(cmp.Or(err, errEndedEarly))

@@ -2,7 +2,6 @@ package derive
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"slices"
 
@@ -12,14 +11,14 @@ import (
 
 // results holds what the jobs of a stage have produced, and what its reader has been told.
 type results[B any] struct {
-	same     func(a, b B) bool
-	meters   scope.Meters
-	skipEnds bool // the reader wants the events with scope.ErrSkipEnded
+	same   func(a, b B) bool
+	meters scope.Meters
 
 	byKey   map[stream.Key]*result[B]
-	skipped map[stream.Key]skip // not reported yet
-	touched []*result[B]        // may differ from what the reader has; not kept before the first batch
-	started bool                // the first batch has been taken
+	skipped map[stream.Key]*resultSkip
+	untold  map[stream.Key]*resultSkip // those of skipped that have changed since the last batch
+	touched []*result[B]               // may differ from what the reader has; not kept before the first batch
+	started bool                       // the first batch has been taken
 }
 
 type result[B any] struct {
@@ -32,6 +31,13 @@ type result[B any] struct {
 	delivered bool
 	uid       string
 	object    B
+}
+
+// A resultSkip holds the two reasons for which a key of the results can be skipped.
+type resultSkip struct {
+	skip         // of the main input's object; its err is nil if that can be decoded
+	unnamed bool // the job has produced a key without a name
+	told    bool // the reader has had a Skipped event
 }
 
 // A claim is what one job has produced for one key.
@@ -55,10 +61,8 @@ func (rs *results[B]) replace(j *job[B], produced []keyed[B], cause stream.Cause
 		c.object, c.renewed = produced[i].object, true
 		rs.touch(c.result)
 	}
-	if j.unnamed && !wasUnnamed {
-		rs.skip(j.key, "", errNoName)
-	} else if wasUnnamed && !j.unnamed {
-		rs.skip(j.key, "", scope.ErrSkipEnded)
+	if j.unnamed != wasUnnamed {
+		rs.skipOf(j.key).unnamed = j.unnamed
 	}
 
 	kept := j.claims[:0]
@@ -107,12 +111,30 @@ func (rs *results[B]) touch(r *result[B]) {
 	}
 }
 
-func (rs *results[B]) skip(key stream.Key, uid string, err error) {
-	if errors.Is(err, scope.ErrSkipEnded) && (!rs.skipEnds || !rs.started) {
-		delete(rs.skipped, key)
-	} else {
-		rs.skipped[key] = skip{uid, err}
+// skipOf returns the skip of a key, for the caller to change.
+func (rs *results[B]) skipOf(key stream.Key) *resultSkip {
+	s := cmp.Or(rs.skipped[key], new(resultSkip))
+	rs.skipped[key], rs.untold[key] = s, s
+	return s
+}
+
+func (rs *results[B]) appendSkips(batch []stream.Event[B]) []stream.Event[B] {
+	for key, s := range rs.untold {
+		ev := stream.Event[B]{Type: stream.Skipped, Key: key, UID: s.uid, Err: s.err}
+		if r := rs.byKey[key]; r != nil {
+			ev.UID = r.uid
+		}
+		if ev.Err == nil && s.unnamed {
+			ev.Err = errNoName
+		}
+		if ev.Err != nil {
+			batch, s.told = append(batch, ev), true
+		} else if delete(rs.skipped, key); s.told {
+			batch = append(batch, stream.Event[B]{Type: stream.Unskipped, Key: key})
+		}
 	}
+	clear(rs.untold)
+	return batch
 }
 
 // appendChanges adds what the reader has not been told yet to an empty batch.
@@ -125,14 +147,8 @@ func (rs *results[B]) appendChanges(batch []stream.Event[B], cursor string) []st
 		batch = rs.deliver(batch, r)
 	}
 	rs.touched = emptied(rs.touched)
-	if len(rs.skipped) > 0 {
-		for key, s := range rs.skipped {
-			if r := rs.byKey[key]; r != nil {
-				s.uid = r.uid
-			}
-			batch = append(batch, stream.Event[B]{Type: stream.Skipped, Key: key, UID: s.uid, Err: s.err})
-		}
-		clear(rs.skipped)
+	if len(rs.untold) > 0 {
+		batch = rs.appendSkips(batch)
 	}
 	for i := range batch {
 		if batch[i].Key.Origin == "" { // the cursor is that of the empty origin

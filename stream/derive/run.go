@@ -44,18 +44,18 @@ func pipeline[B any](form func(*stage[B])) stream.Pipeline[B] {
 		}
 
 		r := &run{turn: make(chan struct{}, 1), inputs: map[definition]running{}}
-		r.ctx, r.stop = context.WithCancelCause(scope.TrackingSkips(scope.SideInput(ctx)))
+		r.ctx, r.stop = context.WithCancelCause(scope.SideInput(ctx))
 		defer r.stop(nil)
-		deliver, _ := scope.Sender(ctx, out)
+		to := stream.NewEmitter(r.ctx, out)
 		send := func(batch []stream.Event[B]) {
 			r.synced = r.synced || batch[len(batch)-1].Health.Synced
 			for i := range batch {
-				if deliver(r.ctx, batch[i]) != nil {
+				if to.Send(batch[i]) != nil {
 					return
 				}
 			}
 		}
-		r.inTurn(r.ctx, func() { r.root = newStage(r, form, send, scope.Of(ctx).TracksSkips()) })
+		r.inTurn(r.ctx, func() { r.root = newStage(r, form, send) })
 		<-r.ctx.Done()
 		r.feeds.Wait()
 		// An outer join that has ended passes the same cause down through ctx.
@@ -118,13 +118,10 @@ type adopterKey struct{}
 
 // adopting returns p, with the offer to fill t directly if p is a join.
 func adopting[T any](f *feed, p stream.Pipeline[T], t *table[T]) stream.Pipeline[T] {
-	if p == nil {
-		return nil
-	}
 	adopt := func(form func(*stage[T])) {
 		f.run.inTurn(f.ctx, func() {
 			if t.join == nil {
-				t.join = newStage(f.run, form, t.apply, true)
+				t.join = newStage(f.run, form, t.apply)
 				f.retire()
 			}
 		})

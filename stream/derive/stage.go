@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/kubestream/kubestream/internal/equal"
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
@@ -52,17 +53,17 @@ type keyed[B any] struct {
 }
 
 var (
-	errCycle  = errors.New("derive: a join reads its own results, directly or through other joins")
+	errCycle  = pipe.Mistake("derive: a join reads its own results, directly or through other joins")
 	errNoName = errors.New("derive: the object has produced a result whose key has no name")
 )
 
-func newStage[B any](r *run, form func(*stage[B]), send func([]stream.Event[B]), skipEnds bool) *stage[B] {
+func newStage[B any](r *run, form func(*stage[B]), send func([]stream.Event[B])) *stage[B] {
 	s := &stage[B]{
 		inputs: inputSet{run: r},
 		jobs:   map[stream.Key]*job[B]{},
 		results: results[B]{
-			same: equal.For[B](), meters: scope.Of(r.ctx).Meters(), skipEnds: skipEnds,
-			byKey: map[stream.Key]*result[B]{}, skipped: map[stream.Key]skip{},
+			same: equal.For[B](), meters: scope.Of(r.ctx).Meters(),
+			byKey: map[stream.Key]*result[B]{}, skipped: map[stream.Key]*resultSkip{}, untold: map[stream.Key]*resultSkip{},
 		},
 		send: send,
 	}

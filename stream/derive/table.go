@@ -2,9 +2,7 @@ package derive
 
 import (
 	"cmp"
-	"errors"
 
-	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -136,8 +134,8 @@ func (t *table[T]) applyEvent(ev *stream.Event[T]) {
 		r.present, r.uid, r.object = false, "", none
 		r.wake()
 		t.run.releaseLater(&r.topic)
-	case stream.Skipped:
-		if errors.Is(ev.Err, scope.ErrSkipEnded) {
+	case stream.Skipped, stream.Unskipped:
+		if ev.Type == stream.Unskipped {
 			delete(t.skipped, ev.Key)
 		} else {
 			t.skipped[ev.Key] = skip{ev.UID, ev.Err}
@@ -147,17 +145,6 @@ func (t *table[T]) applyEvent(ev *stream.Event[T]) {
 		}
 	default:
 		t.last = ev.Health
-		if ev.Cause == stream.Detached {
-			t.endSkips(func(key stream.Key) bool { return key.Origin == ev.Key.Origin })
-		}
-	}
-}
-
-func (t *table[T]) endSkips(of func(stream.Key) bool) {
-	for key, s := range t.skipped {
-		if of(key) {
-			t.applyEvent(&stream.Event[T]{Type: stream.Skipped, Key: key, UID: s.uid, Err: scope.ErrSkipEnded})
-		}
 	}
 }
 
@@ -165,7 +152,7 @@ func (t *table[T]) ended(err error) (again bool) {
 	switch {
 	case err == nil && t.listed:
 		return false
-	case t.listed || t.join != nil || !t.run.synced:
+	case t.listed || t.join != nil || !t.run.synced || isMistake(err):
 		t.run.stop(cmp.Or(err, errEndedEarly))
 		return false
 	}
@@ -175,7 +162,9 @@ func (t *table[T]) ended(err error) (again bool) {
 			t.applyEvent(&stream.Event[T]{Type: stream.Deleted, Cause: stream.Missed, Key: key, UID: r.uid, Object: r.object})
 		}
 	}
-	t.endSkips(func(stream.Key) bool { return true })
+	for key := range t.skipped {
+		t.applyEvent(&stream.Event[T]{Type: stream.Unskipped, Key: key})
+	}
 	t.last = stream.Health{Err: cmp.Or(err, errEndedEarly)}
 	return true
 }

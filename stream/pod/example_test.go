@@ -71,7 +71,7 @@ func ExampleSameDesiredState() {
 	var pods memory.Collection[*corev1.Pod]
 	pods.Put("prod", "web", &corev1.Pod{})
 
-	desired := kubestream.Pipeline(pods.Backend(nil), kubestream.Options[*corev1.Pod]{Equal: pod.SameDesiredState})
+	desired := stream.Distinct(kubestream.Pipeline(pods.Backend(nil)), pod.SameDesiredState)
 	for ev := range desired.Start(context.Background()).All() {
 		if ev.Type == stream.Synced {
 			pods.Put("prod", "web", &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning}})

@@ -10,8 +10,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
+
+// leastHoldUp keeps a reader that is busy for a moment from failing a probe with no grace.
+const leastHoldUp = 10 * time.Second
 
 // Ready returns a handler that answers 200 while every one of the streams is ready,
 // and 503 otherwise. Pass the Stats method of each [stream.Stream] or [stream.Monitor].
@@ -21,10 +25,16 @@ import (
 // server at the same moment, and an old view is usually better than no replica at all. Once the
 // handler has seen a merge synced, the same grace applies while that merge lists a new input.
 //
+// A reader that does not take its events has an old view too, and does not learn that the server
+// is lost. So the same grace applies to [stream.Stats].HeldUpFor, but it is at least ten seconds.
+//
 // The answer is plain text with a line for each stream, numbered from 1. Anyone can call a
 // probe, so the answer never has the text of an error or the name of anything in the cluster.
 func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
 	streams = slices.Clone(streams)
+	for _, stats := range streams {
+		pipe.NotNil("probe.Ready", stats == nil)
+	}
 	// A merge is unsynced again whenever it gains an input, which must not make the replica unready.
 	wasSynced := make([]atomic.Bool, len(streams))
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -51,9 +61,6 @@ func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
 }
 
 func judge(read func() stream.Stats, wasSynced *atomic.Bool, grace time.Duration) (state string, ready bool) {
-	if read == nil {
-		return "the probe was given a nil function", false
-	}
 	stats := read()
 	if stats.Health.Synced {
 		wasSynced.Store(true)
@@ -63,6 +70,8 @@ func judge(read func() stream.Stats, wasSynced *atomic.Bool, grace time.Duration
 		return "ended", false
 	case !wasSynced.Load():
 		return "not synced yet", false
+	case stats.HeldUpFor > max(grace, leastHoldUp):
+		return "held up by its reader for " + stats.HeldUpFor.Truncate(time.Second).String(), false
 	case stats.Health.OK():
 		return "ok", true
 	}

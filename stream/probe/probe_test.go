@@ -139,6 +139,4 @@ func TestEveryStreamMustBeReady(t *testing.T) {
 
 func TestAProbeOfNothingIsNotReady(t *testing.T) {
 	expect(t, probe.Ready(time.Minute), "503 not ready; the probe was given no stream")
-	expect(t, probe.Ready(time.Minute, nil), "503 not ready; stream 1: the probe was given a nil function")
-	expect(t, probe.Ready(time.Minute, new(stream.Monitor).Stats), "503 not ready; stream 1: not synced yet")
 }

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 
+	"go.uber.org/zap"
+
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
@@ -12,13 +14,17 @@ import (
 // If the handler reads a store, pass the pipeline through that store's Track first.
 // The handler then finds the store at least as new as the change that woke it.
 type Input struct {
-	follow func(ctx context.Context, q *Queue, synced func()) error
+	follow func(ctx context.Context, f *follower) error
 }
 
 // Keys asks for a run of each object of p that is added, modified or deleted.
+//
+// While an object of p cannot be decoded, its key does not run, whoever asks: the handler
+// would take the object for deleted, or act on an old state. The run follows when the skip ends.
 func Keys[T any](p stream.Pipeline[T]) Input {
-	return newInput(p, func(q *Queue, ev *stream.Event[T]) {
-		q.add(ev.Key, ev.Type != stream.Modified)
+	pipe.NotNil("queue.Keys", p == nil)
+	return newInput(p, func(f *follower, ev *stream.Event[T]) {
+		f.notes = append(f.notes, note{ev.Key, ev.Type})
 	})
 }
 
@@ -26,45 +32,93 @@ func Keys[T any](p stream.Pipeline[T]) Input {
 // the key of its owner. Build them with [stream.Key.WithName], which keeps the origin of a merge.
 //
 // Related is called with the state before the change and with the state after it, so an object
-// that changes owners wakes both. The Final state of a deleted object may be one that a filter
-// of p rejects. If related panics on that state, the state is ignored.
+// that changes owners wakes both. It never gets a state that a filter of p has rejected.
 func KeysOf[T any](p stream.Pipeline[T], related func(key stream.Key, object T) []stream.Key) Input {
-	if related == nil {
-		return Input{}
-	}
-	return newInput(p, func(q *Queue, ev *stream.Event[T]) {
-		keys := related(ev.Key, ev.Object)
-		var others []stream.Key
-		switch ev.Type {
-		case stream.Modified:
-			others = related(ev.Key, ev.Old)
-		case stream.Deleted:
-			pipe.Try(func() { others = related(ev.Key, ev.Final) })
-		}
-		// Under one lock, so that a key that is named twice runs once.
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		for _, list := range [][]stream.Key{others, keys} {
-			for _, key := range list {
-				q.addLocked(key, false)
+	pipe.NotNil("queue.KeysOf", p == nil || related == nil)
+	return newInput(p, func(f *follower, ev *stream.Event[T]) {
+		wake := func(object T) {
+			for _, key := range related(ev.Key, object) {
+				f.notes = append(f.notes, note{key, stream.Modified})
 			}
 		}
+		switch {
+		case !ev.Type.IsChange():
+			return
+		case ev.Type == stream.Modified:
+			wake(ev.Old)
+		case ev.Type == stream.Deleted && ev.Cause != stream.Filtered:
+			wake(ev.Final)
+		}
+		wake(ev.Object)
 	})
 }
 
-func newInput[T any](p stream.Pipeline[T], changed func(*Queue, *stream.Event[T])) Input {
-	if p == nil {
-		return Input{}
-	}
-	return Input{func(ctx context.Context, q *Queue, synced func()) error {
-		return p.Each(ctx, func(ev stream.Event[T]) error {
-			switch {
-			case ev.Type.IsChange():
-				changed(q, &ev)
-			case ev.Health.Synced && !ev.Continues:
-				synced()
+// A follower is the state of one input of a running queue.
+type follower struct {
+	queue  *Queue
+	log    *zap.Logger
+	synced func()
+	notes  []note // of the open batch
+	stale  bool
+}
+
+// A note says what has happened to a key.
+type note struct {
+	key  stream.Key
+	what stream.Type
+}
+
+func newInput[T any](p stream.Pipeline[T], take func(*follower, *stream.Event[T])) Input {
+	return Input{func(ctx context.Context, f *follower) error {
+		return pipe.Drain(ctx, p, func(ev *stream.Event[T]) error {
+			f.report(ev.Type, ev.Key, ev.Err, ev.Health)
+			if !ev.Type.IsMarker() {
+				take(f, ev)
+			}
+			if !ev.Continues {
+				f.endBatch()
+				if ev.Health.Synced {
+					f.synced()
+				}
 			}
 			return nil
 		})
 	}}
+}
+
+func (f *follower) report(what stream.Type, key stream.Key, reason error, health stream.Health) {
+	switch {
+	case what == stream.Stale:
+		f.stale = true
+		f.log.Warn("an input has lost its server, and is retrying", zap.String("origin", key.Origin), zap.Error(reason))
+	case what == stream.Skipped:
+		f.log.Warn("an object cannot be decoded", zap.Stringer("key", key), zap.Error(reason))
+	case f.stale && what.IsMarker() && health.OK():
+		f.stale = false
+		f.log.Info("the input has recovered")
+	}
+}
+
+// endBatch applies the notes under one lock. So a key that is named twice
+// runs once, and a key that is deleted and then skipped does not run at all.
+func (f *follower) endBatch() {
+	if len(f.notes) == 0 {
+		return
+	}
+	q := f.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, n := range f.notes {
+		switch n.what {
+		case stream.Skipped:
+			q.skipLocked(n.key, f)
+		case stream.Unskipped:
+			q.unskipLocked(n.key, f)
+		default:
+			q.addLocked(n.key, n.what != stream.Modified)
+		}
+	}
+	if f.notes = f.notes[:0]; cap(f.notes) > pipe.Burst {
+		f.notes = nil // so that a list leaves no memory behind
+	}
 }

@@ -11,6 +11,7 @@
 //   - A change is never delayed, even if its key is waiting for a retry.
 //   - Only the latest run of a key decides whether and when it runs again.
 //   - An object that takes the name of another inherits neither its timer nor its backoff.
+//   - A key does not run while its object cannot be decoded.
 package queue
 
 import (
@@ -26,6 +27,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/kubestream/kubestream/internal/option"
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -51,7 +53,8 @@ type Options struct {
 	// its first failure, and twice as long after each further one, up to a minute.
 	RateLimiter workqueue.TypedRateLimiter[stream.Key]
 
-	// Logger receives failures and the keys that were given up. By default nothing is logged.
+	// Logger receives the failures of the handler and of the inputs, with a key's repeats
+	// thinned out. By default they go to package log. For silence, use zap.NewNop().
 	Logger *zap.Logger
 }
 
@@ -70,6 +73,7 @@ type Queue struct {
 	due     map[stream.Key]request
 	// A delay in a workqueue cannot be cancelled, so it would outlive its object. These timers can be.
 	timers map[stream.Key]*time.Timer
+	skips  map[stream.Key]*skip
 	stats  Stats
 
 	firstLeft int             // the keys of the first lists that have not been handled
@@ -88,6 +92,7 @@ type request struct {
 // New returns a queue that does nothing until it is run. The name is for logs, errors
 // and [Stats]. The options may be left out.
 func New(name string, handle Handler, options ...Options) *Queue {
+	pipe.NotNil("queue.New", handle == nil)
 	opts, err := option.One(options)
 	if opts.Workers == 0 {
 		opts.Workers = 1
@@ -96,7 +101,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 		opts.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[stream.Key](firstRetry, latestRetry)
 	}
 	if opts.Logger == nil {
-		opts.Logger = zap.NewNop()
+		opts.Logger = standardLogger()
 	}
 	ended, end := context.WithCancelCause(context.Background())
 	return &Queue{
@@ -109,6 +114,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 		work:   workqueue.NewTyped[stream.Key](),
 		due:    map[stream.Key]request{},
 		timers: map[stream.Key]*time.Timer{},
+		skips:  map[stream.Key]*skip{},
 		stats:  Stats{Name: name},
 
 		firstDone: make(chan struct{}),
@@ -138,7 +144,9 @@ func (q *Queue) serveInputs(ctx context.Context, inputs []Input) error {
 	synced := make(chan struct{}, len(inputs))
 	for i, input := range inputs {
 		group.Go(func() error {
-			err := input.follow(running, q, sync.OnceFunc(func() { synced <- struct{}{} }))
+			err := input.follow(running, &follower{
+				queue: q, log: q.log.With(zap.Int("input", i+1)), synced: sync.OnceFunc(func() { synced <- struct{}{} }),
+			})
 			if err == nil {
 				// The queue stops, since the handler would act on a view that is no longer updated.
 				err = fmt.Errorf("input %d has ended", i+1)
@@ -177,14 +185,12 @@ func (q *Queue) claim(inputs []Input) error {
 	switch {
 	case q.used:
 		return errUsed
-	case q.handle == nil:
-		return errors.New("the handler is nil")
 	case q.workers < 0 || q.workers > maxWorkers:
 		return fmt.Errorf("there must be 1 to %d workers, not %d", maxWorkers, q.workers)
 	}
 	for i, input := range inputs {
 		if input.follow == nil {
-			return fmt.Errorf("input %d lacks its pipeline or its function: make it with Keys or KeysOf, and no nil argument", i+1)
+			return fmt.Errorf("input %d is empty: make it with Keys or KeysOf", i+1)
 		}
 	}
 	q.used = true
@@ -193,12 +199,10 @@ func (q *Queue) claim(inputs []Input) error {
 
 // Add asks for a run of key, for a reason that no input knows of. It never blocks.
 // A key that is added before Run waits for it. A key that is added after Run has returned is ignored.
-func (q *Queue) Add(key stream.Key) { q.add(key, false) }
-
-func (q *Queue) add(key stream.Key, fresh bool) {
+func (q *Queue) Add(key stream.Key) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.addLocked(key, fresh)
+	q.addLocked(key, false)
 }
 
 func (q *Queue) addLocked(key stream.Key, fresh bool) {

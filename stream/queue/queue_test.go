@@ -171,12 +171,10 @@ func TestMistakesAreReportedByRun(t *testing.T) {
 			t.Fatal(err)
 		}
 		for want, err := range map[string]error{
-			"run already":    used.Run(ctx),
-			"handler is nil": queue.New("q", nil).Run(ctx),
-			"not -1":         queue.New("q", handle, queue.Options{Workers: -1}).Run(ctx),
-			"not 100001":     queue.New("q", handle, queue.Options{Workers: 100_001}).Run(ctx),
-			"input 1 lacks":  queue.New("q", handle).Run(ctx, queue.Keys[int](nil)),
-			"its function":   queue.New("q", handle).Run(ctx, queue.KeysOf(make(script[int]).run, nil)),
+			"run already":      used.Run(ctx),
+			"not -1":           queue.New("q", handle, queue.Options{Workers: -1}).Run(ctx),
+			"not 100001":       queue.New("q", handle, queue.Options{Workers: 100_001}).Run(ctx),
+			"input 1 is empty": queue.New("q", handle).Run(ctx, queue.Input{}),
 		} {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)

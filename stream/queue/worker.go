@@ -48,6 +48,9 @@ func (q *Queue) serve(ctx context.Context) {
 func (q *Queue) run(ctx context.Context, key stream.Key) {
 	req, ok := q.begin(key)
 	if !ok {
+		if req.first {
+			q.handledFirst()
+		}
 		return
 	}
 	if req.fresh {
@@ -69,14 +72,20 @@ func (q *Queue) run(ctx context.Context, key stream.Key) {
 	}
 }
 
+// begin takes the request of a key, and reports whether the handler is to run.
 func (q *Queue) begin(key stream.Key) (req request, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if req, ok = q.due[key]; ok {
-		delete(q.due, key)
-		q.stats.Running++
+	if req, ok = q.due[key]; !ok {
+		return req, false
 	}
-	return req, ok
+	delete(q.due, key)
+	if skip := q.skips[key]; skip != nil {
+		skip.missed = true
+		return req, false
+	}
+	q.stats.Running++
+	return req, true
 }
 
 // settle decides from the result of a run when the next is.
@@ -94,7 +103,9 @@ func (q *Queue) settle(key stream.Key, err error) {
 	default:
 		delay := q.limiter.When(key)
 		q.count(func(s *Stats) { s.Retries++ })
-		q.log.Warn("will retry", zap.Stringer("key", key), zap.Duration("after", delay), zap.Error(err))
+		if failures := q.limiter.NumRequeues(key); worthLogging(failures) {
+			q.log.Warn("will retry", zap.Stringer("key", key), zap.Int("failures", failures), zap.Duration("after", delay), zap.Error(err))
+		}
 		q.addAfter(key, delay)
 	}
 }

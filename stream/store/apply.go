@@ -2,9 +2,7 @@ package store
 
 import (
 	"cmp"
-	"errors"
 
-	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -58,10 +56,9 @@ func (s *Snapshot[T]) apply(now epoch, ev *stream.Event[T]) {
 	switch {
 	case ev.Type.IsChange():
 		s.change(now, ev)
-		s.unskip(now, ev.Key)
 	case ev.Type.IsMarker():
 		s.health = ev.Health
-	case errors.Is(ev.Err, scope.ErrSkipEnded):
+	case ev.Type == stream.Unskipped:
 		s.unskip(now, ev.Key)
 	default:
 		if _, known := s.skipped.edit(now).ReplaceOrInsert(skip{ev.Key, ev.Err}); !known {
@@ -104,7 +101,8 @@ func (s *Snapshot[T]) unskip(now epoch, key stream.Key) {
 func (s *Snapshot[T]) advance(now epoch, ev *stream.Event[T]) {
 	origin := ev.Key.Origin
 	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
-		s.detach(now, origin)
+		s.origins.edit(now).Delete(position{origin: origin})
+		s.changes++
 		return
 	}
 	before, _ := s.origins.Get(position{origin: origin})
@@ -121,20 +119,4 @@ func (s *Snapshot[T]) advance(now epoch, ev *stream.Event[T]) {
 		s.changes++
 	}
 	s.origins.edit(now).ReplaceOrInsert(after)
-}
-
-// detach forgets an origin that has left its merge. Its objects have been deleted already.
-func (s *Snapshot[T]) detach(now epoch, origin string) {
-	s.origins.edit(now).Delete(position{origin: origin})
-	s.changes++
-	var keys []stream.Key
-	s.skipped.AscendGreaterOrEqual(skip{key: stream.Key{Origin: origin}}, func(found skip) bool {
-		if found.key.Origin == origin {
-			keys = append(keys, found.key)
-		}
-		return found.key.Origin == origin
-	})
-	for _, key := range keys {
-		s.unskip(now, key)
-	}
 }

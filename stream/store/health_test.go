@@ -100,13 +100,16 @@ func TestASkippedObjectIsToldFromAnAbsentOneUntilItIsReadableOrGone(t *testing.T
 		r.Expect("skipped prod/once")
 		expect("prod/once=1", "never", "once")
 		written(server.Put(named("once", "1"))) // the reader has this state already
+		r.Expect("unskipped prod/once")
 		expect("prod/once=1", "never")
 		written(server.Put(named("never", "0"))) // which the filter rejects
+		r.Expect("unskipped prod/never +", "progress")
 		expect("prod/once=1")
 
 		written(server.Put(named("gone", "x")))
 		r.Expect("skipped prod/gone")
 		written(server.Delete(named("gone", "")))
+		r.Expect("unskipped prod/gone")
 		expect("prod/once=1")
 	})
 }
@@ -125,12 +128,24 @@ func wantSkipped(t *testing.T, now *store.Snapshot[int], want []string) {
 }
 
 func TestTheSkippedObjectsOfAnOriginLeaveWithIt(t *testing.T) {
-	s, send := scripted(t)
-	for _, origin := range []string{"east", "north", "west"} {
-		send(stream.Event[int]{Type: stream.Skipped, Key: stream.Key{Origin: origin, Name: origin}, Err: errLost})
-	}
-	send(stream.Event[int]{Type: stream.Progress, Cause: stream.Detached, Key: stream.Key{Origin: "north"}})
-	wantSkipped(t, s.Snapshot(), []string{"east", "west"})
+	synctest.Test(t, func(t *testing.T) {
+		var roster memory.Collection[int]
+		for _, origin := range []string{"east", "north", "west"} {
+			roster.Put("", origin, 0)
+		}
+		s, err := store.Start(t.Context(), stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
+			events := make(chan stream.Event[int], 2)
+			events <- stream.Event[int]{Type: stream.Skipped, Continues: true, Key: key, Err: errLost}
+			events <- stream.Event[int]{Type: stream.Synced, Cause: stream.Listed, Health: stream.Health{Synced: true}}
+			return eventtest.Script(events)
+		}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		roster.Delete("", "north")
+		synctest.Wait()
+		wantSkipped(t, s.Snapshot(), []string{"east", "west"})
+	})
 }
 
 func TestATrackedInputOfAMergeIsRunAgainAfterARefusal(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -17,6 +18,7 @@ type Index[T any, V comparable] struct {
 // NewIndex adds an index to s, which may be running. The function returns the values under
 // which an object is to be found. It must always return the same values for the same state.
 func NewIndex[T any, V comparable](s *Store[T], values func(T) []V) *Index[T, V] {
+	pipe.NotNil("store.NewIndex", s == nil || values == nil)
 	return NewKeyedIndex(s, func(_ stream.Key, object T) []V { return values(object) })
 }
 
@@ -26,6 +28,7 @@ func NewIndex[T any, V comparable](s *Store[T], values func(T) []V) *Index[T, V]
 //
 //	func(key stream.Key, p Pod) []stream.Key { return []stream.Key{key.WithName(p.Owner)} }
 func NewKeyedIndex[T any, V comparable](s *Store[T], values func(stream.Key, T) []V) *Index[T, V] {
+	pipe.NotNil("store.NewKeyedIndex", s == nil || values == nil)
 	index := &Index[T, V]{values: values}
 	s.writing.Lock()
 	defer s.writing.Unlock()

@@ -12,12 +12,11 @@ import (
 	"sync/atomic"
 
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
 
-// A Store holds the view of one pipeline. The zero Store is empty and ready for
-// [Store.Run] or [Store.Track], and is safe for concurrent use.
+// A Store holds the view of one pipeline, and is safe for concurrent use. Get one from [Start].
+// To run it yourself, call [Store.Run] or [Store.Track] on a zero Store.
 type Store[T any] struct {
 	// current is the latest snapshot. It is nil from a change until a reader asks for the next one.
 	current atomic.Pointer[Snapshot[T]]
@@ -39,16 +38,32 @@ type Store[T any] struct {
 // ErrEnded is the error of a wait when the store's pipeline has ended with no error of its own.
 var ErrEnded = errors.New("store: the pipeline has ended")
 
+// Start returns a store of p once it has synced. The store follows p in the background until ctx
+// ends. If p fails after the sync, the reason is in the health of the snapshots, and waits fail with it.
+//
+// If p or ctx ends before the sync, Start returns the reason and leaves nothing running.
+func Start[T any](ctx context.Context, p stream.Pipeline[T]) (*Store[T], error) {
+	pipe.NotNil("store.Start", p == nil)
+	s, ended := new(Store[T]), make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = s.Run(ctx, p) // the store keeps the reason
+	}()
+	if err := s.untilSynced(ctx); err != nil {
+		<-ended
+		return nil, err
+	}
+	return s, nil
+}
+
 // Run keeps s up to date from p until p or ctx ends, and returns the reason. The last view
 // stays readable, with that reason in its health. That is also so if an index function panics
 // and the caller recovers. Run fails if s has been run before.
 func (s *Store[T]) Run(ctx context.Context, p stream.Pipeline[T]) error {
+	pipe.NotNil("Store.Run", p == nil)
 	return s.follow(false, func() error {
-		var ev stream.Event[T] // outside the loop, since its address escapes
-		// A store keeps up, so a buffer here delays nothing and saves a wake-up for each event.
-		return pipe.Each(scope.TrackingSkips(ctx), pipe.Buffer, p, func(next stream.Event[T]) error {
-			ev = next
-			s.apply(&ev)
+		return pipe.Drain(ctx, p, func(ev *stream.Event[T]) error {
+			s.apply(ev)
 			return nil
 		})
 	})
@@ -61,6 +76,7 @@ func (s *Store[T]) Run(ctx context.Context, p stream.Pipeline[T]) error {
 // The store keeps the old view, marked as stale, until the new run has listed. A store
 // follows one run at a time, so a second run that overlaps the first fails.
 func (s *Store[T]) Track(p stream.Pipeline[T]) stream.Pipeline[T] {
+	pipe.NotNil("Store.Track", p == nil)
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		return s.follow(true, func() error { return s.track(ctx, p, out) })
 	}
@@ -68,35 +84,24 @@ func (s *Store[T]) Track(p stream.Pipeline[T]) stream.Pipeline[T] {
 
 func (s *Store[T]) track(ctx context.Context, p stream.Pipeline[T], out chan<- stream.Event[T]) error {
 	var (
-		ev           stream.Event[T]
-		held         []stream.Event[T] // the open batch, which the store does not show yet
-		health       stream.Health
-		passSkipEnds = scope.Of(ctx).TracksSkips()
+		ev   stream.Event[T]   // outside the loop, since its address escapes
+		held []stream.Event[T] // the open batch, which the store does not show yet
+		to   = stream.NewEmitter(ctx, out)
 	)
-	send, _ := scope.Sender(ctx, out)
-	return p.Each(scope.TrackingSkips(ctx), func(next stream.Event[T]) error {
+	return p.Each(ctx, func(next stream.Event[T]) error {
 		ev = next
 		s.apply(&ev)
-		switch {
-		case ev.Type.IsMarker():
-			health = ev.Health
-		case passSkipEnds || !errors.Is(ev.Err, scope.ErrSkipEnded):
-		case ev.Continues:
-			return nil
-		default:
-			ev = stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: health}
-		}
 		if ev.Continues {
 			held = append(held, ev)
 			return nil
 		}
 		for _, earlier := range held {
-			if err := send(ctx, earlier); err != nil {
+			if err := to.Send(earlier); err != nil {
 				return err
 			}
 		}
 		held = nil
-		return send(ctx, ev)
+		return to.Send(ev)
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"iter"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/kubestream/kubestream/internal/pipe"
 )
 
 // Snapshots yields the view once it has synced, and again whenever its objects or its
@@ -36,11 +38,18 @@ func (s *Store[T]) Snapshots(ctx context.Context) iter.Seq2[*Snapshot[T], error]
 // Until waits until holds returns true for the view, and returns that snapshot. It returns
 // at once if the condition holds already. It does not call holds while the view is unsynced
 // or stale. If changes come faster than holds runs, it sees only the newest view.
+// The last view of a pipeline that came to its end in good health, such as a recording, still counts.
 //
 // If ctx ends first, the error wraps its cause, and says whether the view was unsynced or stale.
 func (s *Store[T]) Until(ctx context.Context, holds func(*Snapshot[T]) bool) (*Snapshot[T], error) {
-	now, err := s.await(ctx, func(now *Snapshot[T]) bool { return now.health.OK() && holds(now) })
+	pipe.NotNil("Store.Until", holds == nil)
+	now, err := s.await(ctx, func(now *Snapshot[T]) bool { return (now.health.OK() || now.finished()) && holds(now) })
 	return now, s.explain(err)
+}
+
+// finished reports whether the view is the whole result of a finite pipeline.
+func (s *Snapshot[T]) finished() bool {
+	return s.ended == ErrEnded && s.lastHealth.OK() //nolint:errorlint // a failure may wrap another store's ErrEnded
 }
 
 // UntilSeen waits until the live view of an origin has reached a cursor, such as the
@@ -52,6 +61,7 @@ func (s *Store[T]) Until(ctx context.Context, holds func(*Snapshot[T]) bool) (*S
 // be reached, so give ctx a deadline. To wait for a delete, which returns no version, use
 // [Store.Until] and [Snapshot.UID].
 func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare func(a, b string) (int, error)) (*Snapshot[T], error) {
+	pipe.NotNil("Store.UntilSeen", compare == nil)
 	var failure error
 	now, err := s.await(ctx, func(now *Snapshot[T]) bool {
 		at, known := now.origins.Get(position{origin: origin})
@@ -59,7 +69,7 @@ func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare
 		case !known && now.health.OK() || at.health.OK() && at.cursor == "" && !now.stopped:
 			failure = fmt.Errorf("the view has no cursor for the origin %q", origin)
 			return true
-		case !at.health.OK() || now.stopped:
+		case !at.health.OK() || now.stopped && !now.finished():
 			return false // the server may have gone back in time, and then the cursor proves nothing
 		}
 		var order int

@@ -92,14 +92,12 @@ func TestKeysOfAfterFilterWakesTheFormerOwner(t *testing.T) {
 	})
 }
 
-func TestReadyPodsWithEqualWithdrawsAnUnreadyPod(t *testing.T) {
+func TestDistinctAfterAnAuditAndAFilterWithdrawsAnUnreadyPod(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
 		p := readyPodIn("prod", "web-0", "10.0.0.1")
 		must(server.Put(p))
-		s := kubestream.ReadyPods(t.Context(), server.Config(), kube.Query{}, kubestream.Options[pod.Summary]{
-			Equal:         func(a, b pod.Summary) bool { return slices.Equal(a.IPs, b.IPs) },
-			AuditInterval: time.Minute,
-		})
+		all := kubestream.Pipeline(kubestream.Pods(server.Config(), kube.Query{}), kubestream.Options[pod.Summary]{AuditInterval: time.Minute})
+		s := stream.Distinct(pod.Ready(all), func(a, b pod.Summary) bool { return slices.Equal(a.IPs, b.IPs) }).Start(t.Context())
 		defer s.Close()
 		eventsDuring(s, time.Second)
 		p.Status.Conditions[0].Status = corev1.ConditionFalse

@@ -45,11 +45,6 @@ func TestAProgrammersMistakeEndsTheStreamWithItsName(t *testing.T) {
 			message string
 			err     error
 		}{
-			{"Filter's function is nil", endOf(stream.Filter(numbers, nil).Start(ctx))},
-			{"Map's function is nil", endOf(stream.Map[int, int](numbers, nil).Start(ctx))},
-			{"Observe's monitor is nil", endOf(stream.Observe(numbers, nil).Start(ctx))},
-			{"MergeEach's function is nil", endOf(stream.MergeEach[int, int](numbers, nil).Start(ctx))},
-			{"a: a pipeline or a feed is nil", endOf(stream.Merge(map[string]stream.Pipeline[int]{"a": nil}).Start(ctx))},
 			{"Project needs a backend and a function", endOf(kubestream.Pipeline(source.Project[int, int](backend, nil)).Start(ctx))},
 			{"put all settings in one", endOf(kubestream.Pipeline(backend, twice...).Start(ctx))},
 			{"put all settings in one", endOf(numbers.Start(ctx, stream.Options{}, stream.Options{}))},

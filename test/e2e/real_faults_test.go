@@ -48,7 +48,7 @@ func TestRealStreamsThatStartWhileTheServerBootsAllSync(t *testing.T) {
 	var readers []*reader[pod.Summary]
 	for range 20 {
 		feed := backoff.Reconnect(source.ListWatch(kubestream.Pods(c.NobodyConfig(), c.query), source.Options{}), eager)
-		readers = append(readers, read(t, dedup.ByState(feed, dedup.Options[pod.Summary]{}).Start(t.Context())))
+		readers = append(readers, read(t, dedup.ByState(feed).Start(t.Context())))
 	}
 	c.StartAPIServer(t)
 	refused := 0

@@ -96,7 +96,7 @@ func (c *cluster) remove(name string) {
 }
 
 func assemble[T any](b source.Backend[T], opts source.Options) stream.Pipeline[T] {
-	return dedup.ByState(backoff.Reconnect(source.ListWatch(b, opts), backoff.Options{}), dedup.Options[T]{})
+	return dedup.ByState(backoff.Reconnect(source.ListWatch(b, opts), backoff.Options{}))
 }
 
 // recordRequests returns a function that names the requests made under cfg so far.

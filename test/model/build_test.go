@@ -14,6 +14,7 @@ import (
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
+	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/address"
 	"github.com/kubestream/kubestream/stream/pod"
@@ -36,9 +37,15 @@ func (h *history) build(n *node, savers []saver) pipeline {
 			return own.Run(ctx, in, func(ev event) error { return stream.Send(ctx, out, ev) })
 		}
 	case audited:
-		return audit.Periodic(h.build(n.inputs[0], savers), h.open(n.paths[0].index), stallTimeout, audit.Options[pod.Summary]{
-			Keep:  keeping(func(s state) bool { return n.expects.of(s) != absent }),
-			Equal: comparing(func(held, listed state) bool { return n.expects.of(listed)&only(held) != 0 }),
+		// The audit lists what the stages would make of each object, and an empty summary for one that they drop.
+		expected := source.Project(h.open(n.paths[0].index), func(listed pod.Summary) pod.Summary {
+			for s := range n.expects.of(stateOf(listed)).states() {
+				return s.summary()
+			}
+			return pod.Summary{}
+		})
+		return audit.Periodic(h.build(n.inputs[0], savers), expected, stallTimeout, audit.Options[pod.Summary]{
+			Keep: func(s pod.Summary) bool { return len(s.IPs) > 0 },
 		})
 	default:
 		return apply(n.stage, h.build(n.inputs[0], savers))
@@ -55,9 +62,6 @@ func (h *history) buildSource(n *node, savers []saver) pipeline {
 		b = source.Project(b, converting(withoutNode))
 	}
 	opts := kubestream.Options[pod.Summary]{StallTimeout: stallTimeout, KeepTrying: h.plan.has(keepTrying)}
-	if path.has(ownEqual) {
-		opts.Equal = comparing(sameButNode)
-	}
 	if slices.Contains(n.options, audited) {
 		opts.AuditInterval = stallTimeout
 	}
@@ -91,6 +95,9 @@ func apply(stage string, p pipeline) pipeline {
 		return stream.Map(p, converting(nextAddress))
 	case partial:
 		return stream.Map(p, converting(mustBeReady))
+	case closure:
+		enclosed := stream.Map(p, func(s pod.Summary) func() pod.Summary { return func() pod.Summary { return s } })
+		return stream.Map(sourcetest.Check(enclosed), func(get func() pod.Summary) pod.Summary { return get() })
 	case distinct:
 		return stream.Distinct(p, comparing(sameButNode))
 	case coarse:

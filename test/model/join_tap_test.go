@@ -140,5 +140,5 @@ func (m *mirror) follow(onDemand bool) func(delivery) {
 }
 
 func (d delivery) hasSkipped() bool {
-	return slices.ContainsFunc(d.batch, func(ev stream.Event[fact]) bool { return ev.Type == stream.Skipped })
+	return slices.ContainsFunc(d.batch, func(ev stream.Event[fact]) bool { return ev.Type == stream.Skipped || ev.Type == stream.Unskipped })
 }

@@ -21,7 +21,7 @@ type judge struct {
 	batch      []event
 	synced     map[string]bool
 	stale      map[string]bool
-	skipped    map[string]bool // by origin and UID
+	skipped    map[stream.Key]bool
 	health     stream.Health
 	everSynced bool
 	alarms     int  // Synced and Stale events
@@ -39,7 +39,7 @@ func newPicture() picture { return picture{map[stream.Key]object{}, map[string]s
 func newJudge(p *plan, truths map[string]*truth) *judge {
 	return &judge{
 		plan: p, truths: truths, picture: newPicture(),
-		synced: map[string]bool{}, stale: map[string]bool{}, skipped: map[string]bool{},
+		synced: map[string]bool{}, stale: map[string]bool{}, skipped: map[stream.Key]bool{},
 	}
 }
 
@@ -107,7 +107,9 @@ func (j *judge) apply(ev *event) {
 	case stream.Deleted:
 		delete(j.view, ev.Key)
 	case stream.Skipped:
-		j.skipped[origin+ev.UID] = true
+		j.skipped[ev.Key] = true
+	case stream.Unskipped:
+		delete(j.skipped, ev.Key)
 	case stream.Synced:
 		j.synced[origin] = true
 		delete(j.stale, origin)
@@ -200,8 +202,11 @@ func (j *judge) checkCause(ev *event, at *moment) error {
 		right = now.uid == ev.UID && !now.broken && path.shows.of(now.state)&absent != 0
 		final = path.final.of(now.state)
 	}
-	// Where states are passed over, or cannot be converted, Final may be an earlier one.
-	if !right || only(stateOf(ev.Final)) != final && !path.has(ownEqual, distinct, coarse, partial) {
+	if ev.Cause == stream.Filtered && path.has(mapper, rotate, partial, closure) && stateOf(ev.Final) == stateOf(ev.Object) {
+		final = only(stateOf(ev.Object)) // a Map after the filter does not convert the state that failed
+	}
+	// Where states are passed over, Final may be an earlier one.
+	if !right || only(stateOf(ev.Final)) != final && !path.has(distinct, coarse) {
 		return broken(6, "%v of %s, with the final state %v, though at %s the server has %v", ev, ev.UID, stateOf(ev.Final), at.cursor, now)
 	}
 	return nil
@@ -283,15 +288,16 @@ func (j *judge) checkAddresses(p picture) error {
 	return nil
 }
 
-// checkSkipped makes sure that the reader has heard of every object that the view may have wrong.
+// checkSkipped makes sure that the skipped keys are exactly those of the undecodable objects.
 func (j *judge) checkSkipped() error {
-	if j.plan.has(broadcast, relay, checkpoints, saving) {
-		return nil // it may have been told before this reader came
+	if j.plan.has(checkpoints, saving) {
+		return nil // the reader may have been told before a restart
 	}
 	for origin, cursor := range j.cursors {
 		for slot, o := range j.truths[origin].at(cursor).objects {
-			if o.broken && !j.skipped[origin+o.uid] {
-				return broken(8, "%v of %q is undecodable at %s, and was not reported", keys[slot], origin, cursor)
+			key := keys[slot]
+			if key.Origin = origin; o.broken != j.skipped[key] {
+				return broken(8, "at %s the server has %v for %v, and that it is skipped is %t", cursor, o, key, j.skipped[key])
 			}
 		}
 	}

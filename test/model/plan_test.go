@@ -17,6 +17,7 @@ const (
 	mapper    = "map"
 	rotate    = "map-rotate"
 	partial   = "map-partial"
+	closure   = "map-closure"
 	distinct  = "distinct"
 	coarse    = "distinct-coarse"
 	coalesce  = "coalesce"
@@ -37,9 +38,8 @@ const (
 
 // The options of a source, and the parts of the process around the graph.
 const (
-	project  = "project"
-	ownEqual = "equal"
-	wrapped  = "wrapped"
+	project = "project"
+	wrapped = "wrapped"
 
 	keepTrying  = "keep-trying"
 	broadcast   = "broadcast"
@@ -53,12 +53,12 @@ const (
 var effects = map[string]effect{
 	filter: filtering(isReady), filterIP: filtering(hasIPv4),
 	mapper: mapping(withoutNode), project: mapping(withoutNode), rotate: mapping(nextAddress),
-	distinct: ignoring(sameButNode), ownEqual: ignoring(sameButNode), coarse: ignoring(sameAddress),
+	distinct: ignoring(sameButNode), coarse: ignoring(sameAddress),
 }
 
 // unary is what a graph's stages are drawn from. The usual ones are there more than once.
 var unary = []string{
-	filter, filter, filter, filterIP, mapper, rotate, partial, partial, distinct, coarse, coalesce, coalesce, debounce,
+	filter, filter, filter, filterIP, mapper, rotate, partial, partial, closure, distinct, coarse, coalesce, coalesce, debounce,
 	linger, shuffle, shuffle, observe, track, relay, twice, saving, audited, nest,
 }
 
@@ -127,7 +127,7 @@ func (p *plan) nets() bool { return p.has(coalesce, debounce, broadcast, relay) 
 
 // resumes reports whether a restart with valid cursors should need no list.
 func (p *plan) resumes() bool {
-	return p.has(checkpoints) && !p.has(mapper, rotate, partial, linger, addressed, relay, twice, saving, audited)
+	return p.has(checkpoints) && !p.has(mapper, rotate, partial, closure, linger, addressed, relay, twice, saving, audited)
 }
 
 func newPlan(rng *rand.Rand) *plan { return newPlanOf(rng, 2) }
@@ -193,7 +193,6 @@ func (p *plan) newSource(rng *rand.Rand) *node {
 	p.origins = append(p.origins, "")
 	p.maybe(rng, &n.options, wrapped, 15)
 	p.maybe(rng, &n.options, project, 15)
-	p.maybe(rng, &n.options, ownEqual, 10)
 	p.maybe(rng, &n.options, audited, 3)
 	for _, option := range n.options {
 		first.pass(option)
@@ -210,8 +209,7 @@ func (n *node) admits(stage string) bool {
 		}
 		return !slices.ContainsFunc(n.paths, func(p *path) bool { return p.shows.any(unready) })
 	case audited:
-		unsure := func(o outcomes) bool { return o&absent != 0 && o != absent }
-		return len(n.paths) == 1 && !n.paths[0].shows.any(unsure)
+		return len(n.paths) == 1 && !n.paths[0].has(distinct, coarse)
 	default:
 		return true
 	}

@@ -16,7 +16,7 @@ var (
 var layout = map[string][]string{
 	"stream":            nil,
 	"stream/address":    {"stream", "stream/pod"},
-	"stream/derive":     onStream,
+	"stream/derive":     onSource,
 	"stream/diff":       onStream,
 	"stream/pod":        onStream,
 	"stream/probe":      onStream,

@@ -19,7 +19,7 @@ const patience = 2 * time.Minute
 
 // Of is the usual pipeline over b, without the root package and all that it imports.
 func Of[T any](b source.Backend[T]) stream.Pipeline[T] {
-	return dedup.ByState(backoff.Reconnect(source.ListWatch(b, source.Options{}), backoff.Options{}), dedup.Options[T]{})
+	return dedup.ByState(backoff.Reconnect(source.ListWatch(b, source.Options{}), backoff.Options{}))
 }
 
 // Script is a pipeline that sends what the test sends to events, and ends when that is closed.

@@ -1,0 +1,73 @@
+package pipe_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"runtime"
+	"testing"
+	"testing/synctest"
+
+	"github.com/kubestream/kubestream/internal/pipe"
+)
+
+func TestAHopKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
+	const count = 20_000
+	for seed := range uint64(10) {
+		up := func(ctx context.Context, out chan<- int) error {
+			to, rng := pipe.To(ctx, out), rand.New(rand.NewPCG(seed, 1))
+			for i := range count {
+				if rng.IntN(300) == 0 {
+					out <- i
+				} else if err := to.Send(ctx, &i); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		next, rng := 0, rand.New(rand.NewPCG(seed, 2))
+		err := pipe.Queue(t.Context(), up, func(in *pipe.Hop[int]) error {
+			for ; ; next++ {
+				var polled *int
+				switch rng.IntN(20) {
+				case 0:
+					runtime.Gosched()
+				case 1:
+					in.Next() // as when a select takes another case
+				case 2, 3, 4:
+					polled = in.Poll()
+				}
+				if polled == nil {
+					value, open := <-in.Next()
+					if polled = &value; !open {
+						return nil
+					}
+				}
+				if *polled != next {
+					t.Fatalf("seed %d: got %d, want %d", seed, *polled, next)
+				}
+			}
+		})
+		if err != nil || next != count {
+			t.Errorf("seed %d: %d values came, and the error is %v", seed, next, err)
+		}
+	}
+}
+
+func TestAHopQueuesOneBurstForABusyReceiver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		accepted := 0
+		up := func(ctx context.Context, out chan<- int) error {
+			for to := pipe.To(ctx, out); to.Try(&accepted); {
+				accepted++
+			}
+			return nil
+		}
+		_ = pipe.Queue(t.Context(), up, func(*pipe.Hop[int]) error {
+			synctest.Wait()
+			return nil
+		})
+		if accepted != pipe.Burst {
+			t.Errorf("%d values were accepted, want %d", accepted, pipe.Burst)
+		}
+	})
+}
