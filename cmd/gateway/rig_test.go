@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -168,7 +169,11 @@ func (r *rig) start(kubeconfig string) {
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer close(r.lines)
-		if err := run(ctx, kubestream.ConfigOptions{Kubeconfig: kubeconfig}, r.namespace, r); err != nil {
+		cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{Kubeconfig: kubeconfig})
+		if err == nil {
+			err = printRoutes(ctx, cfg, r.namespace, r)
+		}
+		if !errors.Is(err, context.Canceled) {
 			r.t.Errorf("the gateway ended: %v", err)
 		}
 	})

@@ -68,10 +68,6 @@ func (c *controller) step(ctx context.Context, key stream.Key) error {
 	if !ok {
 		return nil // the garbage collector removes its pods
 	}
-	if err := sets.Skipped(key); err != nil {
-		// The view has an older spec, which may ask for fewer pods. The end of a skip may cause no event, so this is retried.
-		return fmt.Errorf("the set cannot be read: %w", err)
-	}
 	if !sets.Health().OK() || !pods.Health().OK() {
 		return queue.After(time.Second) // a pod that looks ready may no longer be
 	}

@@ -2,63 +2,51 @@
 // resource that crd.yaml defines.
 //
 //	orderedset [--namespace NAME] [--kubeconfig FILE] [--context NAME]
+//
+// It needs to get, list and watch orderedsets and pods; to create, patch and delete pods; to patch
+// orderedsets/status; and to create and get persistentvolumeclaims.
+//
+//   - Pod web-N is created once all below it are running and ready. Its hostname is its name, and its
+//     subdomain is serviceName. Its claims, such as data-web-N, are made first, and are never deleted.
+//   - To scale down, the highest pod is deleted once those that stay are ready. The next waits until it has gone.
+//   - Scaling, up or down, stops at a pod that is annotated kubestream.example/hold: "true".
+//   - Deleted, failed and succeeded pods come back in order. The labels set, pod-name and pod-index,
+//     under kubestream.example/, are repaired.
+//   - A pod with one of the set's names, the labels in selector and no controller is adopted, if the server
+//     confirms that the set is neither being deleted nor replaced. The rollout waits at any other pod with such a name.
+//   - The status has replicas, readyReplicas and observedGeneration.
+//   - Each step changes one pod or the status. No step is taken while the view is stale or older than
+//     the set's last write, or while the set cannot be decoded.
+//
+// Unlike a StatefulSet, it has no rolling update: a changed template affects only new pods. Its selector
+// is a plain map of labels, and a pod that stops matching it stays in the set. The cluster's garbage
+// collector removes a deleted set's pods.
 package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/cmd/internal/sample"
 )
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	status := run(ctx, os.Args[1:], os.Stderr)
-	stop()
-	os.Exit(status)
-}
+func main() { sample.Main(run) }
 
-// run returns the exit status: 0 after an interrupt, 1 for a failure, 2 for wrong usage.
 func run(ctx context.Context, args []string, stderr io.Writer) int {
-	var cluster kubestream.ConfigOptions
 	flags := flag.NewFlagSet("orderedset", flag.ContinueOnError)
-	flags.SetOutput(stderr)
 	namespace := flags.String("namespace", "", "the `name` of the namespace to manage (default all)")
-	flags.StringVar(&cluster.Kubeconfig, "kubeconfig", "", "the kubeconfig `file` (default as for kubectl)")
-	flags.StringVar(&cluster.Context, "context", "", "the `name` of the kubeconfig's context")
-	switch err := flags.Parse(args); {
-	case errors.Is(err, flag.ErrHelp):
-		return 0
-	case err != nil:
-		return 2
-	case flags.NArg() > 0:
-		fmt.Fprintf(stderr, "orderedset: unexpected argument %q\n", flags.Arg(0))
-		return 2
+	work := func(cfg *rest.Config, log *zap.Logger) error {
+		err := runController(ctx, cfg, *namespace, log)
+		if apierrors.IsNotFound(err) {
+			return fmt.Errorf("%w\nInstall the resource first: kubectl apply -f crd.yaml", err)
+		}
+		return err
 	}
-
-	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
-	log := zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(stderr)), zap.InfoLevel))
-	cfg, _, err := kubestream.LoadConfig(cluster)
-	if err == nil {
-		cfg.QPS, cfg.Burst = 50, 100
-		err = runController(ctx, cfg, *namespace, log)
-	}
-	if ctx.Err() != nil {
-		return 0
-	}
-	fmt.Fprintln(stderr, "orderedset:", err)
-	if apierrors.IsNotFound(err) {
-		fmt.Fprintln(stderr, "Install the resource first: kubectl apply -f crd.yaml")
-	}
-	return 1
+	return sample.Program{Flags: flags, Work: work}.Run(ctx, args, stderr)
 }

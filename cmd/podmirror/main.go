@@ -2,6 +2,24 @@
 // does. Its sample provider keeps one file for each pod in a folder.
 //
 //	podmirror --node NAME [--dir FOLDER] [--kubeconfig FILE] [--context NAME]
+//
+// It does not register the node. It needs to list, watch, patch and delete pods, and to update pods/status.
+//
+//   - It creates a pod that the provider lacks, unless the pod has finished or is marked for deletion.
+//   - It updates a pod whose desired state differs, by pod.SameDesiredState.
+//   - It writes the provider's status to that pod, and never to a new pod of the same name. An invalid status is logged.
+//   - When the cluster marks a pod for deletion, it writes the last status, and deletes the pod from
+//     the provider and then from the cluster.
+//   - It does the same when the provider sets a pod's deletion timestamp. It first sets the annotation
+//     kubestream.example/evicted, so that the pod is not created again after a crash.
+//   - It deletes from the provider a pod that has gone or been replaced, also after an outage or a restart.
+//   - It leaves alone the provider's copy of a pod that cannot be decoded.
+//
+// The sample provider runs nothing. It keeps each pod in NAMESPACE_NAME.json, shortened with a hash past
+// 200 bytes, in a folder that is for one node only. To act as the container runtime, edit a file's status,
+// with its phase, or set its metadata.deletionTimestamp. The folder is read twice a second. Files are not
+// locked, so an edit at the moment of an update can be lost. A file that does not parse, or is over
+// 32 MiB, is logged and keeps its last good state.
 package main
 
 import (
@@ -11,65 +29,35 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/cmd/internal/sample"
 )
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	status := run(ctx, os.Args[1:], os.Stderr)
-	stop()
-	os.Exit(status)
-}
+func main() { sample.Main(run) }
 
-// run returns the exit status: 0 after an interrupt, 1 for a failure, 2 for wrong usage.
 func run(ctx context.Context, args []string, stderr io.Writer) int {
-	var cluster kubestream.ConfigOptions
 	flags := flag.NewFlagSet("podmirror", flag.ContinueOnError)
-	flags.SetOutput(stderr)
 	node := flags.String("node", "", "the `name` of the node whose pods to mirror (required)")
 	dir := flags.String("dir", "", "the `folder` for this node's pods (default pods-NODE)")
-	flags.StringVar(&cluster.Kubeconfig, "kubeconfig", "", "the kubeconfig `file` (default as for kubectl)")
-	flags.StringVar(&cluster.Context, "context", "", "the `name` of the kubeconfig's context")
-
-	fail := func(status int, format string, args ...any) int {
-		fmt.Fprintf(stderr, "podmirror: "+format+"\n", args...)
-		return status
+	check := func() error {
+		switch {
+		case *node == "":
+			return errors.New("--node is required")
+		case len(validation.IsDNS1123Subdomain(*node)) > 0:
+			return fmt.Errorf("--node %q is not a valid name for a node", *node)
+		}
+		return nil
 	}
-	switch err := flags.Parse(args); {
-	case errors.Is(err, flag.ErrHelp):
-		return 0
-	case err != nil:
-		return 2
-	case flags.NArg() > 0:
-		return fail(2, "unexpected argument %q", flags.Arg(0))
-	case *node == "":
-		return fail(2, "--node is required")
-	case len(validation.IsDNS1123Subdomain(*node)) > 0:
-		return fail(2, "--node %q is not a valid name for a node", *node)
+	work := func(cfg *rest.Config, log *zap.Logger) error {
+		provider, err := openFolder(cmp.Or(*dir, "pods-"+*node), log)
+		if err != nil {
+			return err
+		}
+		return runMirror(ctx, cfg, *node, provider, log)
 	}
-
-	cfg, _, err := kubestream.LoadConfig(cluster)
-	if err != nil {
-		return fail(1, "%v", err)
-	}
-	cfg.QPS, cfg.Burst = 50, 100
-	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
-	log := zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(stderr)), zap.InfoLevel))
-
-	provider, err := openFolder(cmp.Or(*dir, "pods-"+*node), log)
-	if err == nil {
-		err = runMirror(ctx, cfg, *node, provider, log)
-	}
-	if ctx.Err() != nil {
-		return 0
-	}
-	return fail(1, "%v", err)
+	return sample.Program{Flags: flags, Check: check, Work: work}.Run(ctx, args, stderr)
 }

@@ -59,13 +59,10 @@ func runMirror(ctx context.Context, cfg *rest.Config, node string, provider Prov
 func (m *mirror) step(ctx context.Context, key stream.Key) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	cluster := m.bound.Snapshot()
-	want, bound := cluster.Get(key)
+	want, bound := m.bound.Snapshot().Get(key)
 	have, held := m.held.Snapshot().Get(key)
 
 	switch {
-	case cluster.Skipped(key) != nil: // the pod exists, so the provider must keep it
-		return fmt.Errorf("the pod cannot be read: %w", cluster.Skipped(key))
 	case held && (!bound || have.UID != want.UID):
 		return m.remove(ctx, key, have)
 	case !bound:
