@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -30,27 +31,51 @@ var settle = flag.Duration("settle", 0, "in BenchmarkManyWatches, wait this long
 
 const manyWatches = 1000
 
-// A secretWatcher returns the function that follows one Secret until ctx ends, and calls synced once.
-type secretWatcher func(cfg *rest.Config) func(ctx context.Context, name string, synced func())
+// An objectWatcher returns the function that follows one object until ctx ends, and calls synced once it has it.
+type objectWatcher func(cfg *rest.Config) func(ctx context.Context, name string, synced func())
 
-func secretStreams(cfg *rest.Config) func(context.Context, string, func()) {
-	secrets := kube.Resource{Version: "v1", Name: "secrets"}
-	return func(ctx context.Context, name string, synced func()) {
-		for ev := range kubestream.Watch[*corev1.Secret](ctx, cfg, secrets, kube.Query{Namespace: metav1.NamespaceDefault, Name: name}).Events() {
-			if ev.Type == stream.Added {
-				synced()
+func streamsOf[T any](start func(ctx context.Context, cfg *rest.Config, name string) *stream.Stream[T]) objectWatcher {
+	return func(cfg *rest.Config) func(context.Context, string, func()) {
+		return func(ctx context.Context, name string, synced func()) {
+			for ev := range start(ctx, cfg, name).Events() {
+				if ev.Type == stream.Added {
+					synced()
+				}
 			}
 		}
 	}
 }
 
-func secretInformers(cfg *rest.Config) func(context.Context, string, func()) {
-	client := corev1client.NewForConfigOrDie(cfg).RESTClient()
-	return func(ctx context.Context, name string, synced func()) {
-		one := cache.NewListWatchFromClient(client, "secrets", metav1.NamespaceDefault, fields.OneTermEqualSelector("metadata.name", name))
-		informer := cache.NewSharedInformer(one, &corev1.Secret{}, 0)
-		_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { synced() }}) // it fails only once stopped
-		informer.RunWithContext(ctx)
+func informersOf(resource string, example runtime.Object) objectWatcher {
+	return func(cfg *rest.Config) func(context.Context, string, func()) {
+		client := corev1client.NewForConfigOrDie(cfg).RESTClient()
+		return func(ctx context.Context, name string, synced func()) {
+			one := cache.NewListWatchFromClient(client, resource, metav1.NamespaceDefault, fields.OneTermEqualSelector("metadata.name", name))
+			informer := cache.NewSharedInformer(one, example, 0)
+			_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { synced() }}) // it fails only once stopped
+			informer.RunWithContext(ctx)
+		}
+	}
+}
+
+func secretStream(ctx context.Context, cfg *rest.Config, name string) *stream.Stream[*corev1.Secret] {
+	secrets := kube.Resource{Version: "v1", Name: "secrets"}
+	return kubestream.Watch[*corev1.Secret](ctx, cfg, secrets, kube.Query{Namespace: metav1.NamespaceDefault, Name: name})
+}
+
+// followMany follows the objects s0, s1 and so on, and returns once it has them all.
+func followMany(b *testing.B, cfg *rest.Config, watcher objectWatcher) (stop func()) {
+	ctx, cancel := context.WithCancel(b.Context())
+	var running, synced sync.WaitGroup
+	follow := watcher(cfg)
+	for i := range manyWatches {
+		synced.Add(1)
+		running.Go(func() { follow(ctx, fmt.Sprint("s", i), sync.OnceFunc(synced.Done)) })
+	}
+	synced.Wait()
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }
 
@@ -78,15 +103,15 @@ func BenchmarkManyWatches(b *testing.B) {
 	}
 	for _, client := range []struct {
 		name  string
-		watch secretWatcher
-	}{{"informer", secretInformers}, {"kubestream", secretStreams}} {
+		watch objectWatcher
+	}{{"informer", informersOf("secrets", &corev1.Secret{})}, {"kubestream", streamsOf(secretStream)}} {
 		b.Run("client="+client.name, func(b *testing.B) {
 			report(b, nil, func() figures { return followSecrets(b, plane.Config(), client.watch) })
 		})
 	}
 }
 
-func followSecrets(b *testing.B, cfg *rest.Config, watcher secretWatcher) figures {
+func followSecrets(b *testing.B, cfg *rest.Config, watcher objectWatcher) figures {
 	const megabyte = 1e6
 	descriptors := func() float64 {
 		open, err := os.ReadDir("/proc/self/fd")
@@ -98,15 +123,7 @@ func followSecrets(b *testing.B, cfg *rest.Config, watcher secretWatcher) figure
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return countedTransport{next, &requests} })
 	heapBefore, descriptorsBefore := liveHeap(), descriptors()
 
-	ctx, stop := context.WithCancel(b.Context())
-	defer stop()
-	var running, synced sync.WaitGroup
-	follow := watcher(cfg)
-	for i := range manyWatches {
-		synced.Add(1)
-		running.Go(func() { follow(ctx, fmt.Sprint("s", i), sync.OnceFunc(synced.Done)) })
-	}
-	synced.Wait()
+	stop := followMany(b, cfg, watcher)
 	f := figures{}
 	time.Sleep(max(*settle, 2*time.Second))
 	if *settle > 0 {
@@ -117,7 +134,6 @@ func followSecrets(b *testing.B, cfg *rest.Config, watcher secretWatcher) figure
 	f["descriptors"], f["live-MB"] = descriptors()-descriptorsBefore, (liveHeap()-heapBefore)/megabyte
 
 	stop()
-	running.Wait()
 	f["closed-MB"] = (liveHeap() - heapBefore) / megabyte
 	return f
 }
