@@ -60,7 +60,7 @@ func printReadyPods(ctx context.Context, cfg *rest.Config) error {
 			return err
 		}
 		if view.Apply(ev); view.Settled() {
-			fmt.Println(view.Len(), "pods are ready; healthy:", view.Health().OK())
+			fmt.Println(view.Len(), "pods are ready; healthy:", ev.Health.OK())
 		}
 	}
 	return nil

@@ -264,18 +264,12 @@ func ExampleObserve() {
 // inNamespace is a stage that keeps the objects of one namespace.
 func inNamespace[T any](in stream.Pipeline[T], namespace string) stream.Pipeline[T] {
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
-		var health stream.Health // state is made inside the run
+		to := stream.NewEmitter(ctx, out) // state is made inside the run
 		return in.Each(ctx, func(ev stream.Event[T]) error {
-			switch {
-			case ev.Type.IsMarker():
-				health = ev.Health
-			case ev.Key.Namespace == namespace:
-			case ev.Continues:
-				return nil // the batch's marker moves the cursor
-			default:
-				ev = stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: health}
+			if ev.Key.Namespace != namespace {
+				return to.Drop(ev)
 			}
-			return stream.Send(ctx, out, ev)
+			return to.Send(ev)
 		})
 	}
 }

@@ -30,6 +30,9 @@ func (l Lingering[T]) Live() bool { return l.DeletedAt.IsZero() }
 // A new object with the same key takes over at once: the lingering one is Deleted, and
 // the new one is Added. An object that had only left a filter, and returns, is Modified
 // and is live again. The objects of an input that leaves a merge do not linger.
+//
+// A lingering pod's address may already belong to another pod. Prefer the live one, and
+// then the one that was deleted last.
 func Linger[T any](in Pipeline[T], d time.Duration) Pipeline[Lingering[T]] {
 	pipe.NotNil("stream.Linger", in == nil)
 	if d < 0 {

@@ -76,6 +76,8 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 //   - A name with a new UID is Deleted, then Added.
 //   - Modified means that the state differs by value from Old, the one last delivered.
 //   - Deleted carries the state last delivered.
+//   - From Skipped until Unskipped, an object exists but its state is unknown.
+//   - Every event carries the Health of the whole stream.
 //   - Losing the server yields Stale, again if the reason changes, and recovery
 //     yields Synced. A quiet server yields neither.
 //   - Before the first Synced, an error that retrying will not fix ends the stream.

@@ -125,7 +125,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 
 // Run runs the inputs and, once all have synced, handles their keys. It stops when ctx
 // or any input ends, drops the keys that are waiting, waits for the running handlers,
-// and returns the reason. A queue runs only once.
+// and returns the reason. A queue runs only once. A panic in a handler ends the process.
 func (q *Queue) Run(ctx context.Context, inputs ...Input) error {
 	if err := cmp.Or(q.invalid, q.claim(inputs)); err != nil {
 		err = fmt.Errorf("queue %q: %w", q.stats.Name, err)
