@@ -32,6 +32,14 @@
 //	restore from a backup        Rewind(version), or RewindQuietly(version)
 //	an undecodable object        PutCorrupt(pod, "status.phase")
 //
+// # The store and the watch cache
+//
+// Like a real server, this one has a store and a watch cache. They disagree after
+// [Drop] or [Server.RewindQuietly], until the server restarts. The cache serves
+// watches and nearly all lists, consistent and exact ones included. The store serves
+// writes, a get without a version, a list at a version older than the cache, and a list
+// of one name in one namespace that is exact, or has both a version and a limit.
+//
 // # Simulated time
 //
 // With [Options.InMemory] the server uses no sockets, so it runs inside a

@@ -1,7 +1,6 @@
 package kubetest
 
 import (
-	"compress/gzip"
 	"context"
 	"errors"
 	"io"
@@ -86,9 +85,7 @@ func (x *exchange) flush() {
 	if x.holdsBack() {
 		return
 	}
-	if z, ok := x.body.(*gzip.Writer); ok {
-		_ = z.Flush()
-	}
+	x.endGzipMember()
 	_ = http.NewResponseController(x.w).Flush()
 }
 
@@ -164,7 +161,7 @@ func (x *exchange) awaitVersion(version uint64) error {
 			return nil
 		}
 		if !time.Now().Before(deadline) {
-			return tooLarge(version, have)
+			return tooLarge(version, have, 1)
 		}
 		if err := x.sleep(timer.C); err != nil {
 			return err
@@ -172,7 +169,7 @@ func (x *exchange) awaitVersion(version uint64) error {
 	}
 }
 
-// awaitStore holds a consistent read up while the replica has lost its store.
+// awaitStore holds a request up while the replica has lost its store.
 func (x *exchange) awaitStore() error {
 	const patience = time.Minute
 	deadline := time.Now().Add(patience)

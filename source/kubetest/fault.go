@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -25,7 +26,10 @@ const (
 	Abort
 	// ErrorEvent ends a watch after After objects, with an ERROR event of code Code.
 	ErrorEvent
-	// Drop keeps writes from watches for good, while bookmarks go on.
+	// Drop makes the watch cache miss writes, while its version and its bookmarks go
+	// on. Watches and most lists lack those writes until the server restarts. If the
+	// fault has a Scope, a Match or Times, the cache stays right, and only the
+	// watches that the fault hits lose the writes.
 	Drop
 	// Lag serves requests from a replica that stopped Behind versions before the
 	// fault was injected, and catches up when it is lifted. Reads at version "0"
@@ -33,9 +37,9 @@ const (
 	// seconds, and watches get no newer events. Consistent reads stay current.
 	Lag
 	// LoseStore serves requests from a replica that has lost etcd. Its watches stay open
-	// and get bookmarks, but no newer events. Consistent reads hang until the fault is
-	// lifted, and get 504 after a minute. With the scope OpenConnections, a client
-	// that connects again reaches a healthy replica.
+	// and get bookmarks, but no newer events. Reads that need etcd hang until the
+	// fault is lifted, and get 504 after a minute. With the scope OpenConnections, a
+	// client that connects again reaches a healthy replica.
 	LoseStore
 	// Boot answers 403 to every new request, /readyz included, like a server that
 	// is listening but has not loaded its roles yet.
@@ -133,7 +137,7 @@ func (s *Server) Inject(fault Fault) (lift func()) {
 	if f.Effect == Boot {
 		f.Code = http.StatusForbidden
 	}
-	f.version = s.version - min(uint64(max(f.Behind, 0)), s.version-s.compacted)
+	f.version = s.cacheVersion() - min(uint64(max(f.Behind, 0)), s.cacheVersion()-s.compacted)
 	if f.Scope != NewRequests && f.Effect != Refuse && f.Effect != Hang && f.Effect != Boot {
 		for _, x := range s.open {
 			// A request whose client is gone must not use up Times.
@@ -167,6 +171,7 @@ func (f *injected) attach(x *exchange) bool {
 	switch {
 	case f.Times > 0 && f.hits >= f.Times,
 		f.Scope == OpenConnections && x.conn.id > f.lastConn,
+		f.breaksCache(),
 		(f.Effect == ErrorEvent || f.Effect == Drop) && x.Verb != Watch,
 		x.Path == readyPath && f.Effect != Boot && f.Match == nil,
 		f.Verb != "" && f.Verb != x.Verb,
@@ -181,6 +186,17 @@ func (f *injected) attach(x *exchange) bool {
 		x.armCut(f)
 	}
 	return true
+}
+
+// breaksCache reports whether the fault acts on the watch cache, and not on requests.
+func (f *injected) breaksCache() bool {
+	return f.Effect == Drop && f.Scope == AllRequests && f.Match == nil && f.Times == 0
+}
+
+// keepsFromCache reports whether the fault makes the watch cache miss a write.
+func (f *injected) keepsFromCache(t *table, key string) bool {
+	return f.breaksCache() && (f.Resource == "" || f.Resource == t.Name) &&
+		(f.Namespace == "" || strings.HasPrefix(key, keyOf(f.Namespace, "")))
 }
 
 // lags reports whether the fault keeps a replica at an old version.
@@ -218,7 +234,7 @@ func (x *exchange) horizon() uint64 {
 	if f := cmp.Or(x.under(Lag), x.under(LoseStore)); f != nil {
 		return f.version
 	}
-	return x.s.version
+	return x.s.cacheVersion()
 }
 
 // interruption returns the fault that stops the response here, or nil. A cut

@@ -1,7 +1,6 @@
 package kubetest
 
 import (
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -84,9 +83,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		// Returning would send an empty 200.
 		panic(http.ErrAbortHandler)
 	}
-	if z, ok := x.body.(*gzip.Writer); ok {
-		_ = z.Close()
-	}
+	x.endGzipMember()
 }
 
 func (s *Server) enter(x *exchange) bool {
@@ -178,7 +175,7 @@ func (x *exchange) dispatch(route route) error {
 	if err := x.negotiate(); err != nil {
 		return err
 	}
-	if x.Query.Get("resourceVersion") == "" || x.Query.Has("sendInitialEvents") {
+	if x.Verb != List && (x.Query.Get("resourceVersion") == "" || x.Query.Has("sendInitialEvents")) {
 		if err := x.awaitStore(); err != nil {
 			return err
 		}

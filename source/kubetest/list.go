@@ -1,15 +1,12 @@
 package kubetest
 
 import (
-	"compress/gzip"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"sort"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -48,7 +45,11 @@ func (x *exchange) get(name string) error {
 	if err := x.lockOpen(); err != nil {
 		return err
 	}
-	o := x.table.stateAt(x.readVersion(text))[keyOf(x.Namespace, name)]
+	objects := x.table.store.objects
+	if text != "" {
+		objects = x.table.cache.stateAt(x.horizon())
+	}
+	o := objects[keyOf(x.Namespace, name)]
 	x.s.mu.Unlock()
 	if o == nil {
 		return x.table.notFound(name)
@@ -59,15 +60,6 @@ func (x *exchange) get(name string) error {
 	}
 	x.beginBody(len(data))
 	return x.send(data, true)
-}
-
-// readVersion is where a read that is not exact happens: one without a version is
-// consistent, and others take what the replica has. The caller holds s.mu.
-func (x *exchange) readVersion(resourceVersion string) uint64 {
-	if resourceVersion == "" {
-		return x.s.version
-	}
-	return x.horizon()
 }
 
 func (x *exchange) list(q *query) error {
@@ -111,45 +103,6 @@ func withPrefix(objects []*object, prefix string) []*object {
 	return objects[:sort.Search(len(objects), func(i int) bool { return !strings.HasPrefix(objects[i].key, prefix) })]
 }
 
-// snapshot returns the state that a list asks for, its version, and where to start.
-func (x *exchange) snapshot(q *query) ([]*object, continueToken, error) {
-	var from continueToken
-	version, err := parseVersion(q.ResourceVersion)
-	if err == nil && q.Continue != "" {
-		if from, err = parseContinueToken(q.Continue); version != 0 {
-			err = errors.New("specifying resource version is not allowed when using continue")
-		}
-	}
-	if err != nil {
-		return nil, from, apierrors.NewBadRequest(err.Error())
-	}
-	// A version with a limit is exact even without resourceVersionMatch.
-	if q.ResourceVersionMatch == metav1.ResourceVersionMatchExact || (q.ResourceVersionMatch == "" && q.Limit > 0 && version != 0) {
-		from.Version = version
-	}
-	// Exact reads go to the store, so a lagging replica serves them too.
-	var stored bool
-	x.locked(func() { stored = from.Version != 0 && from.Version <= x.s.version })
-	if !stored {
-		if err := x.awaitVersion(max(version, from.Version)); err != nil {
-			return nil, from, err
-		}
-	}
-	if err := x.lockOpen(); err != nil {
-		return nil, from, err
-	}
-	defer x.s.mu.Unlock()
-	switch {
-	case from.Version == 0:
-		from.Version = x.readVersion(q.ResourceVersion)
-	case from.Version < x.s.compacted && q.Continue != "":
-		return nil, from, expiredToken(from)
-	case from.Version < x.s.compacted:
-		return nil, from, apierrors.NewResourceExpired("The resourceVersion for the provided list is too old.")
-	}
-	return x.table.snapshot(from.Version), from, nil
-}
-
 func (x *exchange) writeList(meta metav1.ListMeta, page []*object) error {
 	// Protobuf states its length first. JSON is measured only to decide on gzip.
 	size := 0
@@ -185,12 +138,5 @@ func (x *exchange) writeList(meta metav1.ListMeta, page []*object) error {
 
 // beginBody sends the headers for a body of about size bytes.
 func (x *exchange) beginBody(size int) {
-	compress := size > gzipThreshold && strings.Contains(x.r.Header.Get("Accept-Encoding"), "gzip")
-	if compress {
-		x.w.Header().Set("Content-Encoding", "gzip")
-	}
-	x.writeHeader(http.StatusOK, x.codec.contentType())
-	if compress {
-		x.body, _ = gzip.NewWriterLevel(x.w, gzip.BestSpeed) // the level is valid
-	}
+	x.writeOK(x.codec.contentType(), size > gzipThreshold)
 }

@@ -1,6 +1,7 @@
 package kubetest
 
 import (
+	"cmp"
 	"fmt"
 	"mime"
 	"net/http"
@@ -58,6 +59,17 @@ func (x *exchange) parseQuery() (*query, error) {
 		}
 	}
 	return q, nil
+}
+
+// onlyKey returns the key of the one object that the query can match, if it names one.
+func (q *query) onlyKey() (key string, ok bool) {
+	if q.FieldSelector == nil {
+		return "", false
+	}
+	name, _ := q.FieldSelector.RequiresExactMatch(nameField)
+	namespace, _ := q.FieldSelector.RequiresExactMatch(namespaceField)
+	namespace = cmp.Or(q.namespace, namespace)
+	return keyOf(namespace, name), name != "" && (namespace != "" || q.kind.ClusterScoped)
 }
 
 // parseVersion returns zero for "" and "0".

@@ -149,7 +149,7 @@ func (s *Server) Install(r Resource) error {
 			continue
 		}
 		isDefault := slices.ContainsFunc(replaceable, func(r Resource) bool { return r.Type == t.Type })
-		if !isDefault || len(t.snapshot(s.version)) > 0 {
+		if !isDefault || len(t.store.snapshot(s.version)) > 0 {
 			return fmt.Errorf("kubetest: install %s: already installed", k.Name)
 		}
 		replaced = append(replaced, t)
@@ -157,7 +157,7 @@ func (s *Server) Install(r Resource) error {
 	for _, t := range replaced {
 		s.stopServing(t)
 	}
-	s.tables = append(s.tables, &table{kind: k, objects: map[string]*object{}})
+	s.tables = append(s.tables, &table{kind: k})
 	return nil
 }
 
@@ -174,7 +174,7 @@ func (s *Server) Uninstall(r Resource) error {
 	if t == nil {
 		return fmt.Errorf("kubetest: uninstall %s: not installed", k.Name)
 	}
-	for _, o := range t.snapshot(s.version) {
+	for _, o := range t.store.snapshot(s.version) {
 		s.commit(t, o.key, nil)
 	}
 	s.stopServing(t)

@@ -31,6 +31,9 @@ type Options struct {
 	IgnoreLimit bool
 	// StreamingLists says how a watch with sendInitialEvents is answered.
 	StreamingLists StreamingLists
+	// GzipStreamingLists compresses a streaming list, and the events after it, for a
+	// client that accepts gzip, as Kubernetes does since 1.37.
+	GzipStreamingLists bool
 	// BookmarkInterval is the time between bookmarks; one more comes two seconds
 	// before a watch times out. Zero means a minute. A negative value leaves only
 	// the bookmark that closes a streaming list.
@@ -96,9 +99,12 @@ type Server struct {
 	closed     bool
 	token      string
 	tables     []*table
-	version    uint64
+	down       bool
+	version    uint64 // of the store
+	cacheAhead uint64 // the watch cache's version when the store last went back
+	cacheWrong bool   // the watch cache has missed a write or a restore
 	compacted  uint64 // the oldest version that can be listed
-	watchFloor uint64 // the oldest version that can be watched from
+	watchFloor uint64 // the oldest version that the watch cache has
 	uids       uint64
 	faults     []*injected
 	open       []*exchange
@@ -170,11 +176,23 @@ func (s *Server) Requests() []Request {
 
 // Down closes every connection and refuses new ones until [Server.Up]. Writes
 // still work in between.
-func (s *Server) Down() { s.network.down() }
+func (s *Server) Down() {
+	s.mu.Lock()
+	s.down = true
+	s.mu.Unlock()
+	s.network.down()
+}
 
 // Up accepts connections again, on the same address. Cursors stay valid unless
-// [Server.Expire] or [Server.Compact] was called.
+// [Server.Expire] or [Server.Compact] was called. A watch cache that [Drop] or
+// [Server.RewindQuietly] has left wrong is filled anew, and older cursors then expire.
 func (s *Server) Up() error {
+	s.mu.Lock()
+	if s.down && s.cacheWrong {
+		s.refillCache()
+	}
+	s.down = false
+	s.mu.Unlock()
 	if err := s.network.up(); err != nil {
 		return fmt.Errorf("kubetest: bring the server up: %w", err)
 	}

@@ -84,7 +84,7 @@ func (s *Server) Delete(obj runtime.Object) (version string, err error) {
 	if err != nil {
 		return "", fmt.Errorf("kubetest: delete: %w", err)
 	}
-	if t.objects[o.key] == nil {
+	if t.store.objects[o.key] == nil {
 		return "", fmt.Errorf("kubetest: delete: %w", t.notFound(o.name))
 	}
 	s.commit(t, o.key, nil)
@@ -122,7 +122,7 @@ func (s *Server) put(obj runtime.Object, corruptField *string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	old := t.objects[o.key]
+	old := t.store.objects[o.key]
 	replaces := old != nil && o.uid != "" && o.uid != old.uid
 	o.version = s.version + 1
 	switch {
@@ -215,11 +215,15 @@ func (k *kind) corrupt(o *object, field string) error {
 // commit stores o, or deletes key if o is nil, at the next version. The caller holds s.mu.
 func (s *Server) commit(t *table, key string, o *object) {
 	s.version++
-	c := change{version: s.version, key: key, before: t.objects[key], after: o}
-	t.history = append(t.history, c)
-	set(t.objects, key, o)
+	t.store.record(s.version, key, o)
+	missed := s.version <= s.cacheAhead || slices.ContainsFunc(s.faults, func(f *injected) bool { return f.keepsFromCache(t, key) })
+	s.cacheWrong = s.cacheWrong || missed
+	var c change
+	if !missed {
+		c = t.cache.record(s.version, key, o)
+	}
 	for _, x := range s.open {
-		if x.watcher != nil && x.table == t {
+		if x.watcher != nil && x.table == t && !missed {
 			x.offer(c)
 		} else if x.awaitsVersion {
 			x.wake()

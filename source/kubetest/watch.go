@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"sort"
 	"time"
 
@@ -87,7 +86,7 @@ func (x *exchange) watch(q *query) error {
 		return err
 	}
 	// From here on errors are events, as they are on the real server.
-	x.writeHeader(http.StatusOK, x.codec.watchContentType())
+	x.writeOK(x.codec.watchContentType(), x.s.opts.GzipStreamingLists && streaming && q.AllowWatchBookmarks)
 	if err != nil {
 		return err
 	}
@@ -160,7 +159,7 @@ func (x *exchange) subscribe(q *query, version uint64, streaming bool) ([]*objec
 	switch {
 	case streaming || (version == 0 && q.SendInitialEvents == nil):
 		version = x.readVersion(q.ResourceVersion)
-		initial = x.table.snapshot(version)
+		initial = x.table.cache.snapshot(version)
 	case version == 0:
 		version = x.readVersion(q.ResourceVersion)
 	case version < x.s.watchFloor:
@@ -168,7 +167,7 @@ func (x *exchange) subscribe(q *query, version uint64, streaming bool) ([]*objec
 	}
 	x.watcher = &watcher{query: q, position: version}
 	if x.under(Drop) == nil {
-		for _, c := range x.table.since(version) {
+		for _, c := range x.table.cache.since(version) {
 			if e, ok := x.watcher.eventFor(c); ok {
 				x.watcher.queue = append(x.watcher.queue, e)
 			}

@@ -175,16 +175,9 @@ func (cp *ControlPlane) StartPeerVia(tb testing.TB, etcdAddr string) *ControlPla
 	return peer
 }
 
-func (cp *ControlPlane) killAll() {
-	cp.KillAPIServer()
-	cp.mu.Lock()
-	defer cp.mu.Unlock()
-	cp.etcd.kill()
-	cp.etcd = nil
-}
-
 func (cp *ControlPlane) stop() {
-	cp.killAll()
+	cp.KillAPIServer()
+	cp.killEtcd()
 	if err := os.RemoveAll(cp.dir); err != nil {
 		fmt.Fprintln(os.Stderr, "control plane:", err)
 	}

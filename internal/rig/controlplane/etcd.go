@@ -53,13 +53,13 @@ func (cp *ControlPlane) Compact(tb testing.TB) {
 // Backup is a copy of etcd's data, which lasts until the test that made it ends.
 type Backup struct{ dir string }
 
-// Backup copies etcd's data. Both servers restart for it.
+// Backup copies etcd's data. etcd restarts for it, and the API server keeps running.
 func (cp *ControlPlane) Backup(tb testing.TB) Backup {
 	tb.Helper()
 	backup := Backup{dir: tb.TempDir()}
-	cp.killAll()
+	cp.killEtcd()
 	must(tb, os.CopyFS(backup.dir, os.DirFS(cp.path(etcdData))))
-	must(tb, cp.ensureRunning())
+	cp.resume(tb)
 	return backup
 }
 
@@ -67,8 +67,31 @@ func (cp *ControlPlane) Backup(tb testing.TB) Backup {
 // are used again.
 func (cp *ControlPlane) Restore(tb testing.TB, backup Backup) {
 	tb.Helper()
-	cp.killAll()
+	cp.KillAPIServer()
+	cp.RestoreEtcd(tb, backup)
+}
+
+// RestoreEtcd is like [ControlPlane.Restore], but the API server keeps running. Its
+// watch cache is then wrong until it restarts, so a test that shares the control
+// plane must end with [ControlPlane.KillAPIServer].
+func (cp *ControlPlane) RestoreEtcd(tb testing.TB, backup Backup) {
+	tb.Helper()
+	cp.killEtcd()
 	must(tb, os.RemoveAll(cp.path(etcdData)))
 	must(tb, os.CopyFS(cp.path(etcdData), os.DirFS(backup.dir)))
+	cp.resume(tb)
+}
+
+func (cp *ControlPlane) killEtcd() {
+	cp.mu.Lock()
+	defer cp.mu.Unlock()
+	cp.etcd.kill()
+	cp.etcd = nil
+}
+
+// resume starts what is stopped, and waits until the API server reads from etcd again.
+func (cp *ControlPlane) resume(tb testing.TB) {
+	tb.Helper()
 	must(tb, cp.ensureRunning())
+	must(tb, poll(nil, func() error { return cp.call(http.MethodGet, "/api/v1/namespaces/default", nil, nil) }))
 }
