@@ -34,8 +34,8 @@ func ExampleReconnect() {
 	// added a
 	// synced (listed)
 	// stale
-	// synced (resumed)
 	// added b
+	// synced (resumed)
 }
 
 func ExamplePolicy_Delay() {

@@ -2,10 +2,8 @@ package backoff
 
 import (
 	"errors"
-	"math/rand/v2"
 	"time"
 
-	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -16,73 +14,92 @@ const (
 
 	// maxRetryAfter bounds what a server may ask for, so that one wrong header cannot stop a stream for good.
 	maxRetryAfter = 10 * time.Minute
+
+	// startUpGrace is for how long a new stream quietly retries a failure that is common while
+	// a server or a CRD is starting.
+	startUpGrace = 3 * time.Second
 )
 
-// A pace chooses the delay after each failure of one run.
+// A pace has what decides the delay after a failure.
 type pace struct {
-	lostPolicy, busyPolicy Policy
-	defaults               bool // the user has not set Options.Busy
-
-	healthySince time.Time
+	healthySince time.Time // zero while the stream is failing
+	graceStarted time.Time // when the first start-up failure was retried quietly
 
 	// These count the failures since the last sustained health.
-	lost, busy, failing, expired int
+	lost, overloaded, failing, expired int
 }
 
-func newPace(opts Options) *pace {
-	busy := opts.Busy.or(Policy{Initial: 3 * time.Second, Max: time.Minute})
-	return &pace{lostPolicy: opts.Lost, busyPolicy: busy, defaults: opts.Busy == Policy{}}
-}
-
-func (p *pace) connected() {
+func (p pace) connected(now time.Time) pace {
 	if p.healthySince.IsZero() {
-		p.healthySince = time.Now()
+		p.healthySince = now
 	}
+	return p
 }
 
-func (p *pace) failed(err error) time.Duration {
-	if !p.healthySince.IsZero() && time.Since(p.healthySince) >= sustainedHealth {
-		p.lost, p.busy, p.failing, p.expired = 0, 0, 0, 0
+// failed counts a failure, and returns the delay after it.
+func (p pace) failed(err error, opts Options, now time.Time) (pace, span) {
+	if !p.healthySince.IsZero() && now.Sub(p.healthySince) >= sustainedHealth {
+		p = pace{}
 	}
 	p.healthySince = time.Time{}
-	return max(p.next(err), withJitter(retryAfter(err)))
-}
 
-func (p *pace) next(err error) time.Duration {
-	class := source.ClassOf(err)
-	switch class {
-	case source.Lost:
-		// A proxy that cuts every watch after a while is no outage, and a resume is cheap.
-		if errors.Is(err, call.Served) {
-			p.lost = 0
-		}
+	var wait span
+	class, busy := source.ClassOf(err), opts.Busy.or(Policy{Initial: 3 * time.Second, Max: time.Minute})
+	if class == source.Expired {
+		p.expired++
+	}
+	switch {
+	case class == source.Lost:
+		wait = opts.Lost.span(p.lost)
 		p.lost++
-		return p.lostPolicy.Delay(p.lost - 1)
-	case source.Expired:
+	case class == source.Expired && p.expired == 1:
 		// One expiry is routine after a restart. Only more of them are a sign of trouble.
-		if p.expired++; p.expired == 1 {
-			return p.lostPolicy.Delay(0)
-		}
-	}
-	// A credential plugin may call a cloud's login service, or open a browser.
-	spare := errors.Is(err, call.Overloaded) || errors.Is(err, call.NoCredentials) || retryAfter(err) > 0 && class != source.Expired
-	if p.defaults && !spare {
-		// The session needs two failures to change its strategy, so the delay doubles at every second one.
+		wait = opts.Lost.span(0)
+	case overloaded(err) || opts.Busy != Policy{}:
+		wait = busy.span(p.overloaded)
+		p.overloaded++
+	default:
+		// It takes two failures to change the strategy, so the delay doubles at every second one.
+		wait = Policy{Initial: time.Second, Max: busy.Max}.span(p.failing / 2)
 		p.failing++
-		return Policy{Initial: time.Second, Max: p.busyPolicy.Max}.Delay((p.failing - 1) / 2)
 	}
-	if p.busy++; errors.Is(err, call.SecondRequest) {
-		p.busy++ // the server's load is counted in requests
-	}
-	return p.busyPolicy.Delay(p.busy - 1)
+	asked := spread(retryAfter(err))
+	return p, span{max(wait.least, asked.least), max(wait.most, asked.most)}
 }
 
-func retryAfter(err error) time.Duration {
-	if classed, ok := errors.AsType[*source.Error](err); ok {
-		return min(max(classed.RetryAfter, 0), maxRetryAfter)
+// starting reports whether a failure before the first sync gets a quiet retry. That is so for a few
+// seconds: after a refusal from a server that may not have loaded its roles yet, and after a request
+// to come back soon, which the first watch of a new CRD gets.
+func (p pace) starting(err error, opts rules, now time.Time) (_ pace, wait span, quiet bool) {
+	failure, asked := classed(err), retryAfter(err)
+	switch {
+	case failure.Class == source.Refused && failure.Unconfirmed && opts.endsOn(err):
+		wait = Policy{Initial: time.Second}.span(0)
+	case failure.Class == source.Busy && asked > 0 && asked <= startUpGrace && opts.Busy == Policy{}:
+		wait = spread(asked)
+	default:
+		return p, span{}, false
 	}
-	return 0
+	if p.graceStarted.IsZero() {
+		p.graceStarted = now
+	}
+	return p, wait, now.Sub(p.graceStarted) < startUpGrace
 }
 
-// withJitter spreads the clients, which the server has all told to wait for the same time.
-func withJitter(wait time.Duration) time.Duration { return wait + rand.N(wait/2+1) }
+// classed returns the first source.Error in err's chain, or the zero one.
+func classed(err error) source.Error {
+	if failure, ok := errors.AsType[*source.Error](err); ok {
+		return *failure
+	}
+	return source.Error{}
+}
+
+func retryAfter(err error) time.Duration { return min(max(classed(err).RetryAfter, 0), maxRetryAfter) }
+
+func overloaded(err error) bool {
+	failure := classed(err)
+	return failure.Overloaded || failure.RetryAfter > 0 && failure.Class != source.Expired
+}
+
+// spread parts the clients, which the server has all told to wait for the same time.
+func spread(wait time.Duration) span { return span{wait, wait + wait/2} }

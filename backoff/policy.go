@@ -19,16 +19,25 @@ type Policy struct {
 }
 
 // Delay returns the wait after a failure that had n others before it.
-func (p Policy) Delay(n int) time.Duration {
+func (p Policy) Delay(n int) time.Duration { return p.span(n).draw() }
+
+func (p Policy) span(n int) span {
 	p = p.or(Policy{Initial: 500 * time.Millisecond, Max: 8 * time.Second})
 	bound := min(p.Initial, p.Max)
 	for ; n > 0 && bound < p.Max; n-- {
 		bound += min(bound, p.Max-bound)
 	}
-	return bound - rand.N(bound/2+1)
+	return span{bound - bound/2, bound}
 }
 
 func (p Policy) or(defaults Policy) Policy {
 	initial := cmp.Or(max(p.Initial, 0), defaults.Initial)
 	return Policy{Initial: initial, Max: cmp.Or(max(p.Max, 0), max(defaults.Max, initial))}
 }
+
+// A span is the range that a delay is drawn from.
+type span struct{ least, most time.Duration }
+
+func (s span) draw() time.Duration { return s.least + rand.N(s.most-s.least+1) }
+
+func (s span) halved() span { return span{s.least / 2, s.most / 2} }

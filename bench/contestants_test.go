@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"io"
 	"net/http"
 	"net/netip"
 	"sync"
@@ -97,8 +98,9 @@ var tunedFloor = contestant{"floor-tuned", func(ctx context.Context, cfg *rest.C
 		return base
 	})
 	backend := kube.HTTP[struct{}](spy, kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})
-	defer backend.(source.Disconnecter).Disconnect()
-	_, _ = backend.(source.Orderer).Head(ctx) // any request makes the transport
+	var run source.Run
+	defer run.End()
+	_, _ = backend.List(ctx, source.ListRequest{Run: &run, Cursor: "1"}, func(source.Item[struct{}]) error { return io.EOF }) // any request makes the transport
 	transport, err := rest.HTTPWrappersForConfig(cfg, bare)
 	if err != nil {
 		return err

@@ -54,9 +54,6 @@ func TestShardsAgreeWithKubernetes(t *testing.T) {
 				return nil
 			})
 			check(err)
-			if connected, ok := backend.(source.Disconnecter); ok {
-				connected.Disconnect()
-			}
 			requests := server.Requests()
 			if got := requests[len(requests)-1].Query.Get("shardSelector"); got != theirs.String() {
 				t.Errorf("shard %s asked for %s, want %s", shard, got, theirs)

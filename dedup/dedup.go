@@ -118,6 +118,14 @@ func (d *deduper[T]) flush() error {
 }
 
 func (d *deduper[T]) apply(item *source.Item[T]) error {
+	if d.list != nil && d.list.complete && item.Op <= source.Progress && item.Cause != stream.Resumed {
+		d.amend(item)
+		return nil
+	}
+	if d.list == nil && d.saved != nil && item.Op <= source.Delete {
+		d.list, d.saved = d.saved, nil
+		return d.apply(item)
+	}
 	switch item.Op {
 	case source.ListBegin:
 		d.beginList()

@@ -38,7 +38,7 @@ func (d *deduper[T]) beginList() {
 //
 // The feed calls restore on its own goroutine, but before its first item, so no lock is needed.
 func (d *deduper[T]) restore(view *stream.View[T], cursor string) {
-	d.saved = &list[T]{differing: make(map[key]*entry[T], view.Len()), complete: true, cause: stream.Resumed, cursor: cursor}
+	d.saved = &list[T]{differing: make(map[key]*entry[T], view.Len()), broken: map[key]brokenObject{}, causes: map[key]stream.Cause{}, complete: true, cause: stream.Resumed, cursor: cursor}
 	for k, object := range view.All() {
 		d.saved.differing[key{k.Namespace, k.Name}] = &entry[T]{uid: view.UID(k), object: object}
 	}
@@ -99,6 +99,24 @@ func (d *deduper[T]) unlisted(item *source.Item[T]) {
 	delete(d.list.broken, k)
 	if known := d.table[k]; known != nil {
 		known.seen, d.list.causes[k] = 0, cmp.Or(item.Cause, stream.Removed)
+	}
+}
+
+// amend brings a whole list up to date, if its watch could be opened only by a later attempt, which replays what has happened since.
+func (d *deduper[T]) amend(item *source.Item[T]) {
+	d.list.cursor = cmp.Or(item.Cursor, d.list.cursor)
+	if item.Op == source.Progress {
+		return
+	}
+	k := key{item.Namespace, item.Name}
+	if uid, listed := d.listedUID(k); item.Op == source.Put && item.Err != nil && listed && uid == item.UID {
+		d.list.broken[k] = brokenObject{uid: uid, err: item.Err} // it keeps its last good state
+		return
+	}
+	d.unlisted(item)
+	delete(d.list.causes, k) // a delete is no longer at the list's cursor
+	if item.Op == source.Put {
+		d.listed(item)
 	}
 }
 

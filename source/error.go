@@ -6,9 +6,22 @@ import (
 	"time"
 )
 
-// ErrDone is what the watcher of a finite backend returns at its end. The stream
-// delivers all that came before, and ends with no error.
-var ErrDone = errors.New("no more input")
+var (
+	// ErrDone is what the watcher of a finite backend returns at its end. The stream
+	// delivers all that came before, and ends with no error.
+	ErrDone = errors.New("no more input")
+
+	// ErrRenew asks the stream to make the request again at once, because nothing is wrong with the
+	// server. A watcher returns it to end at a time of its own choosing, and List to start again in
+	// another way. Unlike io.EOF, it is no sign of life.
+	ErrRenew = errors.New("the request has to be made again")
+
+	// ErrStalled is in the error of a server that has been silent for the stall timeout.
+	ErrStalled = errors.New("the server has been silent")
+
+	// ErrRewound is in the error of a server whose store was restored to before the cursor.
+	ErrRewound = errors.New("the server went back in time")
+)
 
 // An Error tells the reconnector what to do about a failure.
 type Error struct {
@@ -16,6 +29,17 @@ type Error struct {
 
 	// RetryAfter is the least time to wait, if the server named one.
 	RetryAfter time.Duration
+
+	// Overloaded says that each retry is costly, as when the server asks for fewer requests.
+	// Retries then start slowly, and the stream does not list in place of a resume. RetryAfter implies it.
+	Overloaded bool
+
+	// Unconfirmed marks a refusal that may come from a server that is still starting.
+	// It ends a new stream only once it has lasted for a few seconds.
+	Unconfirmed bool
+
+	// Verb names the request that failed, if that is not "list" for List or "watch" for Watch.
+	Verb string
 
 	// Err is the failure itself.
 	Err error
@@ -40,9 +64,7 @@ const (
 	// Lost means that the server did not answer, or stopped. Trying costs it
 	// nothing, so retries are frequent. Any error but an [*Error] is of this class.
 	Lost Class = iota
-	// Busy means that the server answered but could not serve. Retries slow down to one a
-	// minute. With RetryAfter the server counts as overloaded: retries start slowly, and
-	// the stream does not try a list in place of a resume.
+	// Busy means that the server answered but could not serve. Retries slow down to one a minute.
 	Busy
 	// Expired means that the server cannot go on from the cursor. The stream lists again.
 	Expired

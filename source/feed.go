@@ -49,7 +49,7 @@ const (
 	ListBegin
 	// ListEnd says that the Puts since ListBegin were all the objects at its cursor.
 	ListEnd
-	// Watching says that a watch is open, or will open from the cursor. A list takes effect only now.
+	// Watching says that the feed has caught up with the server at its cursor. A list takes effect only now.
 	Watching
 	// Failure says that the server is lost, until the next Watching.
 	Failure

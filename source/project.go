@@ -2,24 +2,20 @@ package source
 
 import (
 	"context"
-	"errors"
+	"reflect"
 
-	"github.com/kubestream/kubestream/internal/call"
+	"github.com/kubestream/kubestream/internal/pipe"
 )
 
 // Project returns a backend whose objects are what convert makes of b's. It runs
 // before dedup, so only the result is kept and compared: use it for derived state.
 // Convert may be called concurrently, and must depend on nothing but its argument.
-// The argument may share parts, such as probes, with other objects. To edit those in place,
-// set Query.Unshared on a backend of package kube.
+// It may edit the argument, which b is asked to share with no other object.
 func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
-	if b == nil || convert == nil {
-		return Invalid[B](errors.New("source: Project needs a backend and a function"))
-	}
+	pipe.NotNil("source.Project", b == nil || convert == nil)
 	return &projection[A, B]{from: b, convert: convert}
 }
 
-// projection implements every optional interface. It returns errors.ErrUnsupported if its backend lacks one.
 type projection[A, B any] struct {
 	from    Backend[A]
 	convert func(A) B
@@ -31,39 +27,27 @@ func (p *projection[A, B]) item(from *Item[A]) Item[B] {
 		Op: from.Op, Cause: from.Cause, Namespace: from.Namespace, Name: from.Name,
 		UID: from.UID, Cursor: from.Cursor, Err: from.Err,
 	}
-	if from.Err == nil && (from.Op == Put || from.Op == Delete) {
+	if from.Err == nil && (from.Op == Put || from.Op == Delete && !isZero(from.Object)) {
 		item.Object = p.convert(from.Object)
 	}
 	return item
 }
 
+// isZero is true of the object of a Delete that has only a name.
+func isZero[T any](object T) bool { return reflect.ValueOf(&object).Elem().IsZero() }
+
 func (p *projection[A, B]) List(ctx context.Context, req ListRequest, visit func(Item[B]) error) (Page, error) {
-	return p.from.List(call.Projected(ctx), req, func(item Item[A]) error { return visit(p.item(&item)) })
+	req.Unshared = true
+	return p.from.List(ctx, req, func(item Item[A]) error { return visit(p.item(&item)) })
 }
 
 func (p *projection[A, B]) Watch(ctx context.Context, req WatchRequest) (Watcher[B], error) {
-	return p.watcher(p.from.Watch(call.Projected(ctx), req))
-}
-
-func (p *projection[A, B]) StreamList(ctx context.Context, req WatchRequest) (Watcher[B], error) {
-	if from, ok := p.from.(StreamLister[A]); ok {
-		return p.watcher(from.StreamList(call.Projected(ctx), req))
+	req.Unshared = true
+	from, err := p.from.Watch(ctx, req)
+	if err != nil || from == nil {
+		return nil, err
 	}
-	return nil, errors.ErrUnsupported
-}
-
-func (p *projection[A, B]) Head(ctx context.Context) (string, error) {
-	if from, ok := p.from.(Orderer); ok {
-		return from.Head(ctx)
-	}
-	return "", errors.ErrUnsupported
-}
-
-func (p *projection[A, B]) Compare(a, b string) (int, error) {
-	if from, ok := p.from.(Orderer); ok {
-		return from.Compare(a, b)
-	}
-	return 0, errors.ErrUnsupported
+	return projectedWatcher[A, B]{from, p}, nil
 }
 
 // Describe leaves the Query out unless the function has a name, since nothing else shows that it is still the same one.
@@ -84,19 +68,6 @@ func (p *projection[A, B]) Named(name string) Backend[B] {
 	named := *p
 	named.name = name
 	return &named
-}
-
-func (p *projection[A, B]) Disconnect() {
-	if from, ok := p.from.(Disconnecter); ok {
-		from.Disconnect()
-	}
-}
-
-func (p *projection[A, B]) watcher(from Watcher[A], err error) (Watcher[B], error) {
-	if err != nil || from == nil {
-		return nil, err
-	}
-	return projectedWatcher[A, B]{from, p}, nil
 }
 
 type projectedWatcher[A, B any] struct {

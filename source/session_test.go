@@ -34,9 +34,8 @@ func eventsFor[T any](s *stream.Stream[T], span time.Duration) string {
 func TestBadOptionsAreRefusedByName(t *testing.T) {
 	var store memory.Collection[int]
 	for mention, src := range map[string]source.Source[int]{
-		"backend is nil": source.ListWatch[int](nil, source.Options{}),
-		"stall timeout":  source.ListWatch(store.Backend(nil), source.Options{StallTimeout: time.Second}),
-		"page size":      source.ListWatch(store.Backend(nil), source.Options{PageSize: -1}),
+		"stall timeout": source.ListWatch(store.Backend(nil), source.Options{StallTimeout: time.Second}),
+		"page size":     source.ListWatch(store.Backend(nil), source.Options{PageSize: -1}),
 	} {
 		if _, err := src(t.Context(), nil); err == nil || !strings.Contains(err.Error(), mention) {
 			t.Errorf("got %v, want an error with %q", err, mention)
@@ -44,14 +43,14 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 	}
 }
 
-func TestWatchBeforeListIsAFatalError(t *testing.T) {
+func TestFollowBeforeListIsAFatalError(t *testing.T) {
 	var store memory.Collection[int]
 	session, err := source.ListWatch(store.Backend(nil), source.Options{})(t.Context(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer session.Close()
-	if err := session.Watch(); source.ClassOf(err) != source.Fatal {
+	if err := session.Follow().Err; source.ClassOf(err) != source.Fatal {
 		t.Errorf("got %v, want a fatal error", err)
 	}
 }
@@ -85,23 +84,6 @@ func TestABackendWithoutCursorsIsListedAtEachReconnection(t *testing.T) {
 	})
 }
 
-// stuckPager never gets past its second page.
-type stuckPager struct{ source.Backend[int] }
-
-func (stuckPager) List(context.Context, source.ListRequest, func(source.Item[int]) error) (source.Page, error) {
-	return source.Page{Cursor: "1", Continue: "again"}, nil
-}
-
-func TestAContinueTokenThatRepeatsFailsTheList(t *testing.T) {
-	session, err := source.ListWatch[int](stuckPager{}, source.Options{})(t.Context(), make(chan source.Item[int], 1))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := session.List(); source.ClassOf(err) != source.Busy || !strings.Contains(err.Error(), "same continue token") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestAProjectionIsComparedInPlaceOfItsSource(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var store memory.Collection[int]
@@ -114,6 +96,38 @@ func TestAProjectionIsComparedInPlaceOfItsSource(t *testing.T) {
 		store.Put("", "a", 6)
 		if got, want := eventsFor(s, time.Hour), "added a, synced (listed), modified a"; got != want {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+// onlyNames is a backend whose Delete has no object, as the manual allows.
+type onlyNames struct{ source.Backend[*int] }
+
+func (b onlyNames) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[*int], error) {
+	w, err := b.Backend.Watch(ctx, req)
+	return namesWatcher{w}, err
+}
+
+type namesWatcher struct{ source.Watcher[*int] }
+
+func (w namesWatcher) Next() (source.Item[*int], error) {
+	item, err := w.Watcher.Next()
+	if item.Op == source.Delete {
+		item.Object = nil
+	}
+	return item, err
+}
+
+func TestProjectIsNotCalledWithNil(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var store memory.Collection[*int]
+		store.Put("", "a", new(7))
+		s := kubestream.Pipeline(source.Project(onlyNames{store.Backend(nil)}, func(n *int) int { return *n })).Start(t.Context())
+		defer s.Close()
+		eventsFor(s, time.Second)
+		store.Delete("", "a")
+		if ev := <-s.Events(); ev.Type != stream.Deleted || ev.Final != 7 {
+			t.Errorf("got %v with the final state %d, want a delete with 7", ev, ev.Final)
 		}
 	})
 }

@@ -62,7 +62,7 @@ func TestALateSubscriberGetsASnapshotThenTheHealthThenChanges(t *testing.T) {
 		}
 		objects.Put("", "c", 3)
 		objects.Fail(nil)
-		r.Expect("synced (resumed)", "added c")
+		r.Expect("added c", "synced (resumed)")
 		eventtest.Start(t, shared.Subscribe()).Expect("added a +", "added c +", "synced (listed)")
 	})
 }

@@ -114,7 +114,7 @@ func TestACheckpointMakesTheNextRunPrintOnlyWhatChanged(t *testing.T) {
 
 	c.remove(readyPod("a"))
 	second := c.start(args+" --audit 100ms").await("DELETED", 1).await("audited", 2).stop()
-	second.printed("SYNCED resumed, DELETED a removed")
+	second.printed("DELETED a removed, SYNCED resumed")
 
 	c.remove(readyPod("b"))
 	c.Expire()

@@ -13,26 +13,13 @@ type (
 	watcher = source.Watcher[runtime.Object]
 )
 
-// A fullBackend has every optional ability, as the backend of kube.HTTP does.
-type fullBackend interface {
-	source.Backend[runtime.Object]
-	source.StreamLister[runtime.Object]
-	source.Orderer
-	source.Describer
-	source.Disconnecter
-}
-
 // edit is source.Project for a function that can fail. The stream then skips that object.
 func edit(b source.Backend[runtime.Object], change func(runtime.Object) (runtime.Object, error)) source.Backend[runtime.Object] {
-	full, ok := b.(fullBackend)
-	if !ok { // kube.HTTP has refused its arguments, so there will be no object
-		return b
-	}
-	return editing{full, change}
+	return editing{b, change}
 }
 
 type editing struct {
-	fullBackend
+	source.Backend[runtime.Object]
 	change func(runtime.Object) (runtime.Object, error)
 }
 
@@ -44,15 +31,11 @@ func (e editing) apply(it item) item {
 }
 
 func (e editing) List(ctx context.Context, req source.ListRequest, visit func(item) error) (source.Page, error) {
-	return e.fullBackend.List(ctx, req, func(it item) error { return visit(e.apply(it)) })
+	return e.Backend.List(ctx, req, func(it item) error { return visit(e.apply(it)) })
 }
 
 func (e editing) Watch(ctx context.Context, req source.WatchRequest) (watcher, error) {
-	return e.wrap(e.fullBackend.Watch(ctx, req))
-}
-
-func (e editing) StreamList(ctx context.Context, req source.WatchRequest) (watcher, error) {
-	return e.wrap(e.fullBackend.StreamList(ctx, req))
+	return e.wrap(e.Backend.Watch(ctx, req))
 }
 
 func (e editing) wrap(w watcher, err error) (watcher, error) {

@@ -71,7 +71,7 @@ func New[T any](storage Storage, opts Options[T]) *Checkpoint[T] {
 // ListWatch is [source.ListWatch], starting from what was saved for its origin.
 func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) source.Source[T] {
 	return func(ctx context.Context, out chan<- source.Item[T]) (*source.Session[T], error) {
-		link, opts := scope.Of(ctx), opts
+		link := scope.Of(ctx)
 		running, ok := link.Checkpoint(c)
 		if !ok {
 			return nil, errors.New("a pipeline with a checkpoint must be run by the checkpoint's Run")
@@ -82,7 +82,7 @@ func (c *Checkpoint[T]) ListWatch(b source.Backend[T], opts source.Options) sour
 				return nil, fmt.Errorf("load %s: %w", nameOf(c.storage), err)
 			}
 			if saved != nil && scope.Restore(link, saved, cursor) {
-				opts.From = cursor
+				ctx = scope.Resuming(ctx, cursor)
 			}
 		}
 		return source.ListWatch(b, opts)(ctx, out)

@@ -39,6 +39,11 @@ var spares sync.Map // from the type of the values to a *sync.Pool
 func Queue[E any](ctx context.Context, up func(context.Context, chan<- E) error, down func(*Hop[E]) error) error {
 	spare, _ := spares.LoadOrStore(reflect.TypeFor[E](), &sync.Pool{New: func() any { return new([]E) }})
 	h := &Hop[E]{values: make(chan E), spare: spare.(*sync.Pool)}
+	defer func() {
+		// The context leads to h, and a transport may keep that context for a while.
+		var none E
+		h.value, h.taken, h.queued, h.slot = none, nil, nil, nil
+	}()
 	return connect(context.WithValue(ctx, hopKey{}, h), h.values, up, func() error { return down(h) })
 }
 

@@ -35,6 +35,7 @@ type Link struct {
 	checkpoints []Checkpoint
 	table       any
 	outlet      any
+	savedCursor string
 }
 
 type linkKey struct{}

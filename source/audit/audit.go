@@ -6,6 +6,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,16 +19,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubestream/kubestream/internal/equal"
-	"github.com/kubestream/kubestream/internal/paging"
+	"github.com/kubestream/kubestream/internal/silence"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 )
 
-const (
-	pageSize = 500
-	// pageTimeout ends a stalled list, which would otherwise block all later audits.
-	pageTimeout = 2 * time.Minute
-)
+// listPatience ends a list that has stalled, which would otherwise block all later audits.
+const listPatience = 2 * time.Minute
 
 var errNoBackend = errors.New("audit: the backend is nil")
 
@@ -60,15 +58,12 @@ type Options[T any] struct {
 	Logger *zap.Logger
 }
 
-// Compare checks view against b, in both directions and in linear time. It lists twice:
-// at the view's cursor to get the verdict, and at the present moment to get [Report].Behind.
+// Compare checks view against b, in both directions and in linear time. It lists the present, past the server's
+// cache. If the view differs from that, it may only be behind, so Compare then lists at the view's cursor too.
 // Of an object that cannot be decoded, only the UID is judged.
 func Compare[T any](ctx context.Context, b source.Backend[T], view View[T], opts Options[T]) (Report, error) {
 	if b == nil {
 		return Report{}, errNoBackend
-	}
-	if connected, ok := b.(source.Disconnecter); ok {
-		defer connected.Disconnect()
 	}
 	var own stream.View[T]
 	for key, object := range view.Objects {
@@ -84,9 +79,22 @@ func compare[T any](ctx context.Context, b source.Backend[T], view *stream.View[
 	if cursor == "" {
 		return Report{}, errors.New("audit: the view has no cursor")
 	}
-	report, err := difference(ctx, b, cursor, view, opts)
+	now, err := difference(ctx, b, "", view, opts)
+	if err != nil {
+		return Report{}, fmt.Errorf("audit: list: %w", err)
+	}
+	report := now
+	if now.size() > 0 && now.Head != cursor {
+		report, err = difference(ctx, b, cursor, view, opts)
+		if err == nil && report.Head != cursor {
+			err = &source.Error{Class: source.Expired} // the backend has listed another moment
+		}
+	}
 	switch {
-	case source.ClassOf(err) == source.Expired || err == nil && report.Head != cursor:
+	case errors.Is(err, source.ErrRewound):
+		report = now
+		report.Verdict = Mismatch
+	case source.ClassOf(err) == source.Expired:
 		report = Report{Verdict: Inconclusive}
 	case err != nil:
 		return Report{}, fmt.Errorf("audit: list at %s: %w", cursor, err)
@@ -94,11 +102,6 @@ func compare[T any](ctx context.Context, b source.Backend[T], view *stream.View[
 		report.Verdict = Mismatch
 	default:
 		report.Verdict = Match
-	}
-
-	now, err := difference(ctx, b, "", view, opts)
-	if err != nil {
-		return Report{}, fmt.Errorf("audit: list: %w", err)
 	}
 	report.Cursor, report.Head, report.Behind = cursor, now.Head, now.size()
 	return report, nil
@@ -127,19 +130,21 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		}
 	}
 
-	var err error
-	report.Head, err = paging.All(func(token string) (string, string, error) {
-		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
-		defer cancel()
-		page, err := b.List(ctx, source.ListRequest{Cursor: cursor, Limit: pageSize, Continue: token}, func(item source.Item[T]) error {
-			judge(item)
-			return nil
-		})
-		return page.Cursor, page.Continue, err
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := silence.New()
+	stalled.Start(listPatience, func() { cancel(fmt.Errorf("%w for %v", source.ErrStalled, listPatience)) })
+	defer stalled.Stop()
+	// An object that shared its parts with the view's would be equal to it, whatever had happened to those parts.
+	page, err := b.List(ctx, source.ListRequest{Cursor: cursor, Uncached: true, Unshared: true}, func(item source.Item[T]) error {
+		stalled.Heard()
+		judge(item)
+		return nil
 	})
 	if err != nil {
-		return Report{}, err
+		return Report{}, cmp.Or(context.Cause(ctx), err)
 	}
+	report.Head = page.Cursor
 	for key := range unlisted.All() {
 		report.Ghosts = append(report.Ghosts, key)
 	}

@@ -128,6 +128,7 @@ func TestALargeViewIsComparedOnceForEachObjectAndList(t *testing.T) {
 		held[fmt.Sprint(i)], cursor = i, store.Put("", fmt.Sprint(i), i)
 	}
 	held["4999"] = 0
+	store.Put("", "0", 0) // so that the present is another moment than the cursor
 	counting := audit.Options[int]{Keep: func(int) bool { comparisons++; return true }}
 	expect(t, store.Backend(nil), viewOf(cursor, held), counting, "mismatch ghosts[] missing[] different[4999] behind 1")
 	if comparisons != 2*objects {
@@ -158,7 +159,7 @@ func TestAnAuditThatCannotBeMadeIsAnErrorAndNoVerdict(t *testing.T) {
 		fails(store.Backend(nil), audit.View[int]{}, "no cursor")
 		fails(nil, view, "backend is nil")
 		start := time.Now()
-		fails(stalled{}, view, "deadline")
+		fails(stalled{}, view, "silent for 2m0s")
 		if took := time.Since(start); took > 2*time.Minute {
 			t.Errorf("a stalled list took %v", took)
 		}

@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -25,16 +26,13 @@ const (
 )
 
 // Periodic passes events on, and audits their view against b about every interval, give or
-// take a quarter. Each audit costs the server two lists. The least interval is 100 ms.
+// take a quarter. Each audit makes the server list from etcd, once or twice. The least interval is 100 ms.
 // The events of in must come from b alone, so audit each input before merging.
 //
 // If the view is wrong, or has been behind at the same cursor for two audits, the stream
-// goes Stale with the report as its reason, lists again, and emits the difference.
-// If three audits fail in a row, or if in has no source that can list again,
-// the stream stays Stale until an audit succeeds.
-//
-// A view that began at a cursor, as with a checkpoint, may lack objects or have older states.
-// If that is all that is wrong with it, it is completed by a list, with no Stale and no report.
+// goes Stale with the report as its reason, lists again, and emits the difference. From then on
+// all its lists read past the server's cache. If three audits fail in a row, or if in has no
+// source that can list again, the stream stays Stale until an audit succeeds.
 func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.Duration, opts Options[T]) stream.Pipeline[T] {
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
@@ -43,9 +41,6 @@ func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.D
 		}
 		if interval < minInterval {
 			return fmt.Errorf("the audit interval is %v, and must be at least %v", interval, minInterval)
-		}
-		if connected, ok := b.(source.Disconnecter); ok {
-			defer connected.Disconnect()
 		}
 		ctx = scope.Audited(ctx)
 		a := &auditor[T]{backend: b, opts: opts, interval: interval, link: scope.Of(ctx)}
@@ -64,18 +59,18 @@ type auditor[T any] struct {
 
 	view   stream.View[T] // without the origin
 	origin *string        // nil before the first event
-	lists  int
+	resets int
 
 	stuckAt  string // the cursor at which the last audit found the view behind
-	asked    bool   // a repair was requested, and no list has come since
+	finding  error  // why a repair was requested, until the source has taken the request
 	failures int    // in a row
 	alarm    error  // why the auditor itself keeps the stream Stale
 }
 
-// A result is that of an audit of the view as it was at this cursor, after this many lists.
+// A result is that of an audit of the view as it was at this cursor, after this many resets.
 type result struct {
 	cursor string
-	lists  int
+	resets int
 	report Report
 	err    error
 }
@@ -107,8 +102,8 @@ func (a *auditor[T]) run(ctx context.Context, events <-chan stream.Event[T]) err
 				timer.Reset(pause())
 				continue
 			}
-			view, lists := a.view.Clone(), a.lists
-			audits.Go(func() { results <- a.audit(ctx, view, lists) })
+			view, resets := a.view.Clone(), a.resets
+			audits.Go(func() { results <- a.audit(ctx, view, resets) })
 		case found := <-finished:
 			timer.Reset(pause())
 			if ctx.Err() == nil {
@@ -130,9 +125,16 @@ func (a *auditor[T]) pass(ev stream.Event[T]) error {
 	}
 	own := ev
 	own.Key.Origin = ""
+	alone := a.view.Settled() && !ev.Continues
 	a.view.Apply(own)
-	if ev.Type == stream.Synced && ev.Cause != stream.Resumed {
-		a.lists, a.asked = a.lists+1, false
+	if ev.Type == stream.Synced && ev.Cause == stream.Reset {
+		a.resets++
+	}
+	if ev.Type == stream.Stale && a.finding != nil && errors.Is(ev.Err, a.finding) {
+		// The source is stale itself now, and stays so until it has repaired the view.
+		if a.alarm, a.finding = nil, nil; alone {
+			return nil // the reader has heard this already
+		}
 	}
 
 	if a.alarm == nil || !ev.Type.IsMarker() {
@@ -152,21 +154,13 @@ func (a *auditor[T]) pass(ev stream.Event[T]) error {
 }
 
 // audit runs on a goroutine of its own, so that events keep flowing.
-func (a *auditor[T]) audit(ctx context.Context, view *stream.View[T], lists int) result {
-	found := result{cursor: view.Cursor(""), lists: lists}
+func (a *auditor[T]) audit(ctx context.Context, view *stream.View[T], resets int) result {
+	found := result{cursor: view.Cursor(""), resets: resets}
 	found.report, found.err = compare(ctx, a.backend, view, a.opts)
-	if connected, ok := a.backend.(source.Disconnecter); ok && found.err != nil {
-		connected.Disconnect() // the connection may be the fault
-	}
-	if found.err == nil && !found.incomplete() && a.opts.Report != nil {
+	if found.err == nil && a.opts.Report != nil {
 		a.opts.Report(found.report)
 	}
 	return found
-}
-
-// incomplete reports whether the view began at a cursor, and that alone would explain the findings.
-func (r *result) incomplete() bool {
-	return r.lists == 0 && (r.report.Verdict == Mismatch && len(r.report.Ghosts) == 0 || r.report.Verdict == Inconclusive && r.report.Behind > 0)
 }
 
 // judge asks for a repair if one is needed, and returns the reason to keep the stream Stale, if there is one.
@@ -188,22 +182,18 @@ func (a *auditor[T]) judge(found result) (alarm error) {
 		a.stuckAt = found.cursor
 	}
 	switch {
-	case a.lists != found.lists:
-	case found.incomplete():
-		log.Info("listing, to complete a view that began at a cursor", report)
-		a.link.Relist(nil)
-		return nil
+	case a.resets != found.resets: // the audited view was of a history that has been undone
 	case found.report.Verdict == Mismatch || frozen:
 		log.Warn("the audit found the view wrong", report)
-		reason := fmt.Errorf("audit: %s", found.report)
-		if a.link.Relist(reason); a.asked {
-			return reason
+		if a.finding == nil {
+			a.finding = fmt.Errorf("audit: %s", found.report)
 		}
-		a.asked = true
-		return nil
-	case a.asked && found.report.Verdict == Inconclusive:
+		a.link.Relist(a.finding)
+		return a.finding
+	case a.finding != nil && found.report.Verdict == Inconclusive:
 		return a.alarm
 	}
+	a.finding = nil
 	log.Info("audited", report)
 	return nil
 }

@@ -16,10 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/backoff"
-	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/internal/rig/eventtest"
-	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
@@ -168,11 +165,24 @@ func TestAFrozenStreamIsRepairedAtTheSecondAudit(t *testing.T) {
 	})
 }
 
-func TestACompactedCursorIsInconclusiveAndCausesNoRelist(t *testing.T) {
-	simulate(t, kubetest.Options{}, func(_ *testing.T, a *audited) {
-		a.Inject(kubetest.Fault{Code: 410, Match: exact})
+func TestAViewThatEqualsThePresentNeedsNoListAtItsCursor(t *testing.T) {
+	simulate(t, kubetest.Options{BookmarkInterval: -1}, func(_ *testing.T, a *audited) {
+		cursor := a.Version()
+		must(a.Put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "unrelated"}}))
+		a.Inject(kubetest.Fault{Match: func(req kubetest.Request) bool { return exact(req) && req.Query.Get("resourceVersion") == cursor }})
 		a.expect(10*time.Minute, "")
-		a.expectReports("inconclusive ghosts[] missing[] different[] behind 0")
+		a.expectReports(clean)
+	})
+}
+
+func TestACompactedCursorIsInconclusiveAndCausesNoRelist(t *testing.T) {
+	simulate(t, kubetest.Options{BookmarkInterval: -1}, func(_ *testing.T, a *audited) {
+		cursor := a.Version()
+		a.Inject(kubetest.Fault{Code: 410, Match: func(req kubetest.Request) bool { return exact(req) && req.Query.Get("resourceVersion") == cursor }})
+		a.Inject(kubetest.Fault{Effect: kubetest.Drop})
+		a.put("c", "1")
+		a.expect(80*time.Second, "")
+		a.expectReports("inconclusive ghosts[] missing[] different[] behind 1")
 	})
 }
 
@@ -214,20 +224,6 @@ func TestAFailedAuditIsLoggedAndLeavesTheStreamAlone(t *testing.T) {
 		if failures := a.logs.FilterMessage("the audit failed").Len(); failures != 2 {
 			t.Errorf("%d failures were logged, want 2", failures)
 		}
-	})
-}
-
-func TestAViewThatBeganAtACursorIsCompletedWithoutAnAlarm(t *testing.T) {
-	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
-		a.stream.Close()
-		a.checker = sourcetest.Checker[settings]{}
-		backend := kube.HTTP[settings](a.Config(), configMaps, kube.Query{})
-		feed := backoff.Reconnect(source.ListWatch(backend, source.Options{From: a.Version()}), backoff.Options{})
-		options := audit.Options[settings]{Report: a.record}
-		a.stream = audit.Periodic(dedup.ByState(feed), backend, time.Minute, options).Start(t.Context())
-		defer a.stream.Close()
-		a.expect(10*time.Minute, "synced (resumed), added a, added b, synced (listed)")
-		a.expectReports(clean)
 	})
 }
 

@@ -12,7 +12,7 @@ type Verdict string
 
 // The verdicts.
 const (
-	// Match means that the view is the server's state at its cursor.
+	// Match means that the view is the server's state at its cursor, or at present.
 	Match Verdict = "match"
 	// Mismatch means that the view differs from the server's state at its cursor.
 	Mismatch Verdict = "mismatch"

@@ -23,6 +23,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -193,7 +194,7 @@ func TestEachFieldOfAConfigGivesTheRequestThatClientGoMakes(t *testing.T) {
 
 			core, theirErr := corev1client.NewForConfig(cfg)
 			if theirErr == nil {
-				_, theirErr = core.Pods("prod").List(t.Context(), metav1.ListOptions{})
+				_, theirErr = core.Pods("prod").List(t.Context(), metav1.ListOptions{Limit: 500})
 			}
 			if theirs := w.saw(theirErr); ours != theirs {
 				t.Errorf("ours:   %s (%v)\ntheirs: %s (%v)", ours, err, theirs, theirErr)
@@ -222,10 +223,11 @@ func TestARenewedClientCertificateIsUsedForTheNextRequest(t *testing.T) {
 	cfg := w.config()
 	cfg.CertFile, cfg.KeyFile = fileWith(t, oldCert), fileWith(t, oldKey)
 	b := kube.HTTP[struct{}](cfg, pods, kube.Query{})
-	defer b.(source.Disconnecter).Disconnect()
+	var run source.Run
+	defer run.End()
 	expectClient := func(name string) {
 		t.Helper()
-		_, err := b.List(t.Context(), source.ListRequest{}, nil)
+		_, err := b.List(t.Context(), source.ListRequest{Run: &run}, nil)
 		if got := w.saw(err); !strings.Contains(got, "client="+name) {
 			t.Errorf("the server saw %s (%v), want the %s certificate", got, err, name)
 		}
@@ -269,6 +271,26 @@ func TestAWarningGoesToTheHandlerOrTheLogOnce(t *testing.T) {
 		}
 		if !slices.Equal(got, warnings{warning}) || (logs.Len() == 1) != (name == "log") {
 			t.Errorf("%s: got %q, of which %d in the log", name, got, logs.Len())
+		}
+	}
+}
+
+func TestExecConfigsThatDifferInTheClusterExtensionKeepTheirOwnCertificates(t *testing.T) {
+	w, dir := newWitness(t), t.TempDir()
+	for _, user := range []string{"first", "second"} {
+		certPEM, keyPEM := clientCertificate(t, user)
+		plugin := echoPlugin(fmt.Sprintf(`{"clientCertificateData":%q,"clientKeyData":%q}`, certPEM, keyPEM))
+		check(t, os.WriteFile(filepath.Join(dir, user), []byte(plugin.Args[1]), 0o600))
+		plugin.Command, plugin.Args = "sh", []string{"-c", `case "$KUBERNETES_EXEC_INFO" in *tenant-first*) cat "$0/first";; *) cat "$0/second";; esac`, dir}
+		plugin.ProvideClusterInfo, plugin.Config = true, &runtime.Unknown{Raw: []byte(`{"name":"tenant-` + user + `"}`), ContentType: runtime.ContentTypeJSON}
+		cfg := w.config()
+		cfg.ExecProvider = plugin
+
+		var run source.Run
+		defer run.End() // so the first user's connection is still open when the second asks
+		_, err := kube.HTTP[struct{}](cfg, pods, kube.Query{}).List(t.Context(), source.ListRequest{Run: &run}, nil)
+		if got := w.saw(err); !strings.Contains(got, "client="+user) {
+			t.Errorf("the server saw %s (%v), want the certificate of the %s user", got, err, user)
 		}
 	}
 }

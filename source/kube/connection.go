@@ -1,94 +1,165 @@
 package kube
 
 import (
-	"context"
+	"errors"
 	"net/http"
 	"sync"
+	"time"
 
-	"go.uber.org/zap"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/call"
+	"github.com/kubestream/kubestream/source"
 )
 
-// A connector is one backend's use of the pool. It holds a server from its first
-// request until it is disconnected.
+// connectionAttempts is after how many failures in a row a stream connects again, even if none pointed to the connection.
+const connectionAttempts = 3
+
+// A connector is one run's use of the pool. It holds a server from its first request until it is
+// closed, and has a seat on one of that server's links.
 type connector struct {
-	config *rest.Config
+	config   *rest.Config
+	failures int // since a watch last worked
 
 	mu       sync.Mutex
 	server   *server
 	link     *link
+	left     uint64        // the number of the last link that was left after a failure
 	client   *http.Client  // the config's wrappers on top of link
 	login    chan struct{} // closed when an abandoned request has left the credential plugin
 	warnings map[string]bool
 }
 
-// acquire returns the link and the client for one request. The caller must release the link.
-// If beside is a link that is still open, the request uses that one.
-func (c *connector) acquire(beside *link) (*link, *http.Client, error) {
+// acquire returns the link and the client for a request. Unless the connector must stay
+// where its open watch is, it first moves to the best link.
+func (c *connector) acquire(stay bool) (*link, *http.Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l, err := c.reserve(beside)
+	var err error
+	if !stay || c.link == nil {
+		err = c.move()
+	}
+	if err == nil && c.client == nil {
+		c.client, err = c.newClient()
+	}
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, &source.Error{Class: source.Refused, Err: err}
 	}
-	if l != c.link || c.client == nil {
-		client, err := c.newClient(l)
-		if err != nil {
-			l.release()
-			return nil, nil, err
-		}
-		c.link, c.client = l, client
-	}
-	return l, c.client, nil
+	return c.link, c.client, nil
 }
 
-// reserve reads the TLS files again, so that new requests use a renewed certificate or CA.
-func (c *connector) reserve(beside *link) (*link, error) {
+// move reads the TLS files again, so that new requests use a renewed certificate or CA.
+func (c *connector) move() error {
 	cfg := *c.config
-	var key serverKey
+	var key configKey
 	err := rest.LoadTLSFiles(&cfg)
 	if err == nil {
-		key, err = keyOf(&cfg, c)
+		key, err = keyOf(&cfg)
 	}
 
-	held := c.server
-	defer func() {
-		if held != nil && held != c.server {
-			held.change(func() { held.holders-- })
-		}
-	}()
+	closeOld := func() {}
+	defer func() { closeOld() }()
 	pool.Lock()
 	defer pool.Unlock()
-	if err == nil && (held == nil || held.key != key) {
+	if err == nil && (c.server == nil || c.server.key != key) {
 		var renewed *server
 		if renewed, err = hold(key, &cfg); err == nil {
-			c.server = renewed
+			if c.server != nil {
+				c.server.release()
+			}
+			c.server, c.left = renewed, 0
 		}
 	}
 	// A renewal may have replaced the certificate but not yet the key. The old pair serves meanwhile.
 	if c.server == nil {
-		return nil, err
+		return err
 	}
-	l := beside
-	if l == nil || l.requests == 0 && l.retired {
-		if l, err = c.server.pick(c.link); err != nil {
-			return nil, err
-		}
+	if l := c.link; l != nil && l.server == c.server && !l.retired && l.seated <= c.server.seats() {
+		return nil
 	}
-	l.requests++
-	return l, nil
+	closeOld = c.stand()
+	c.link, err = c.server.sit(c.left)
+	return err
 }
 
-// newClient puts the config's credentials and wrappers on top of l. It reads the token file again.
-func (c *connector) newClient(l *link) (*http.Client, error) {
+// stand gives up the seat, if there is one. The caller holds c.mu and the pool's lock, and calls then after it has released the latter.
+func (c *connector) stand() (then func()) {
+	l := c.link
+	if c.link, c.client = nil, nil; l == nil {
+		return func() {}
+	}
+	return l.leave()
+}
+
+// failed is [source.Abilities.Failed]. It leaves the connection, since another may lead to a better replica.
+// A server that says "list again" or "slow down" is working, so it gets a few more chances. Silence
+// counts for more than an error, which may concern only this stream: the link's other streams leave it too,
+// each when its watch ends.
+func (c *connector) failed(err error) {
+	if c.failures++; (source.ClassOf(err) == source.Expired || overloaded(err)) && c.failures < connectionAttempts {
+		return
+	}
+	c.failures = 0
+	c.change(func() func() {
+		l := c.link
+		if l == nil {
+			return func() {}
+		}
+		l.retired = l.retired || errors.Is(err, source.ErrStalled)
+		if !l.retired && l.seated > 1 && time.Since(l.created) < youngLink {
+			return func() {}
+		}
+		c.left = l.number
+		return c.stand()
+	})
+}
+
+func (c *connector) close() {
+	c.change(func() func() {
+		then := c.stand()
+		if c.server != nil {
+			c.server.release()
+			c.server = nil
+		}
+		return then
+	})
+}
+
+// change runs do with both locks, and the function that it returns with neither.
+func (c *connector) change(do func() (then func())) {
+	c.mu.Lock()
+	pool.Lock()
+	then := do()
+	pool.Unlock()
+	c.mu.Unlock()
+	then()
+}
+
+// learn changes what is known of the route to the server.
+func (c *connector) learn(change func(*route)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pool.Lock()
+	defer pool.Unlock()
+	if c.server != nil {
+		change(&c.server.route)
+	}
+}
+
+func (c *connector) route() (known route) {
+	c.learn(func(r *route) { known = *r })
+	return known
+}
+
+// newClient puts the config's credentials and wrappers on top of the link. It reads the token file again.
+func (c *connector) newClient() (*http.Client, error) {
 	cfg := *c.config
 	// client-go puts a credential plugin outside the config's wrappers, and so outside this one.
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return afterLogin{next} })
-	wrapped, err := rest.HTTPWrappersForConfig(&cfg, l)
-	return &http.Client{Transport: wrapped, CheckRedirect: checkRedirect}, err
+	wrapped, err := rest.HTTPWrappersForConfig(&cfg, c.link)
+	if err != nil {
+		return nil, err
+	}
+	return &http.Client{Transport: wrapped, CheckRedirect: checkRedirect}, nil
 }
 
 // checkRedirect follows a resource that has moved on the same server. The transport would take
@@ -114,40 +185,4 @@ func (c *connector) refreshCredentials() bool {
 
 func (c *connector) hasPlugin() bool {
 	return c.config.ExecProvider != nil || c.config.AuthProvider != nil
-}
-
-// Disconnect implements [source.Disconnecter].
-func (c *connector) Disconnect() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if held := c.server; held != nil {
-		held.change(func() { held.holders-- })
-	}
-	c.server, c.link, c.client = nil, nil, nil
-}
-
-// warn passes each of the server's warnings on, once.
-func (c *connector) warn(ctx context.Context, header http.Header) {
-	const mostRemembered = 100
-	warnings, _ := utilnet.ParseWarningHeaders(header["Warning"]) // like client-go, ignore those that are malformed
-	for _, warning := range warnings {
-		c.mu.Lock()
-		isNew := !c.warnings[warning.Text] && len(c.warnings) < mostRemembered
-		if isNew {
-			if c.warnings == nil {
-				c.warnings = map[string]bool{}
-			}
-			c.warnings[warning.Text] = true
-		}
-		c.mu.Unlock()
-		switch cfg := c.config; {
-		case !isNew:
-		case cfg.WarningHandlerWithContext != nil:
-			cfg.WarningHandlerWithContext.HandleWarningHeaderWithContext(ctx, warning.Code, warning.Agent, warning.Text)
-		case cfg.WarningHandler != nil:
-			cfg.WarningHandler.HandleWarningHeader(warning.Code, warning.Agent, warning.Text)
-		default:
-			call.Of(ctx).Logger.Warn("the server sent a warning", zap.String("warning", warning.Text))
-		}
-	}
 }

@@ -16,3 +16,9 @@ func CompareCursors(a, b string) (int, error) {
 	}
 	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)), nil
 }
+
+// older reports whether the version a is known to be before b.
+func older(a, b string) bool {
+	order, err := CompareCursors(a, b)
+	return err == nil && order < 0
+}

@@ -1,13 +1,11 @@
 package kube
 
 import (
-	"context"
 	"fmt"
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
@@ -62,7 +60,6 @@ type itemDecoder[T any] struct {
 	decoder *wire.Decoder
 	shard   *hashRange
 	kind    string // that the objects must have; empty if it cannot be told
-	reuses  bool   // an object may take its spec and status from its earlier version
 
 	object  T             // decoded into and then copied, since a local one would escape
 	value   reflect.Value // the object again, unless T is an interface
@@ -70,8 +67,8 @@ type itemDecoder[T any] struct {
 	dynamic bool          // T is an interface, and value is what goes into it
 }
 
-func newItemDecoder[T any](ctx context.Context, plan *wire.Plan, shard *hashRange) *itemDecoder[T] {
-	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: shard, reuses: !call.IsProjected(ctx)}
+func newItemDecoder[T any](plan *wire.Plan, shard *hashRange) *itemDecoder[T] {
+	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: shard}
 	d.value = reflect.ValueOf(&d.object).Elem()
 	if d.dynamic = d.value.Kind() == reflect.Interface; d.dynamic {
 		d.value = reflect.New(plan.Target()).Elem()
@@ -95,9 +92,7 @@ func (d *itemDecoder[T]) decode(op source.Op, object wire.Raw) (source.Item[T], 
 		return source.Item[T]{Op: source.Progress, Cursor: id.Version}, nil
 	}
 	item := source.Item[T]{Op: op, Namespace: id.Namespace, Name: id.Name, UID: id.UID, Cursor: id.Version}
-	if d.reuses {
-		object.UID = id.UID
-	}
+	object.UID = id.UID
 	item.Object, item.Err = d.read(object)
 	return item, nil
 }

@@ -16,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
@@ -41,14 +40,12 @@ func classify(err error) error {
 	if errors.As(err, &status) {
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		code := status.Status().Code
-		err = &source.Error{Class: statusClass(err, code), RetryAfter: time.Duration(seconds) * time.Second, Err: err}
-		switch code {
-		case http.StatusTooManyRequests:
-			return call.Overloaded.On(err)
-		case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound:
-			return call.Unconfirmed.On(err)
+		class := statusClass(err, code)
+		return &source.Error{
+			Class: class, RetryAfter: time.Duration(seconds) * time.Second, Err: err,
+			Overloaded:  code == http.StatusTooManyRequests || class == source.Busy && seconds > 0,
+			Unconfirmed: code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound,
 		}
-		return err
 	}
 	err = steady(err)
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, http.ErrSchemeMismatch) {
@@ -59,6 +56,31 @@ func classify(err error) error {
 		return &source.Error{Class: source.Expired, Err: err}
 	}
 	return err
+}
+
+// overloaded reports whether the server has asked for fewer requests.
+func overloaded(err error) bool {
+	failure, ok := errors.AsType[*source.Error](err)
+	return ok && failure.Class == source.Busy && failure.Overloaded
+}
+
+// forbidden reports whether the server has refused a request. It is false if the credential plugin failed.
+func forbidden(err error) bool {
+	failure, ok := errors.AsType[*source.Error](err)
+	return ok && failure.Class == source.Refused && !failure.Overloaded
+}
+
+func unreachable(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+// costly slows the retries of a request that broke off, since the server worked for it.
+func costly(err error) error {
+	if err == nil || source.ClassOf(err) != source.Lost {
+		return err
+	}
+	return &source.Error{Class: source.Busy, Err: err}
 }
 
 func statusClass(err error, code int32) source.Class {

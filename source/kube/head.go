@@ -3,128 +3,123 @@ package kube
 import (
 	"context"
 	"errors"
-	"strings"
+	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubestream/kubestream/internal/call"
-	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source"
 )
 
-// absent is the name of an object or a namespace that is not expected to exist.
-const absent = "kubestream-no-such-object"
+const (
+	// absent is the name of an object or a namespace that is not expected to exist.
+	absent = "kubestream-no-such-object"
 
-// headOptions ask for a current version and, if possible, no object. The query's own
-// selectors stay, since rights may be tied to them.
-func (s *selection) headOptions() metav1.ListOptions {
-	opts := s.listOptions(source.ListRequest{Limit: 1})
-	if _, named := s.fields.RequiresExactMatch(metav1.ObjectNameField); !named {
-		opts.FieldSelector = withName(s.fields, absent).String()
-	}
-	return opts
-}
+	// headPatience is how long the server has to tell its version.
+	headPatience = 20 * time.Second
 
-// typedHead reads one key through a client whose path cannot be changed. Recent servers take
-// the namespace from the selector, which a resource without namespaces may refuse.
-func (s *selection) typedHead(list func(metav1.ListOptions) (string, error)) (string, error) {
-	opts := s.headOptions()
-	if s.Namespace == "" {
-		narrowed := opts
-		narrowed.FieldSelector += ",metadata.namespace=" + absent
-		if cursor, err := list(narrowed); !apierrors.IsBadRequest(err) {
-			return cursor, err
+	// hastyHeadPatience is how long it has at first after such a read went unanswered. The next
+	// connection may lead to the same broken replica, and should then be left soon.
+	hastyHeadPatience = 5 * time.Second
+
+	// proofRetry is the least wait before a health check that met an overloaded server is made again.
+	proofRetry = 5 * time.Second
+)
+
+// readVersion lists one key that should not exist, and returns the version of the answer.
+//
+//	from     is read                                           and gives
+//	""       consistently, which brings the cache up to date   the newer of etcd's version and the cache's
+//	"0"      from the cache                                    the cache's version
+//	other    from etcd, which must have reached that version   etcd's version
+//
+// The query's own selectors stay, since rights may be tied to them.
+func (l *lister[T]) readVersion(ctx context.Context, from string, proof bool) (string, error) {
+	req := pageRequest{ListOptions: l.selection.named(absent), proof: proof}
+	req.Limit, req.ResourceVersion = 1, from
+	if l.selection.Namespace == "" && !l.clusterScoped {
+		// The server finds an object by its name only within a namespace, and otherwise scans the whole collection.
+		narrowed := req
+		narrowed.namespace = absent
+		if page, err := l.readPage(ctx, narrowed, nil); !apierrors.IsNotFound(err) && !apierrors.IsBadRequest(err) {
+			return page.ResourceVersion, err
 		}
 	}
-	return list(opts)
+	page, err := l.readPage(ctx, req, nil)
+	l.clusterScoped = l.clusterScoped || err == nil
+	return page.ResourceVersion, err
 }
 
-// readHead reads one key of the store. The server finds an object by its name only within
-// a namespace, and otherwise scans the whole collection.
-func (b *httpBackend[T]) readHead(ctx context.Context) (string, error) {
-	opts, ignore := b.selection.headOptions(), func(wire.Raw) error { return nil }
-	if b.selection.Namespace == "" && !b.clusterScoped.Load() {
-		page, err := b.list(ctx, b.urlOf(b.resource.path(absent)), opts, ignore)
-		if !apierrors.IsNotFound(err) {
-			return page.Cursor, err
+// checkStore makes sure that the server can read etcd, and that etcd has not gone back to before version. It returns etcd's version.
+func (l *lister[T]) checkStore(ctx context.Context, version string, proof bool) (stored string, err error) {
+	if _, unordered := CompareCursors(version, version); unordered != nil {
+		return l.readVersion(ctx, "", proof)
+	}
+	if stored, err = l.readVersion(ctx, version, proof); notUnderstood(err) {
+		stored, err = l.readVersion(ctx, "", proof)
+	}
+	if apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) || err == nil && older(stored, version) {
+		l.undone = version
+		return "", rewound(version)
+	}
+	return stored, err
+}
+
+// head is [source.Abilities.Head].
+func (l *lister[T]) head(ctx context.Context, cursor string) (source.Head, error) {
+	patience := headPatience
+	if l.silentHeads > 0 {
+		patience = hastyHeadPatience << min(l.silentHeads-1, 10)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%w for %v", source.ErrStalled, patience))
+	defer cancel()
+
+	head, err := l.readHead(ctx, cursor)
+	switch {
+	case err == nil:
+		l.silentHeads = 0
+	case forbidden(err):
+		return source.Head{}, nil // watching may be allowed all the same; if not, the watch will say so
+	case ctx.Err() != nil:
+		if l.silentHeads++; !errors.Is(err, context.Cause(ctx)) {
+			err = context.Cause(ctx)
 		}
 	}
-	page, err := b.list(ctx, b.url, opts, ignore)
-	if err == nil {
-		b.clusterScoped.Store(true)
-	}
-	return page.Cursor, err
+	return head, err
 }
 
-// A sharedHead is a read of the server's version that serves all the streams of a link.
-type sharedHead struct {
-	askedAt time.Time
-	done    chan struct{} // closed once the rest is set
-	cursor  string
-	err     error
+func (l *lister[T]) readHead(ctx context.Context, cursor string) (head source.Head, err error) {
+	if head.Cursor, err = l.readVersion(ctx, "", false); err != nil {
+		return head, err
+	}
+	if older(head.Cursor, cursor) {
+		l.undone = cursor
+		return head, nil
+	}
+	if _, err := l.checkStore(ctx, head.Cursor, false); err != nil || head.Cursor == cursor {
+		return head, err
+	}
+	cached, err := l.readVersion(ctx, "0", false)
+	head.Lagging = older(cached, head.Cursor)
+	return head, err
 }
 
-// Head implements [source.Orderer].
-func (b *httpBackend[T]) Head(ctx context.Context) (string, error) {
-	session := call.Of(ctx)
-	l, _ := session.Beside.(*link)
-	if l == nil {
-		return b.readHead(ctx)
-	}
+// proveStore makes one health check, and returns etcd's version. A server under load is asked
+// again for as long as ctx allows, since a few refusals are no reason to give up a watch that works.
+func (l *lister[T]) proveStore(ctx context.Context, cursor string) (string, error) {
 	for {
-		head, ours := l.head(storeOf(b.resource), session.Since)
-		if ours {
-			defer close(head.done)
-			if head.cursor, head.err = b.readHead(ctx); head.err != nil && !errors.Is(head.err, call.Overloaded) {
-				l.forgetHead(storeOf(b.resource), head) // the failure may be this stream's alone
+		stored, err := l.checkStore(ctx, cursor, true)
+		if !overloaded(err) {
+			if err != nil && ctx.Err() != nil {
+				l.silentHeads = 1
 			}
-			return head.cursor, head.err
+			return stored, err
 		}
-		select {
-		case <-head.done:
-		case <-ctx.Done():
-			return "", context.Cause(ctx)
+		failure, _ := errors.AsType[*source.Error](err)
+		if pipe.Sleep(ctx, max(failure.RetryAfter, proofRetry)) != nil {
+			return "", err
 		}
-		if head.err == nil || errors.Is(head.err, call.Overloaded) {
-			session.Update(func(a *call.Answer) { a.AskedAt = head.askedAt })
-			return head.cursor, head.err
-		}
-	}
-}
-
-// head returns a read of the store that began at or after since. If ours is true, the caller must make it.
-func (l *link) head(store string, since time.Time) (head *sharedHead, ours bool) {
-	pool.Lock()
-	defer pool.Unlock()
-	if head = l.heads[store]; head != nil && !head.askedAt.Before(since) {
-		return head, false
-	}
-	if l.heads == nil {
-		l.heads = map[string]*sharedHead{}
-	}
-	l.heads[store] = &sharedHead{askedAt: time.Now(), done: make(chan struct{})}
-	return l.heads[store], true
-}
-
-func (l *link) forgetHead(store string, head *sharedHead) {
-	pool.Lock()
-	defer pool.Unlock()
-	if l.heads[store] == head {
-		delete(l.heads, store)
-	}
-}
-
-// storeOf names the store that holds a resource, as far as that can be told. Events often have
-// an etcd of their own, and a group that is not built in may be served by another server.
-func storeOf(res Resource) string {
-	switch builtIn := !strings.Contains(res.Group, ".") || strings.HasSuffix(res.Group, ".k8s.io"); {
-	case res.Name == "events":
-		return res.Name
-	case builtIn:
-		return ""
-	default:
-		return res.Group
 	}
 }

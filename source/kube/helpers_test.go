@@ -52,9 +52,6 @@ func serverThat(t *testing.T, handle http.HandlerFunc) *rest.Config {
 }
 
 func list[T any](ctx context.Context, b source.Backend[T]) (items []source.Item[T], err error) {
-	if connected, ok := b.(source.Disconnecter); ok {
-		defer connected.Disconnect()
-	}
 	_, err = b.List(ctx, source.ListRequest{}, func(item source.Item[T]) error {
 		if item.Op == source.Put {
 			items = append(items, item)

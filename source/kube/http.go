@@ -4,24 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net/url"
 	"strings"
-	"sync/atomic"
-	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
 
 // HTTP returns the backend that talks to the API server itself. The fields of cfg mean what they
 // mean to client-go, except that Timeout, QPS, Burst and RateLimiter are ignored: a stream has
-// its own stall timeout and backoff. Backends with the same server, credentials and TLS
-// settings share their HTTP/2 connections.
+// its own stall timeout and backoff. Streams with identical configs share their HTTP/2 connections.
 //
 // T says what to read, and only that is decoded, kept and compared:
 //
@@ -45,15 +39,14 @@ func HTTP[T any](cfg *rest.Config, res Resource, q Query) source.Backend[T] {
 }
 
 type httpBackend[T any] struct {
-	connector
+	config      *rest.Config
 	description source.Description
 	resource    Resource
 	root, url   url.URL // of the server, and of the collection
 	selection   *selection
 	plan        *wire.Plan
-
-	clusterScoped atomic.Bool               // the resource is known to have no namespaces
-	startingSince atomic.Pointer[time.Time] // when the server was first found to be starting
+	unshared    *wire.Plan // for the requests whose objects may share nothing
+	runs        runs[*httpRun[T]]
 }
 
 func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err error) {
@@ -77,7 +70,11 @@ func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err
 	if b.selection, err = q.parse(); err != nil {
 		return err
 	}
-	b.plan, err = planFor[T](res, q)
+	if b.plan, err = planFor[T](res, q); err != nil {
+		return err
+	}
+	q.Unshared = true
+	b.unshared, err = planFor[T](res, q)
 	return err
 }
 
@@ -94,63 +91,29 @@ func (b *httpBackend[T]) Describe() source.Description {
 	return description
 }
 
-func (*httpBackend[T]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
-
 func (b *httpBackend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
-	var stopped error
-	items := newItemDecoder[T](ctx, b.plan, b.selection.shard)
-	page, err := b.list(ctx, b.url, b.selection.listOptions(req), func(object wire.Raw) error {
-		item, err := items.decode(source.Put, object)
-		if err != nil {
-			return err
-		}
-		stopped = visit(item)
-		return stopped
-	})
-	return page, cmp.Or(stopped, err)
-}
-
-func (b *httpBackend[T]) list(ctx context.Context, target url.URL, opts metav1.ListOptions, visit func(wire.Raw) error) (source.Page, error) {
-	body, format, err := b.get(ctx, target, opts)
-	if err != nil {
-		return source.Page{}, err
-	}
-	defer body.Close()
-	meta, err := wire.ReadList(body, format, visit)
-	if err != nil {
-		return source.Page{}, classify(err)
-	}
-	// Reading to the end lets HTTP/1.1 use the connection again.
-	const mostTrailing = 1 << 10
-	_, _ = io.CopyN(io.Discard, body, mostTrailing)
-	return source.Page{Cursor: meta.ResourceVersion, Continue: meta.Continue}, nil
+	r, release := b.runs.of(req.Run, b.start)
+	defer release()
+	req.Run.Use(r.abilities())
+	r.dropParked()
+	return r.list(ctx, req, visit, func() (string, error) { return r.listPresent(ctx, req, visit) })
 }
 
 func (b *httpBackend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	return b.watch(ctx, b.watchOptions(ctx, req))
-}
-
-// watchOptions ask for a long watch if the session allows one.
-func (b *httpBackend[T]) watchOptions(ctx context.Context, req source.WatchRequest) metav1.ListOptions {
-	if session := call.Of(ctx); session.Lifetime > 0 {
-		req.Timeout = session.Lifetime
-		session.Update(func(a *call.Answer) { a.Extended = true })
-	}
-	return b.selection.watchOptions(req)
-}
-
-func (b *httpBackend[T]) watch(ctx context.Context, opts metav1.ListOptions) (source.Watcher[T], error) {
-	body, format, err := b.get(ctx, b.url, opts)
+	r, release := b.runs.of(req.Run, b.start)
+	req.Run.Use(r.abilities())
+	w, err := r.watch(ctx, req)
 	if err != nil {
+		release()
 		return nil, err
 	}
-	return &httpWatcher[T]{
-		body:    body,
-		events:  wire.NewWatchReader(body, format),
-		items:   newItemDecoder[T](ctx, b.plan, b.selection.shard),
-		session: call.Of(ctx),
-		rotates: b.config.ExecProvider != nil,
-		beat:    time.Now(),
-		listing: opts.SendInitialEvents != nil,
-	}, nil
+	w.release = release
+	return w, nil
+}
+
+func (b *httpBackend[T]) decoder(unshared bool) *itemDecoder[T] {
+	if unshared {
+		return newItemDecoder[T](b.unshared, b.selection.shard)
+	}
+	return newItemDecoder[T](b.plan, b.selection.shard)
 }

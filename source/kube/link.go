@@ -30,7 +30,7 @@ const (
 	connectionWindow = math.MaxInt32 - 1<<20
 )
 
-// A link is a transport, which over HTTP/2 has one connection. It carries no tokens: each backend
+// A link is a transport, which over HTTP/2 has one connection. It carries no tokens: each stream
 // puts its own wrappers on top. client-go's shared transports could not be closed when the last
 // stream ends, and are slower to notice a dead peer.
 type link struct {
@@ -43,10 +43,11 @@ type link struct {
 	connected  chan struct{} // closed when the first request has got a connection, or has failed
 
 	// The rest is guarded by the pool's lock.
-	requests int
-	retired  bool // it takes no new requests
-	heads    map[string]*sharedHead
-	readyAt  time.Time // when the server last said that it had finished starting
+	number  uint64 // among the links of its server
+	seated  int
+	retired bool              // it takes no new watches
+	proofs  map[string]*proof // the last health check of each resource
+	readyAt time.Time         // when the server last said that it had finished starting
 }
 
 func newLink(s *server) (*link, error) {

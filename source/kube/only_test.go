@@ -204,8 +204,7 @@ func TestTheGoTypeOfAnotherKindIsFatalInListsAndWatches(t *testing.T) {
 		b := kube.HTTP[*corev1.ConfigMap](server.Config(), kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})
 		expectFatal(t, b, message)
 
-		defer b.(source.Disconnecter).Disconnect()
-		w, err := b.(source.StreamLister[*corev1.ConfigMap]).StreamList(t.Context(), source.WatchRequest{})
+		w, err := b.Watch(t.Context(), source.WatchRequest{})
 		check(t, err)
 		defer w.Close()
 		_, err = w.Next()

@@ -91,20 +91,20 @@ func (s *selection) options() metav1.ListOptions {
 	return opts
 }
 
-func (s *selection) listOptions(req source.ListRequest) metav1.ListOptions {
+// named narrows the options to one name, unless the query has a name of its own.
+func (s *selection) named(name string) metav1.ListOptions {
 	opts := s.options()
-	opts.Limit, opts.Continue = int64(req.Limit), req.Continue
-	if req.Cursor != "" && req.Continue == "" { // a continue token holds the version, and the server refuses both
-		opts.ResourceVersion, opts.ResourceVersionMatch = req.Cursor, metav1.ResourceVersionMatchExact
+	if _, has := s.fields.RequiresExactMatch(metav1.ObjectNameField); !has {
+		opts.FieldSelector = withName(s.fields, name).String()
 	}
 	return opts
 }
 
-func (s *selection) watchOptions(req source.WatchRequest) metav1.ListOptions {
+func (s *selection) watchOptions(cursor string, timeout time.Duration) metav1.ListOptions {
 	opts := s.options()
-	opts.Watch, opts.AllowWatchBookmarks, opts.ResourceVersion = true, true, req.Cursor
-	if req.Timeout > 0 {
-		opts.TimeoutSeconds = new(max(1, int64(req.Timeout/time.Second)))
+	opts.Watch, opts.AllowWatchBookmarks, opts.ResourceVersion = true, true, cursor
+	if timeout > 0 {
+		opts.TimeoutSeconds = new(max(1, int64(timeout/time.Second)))
 	}
 	return opts
 }

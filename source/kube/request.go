@@ -2,10 +2,8 @@ package kube
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"net/url"
@@ -16,50 +14,58 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
 
-// get makes a request for the collection at target, and returns the body of a good answer.
-// It asks again where a refusal may be due to old credentials, or to a server that was starting.
-func (b *httpBackend[T]) get(ctx context.Context, target url.URL, opts metav1.ListOptions) (body io.ReadCloser, format wire.Format, err error) {
-	target.RawQuery = b.selection.encode(opts)
+// An answer is a good response.
+type answer struct {
+	body        *responseBody
+	format      wire.Format
+	multiplexed bool // its connection can carry other requests meanwhile
+	compressed  bool
+}
+
+// get makes a request for the collection at target. It asks again where a refusal may be due
+// to old credentials, or to a server that was starting.
+func (r *httpRun[T]) get(x *exchange, target url.URL, opts metav1.ListOptions) (a answer, err error) {
+	target.RawQuery = r.selection.encode(opts)
 	ask := func() error {
-		body, format, err = b.getOnce(ctx, target, opts.Watch)
-		if apierrors.IsUnauthorized(err) && b.refreshCredentials() {
-			body, format, err = b.getOnce(ctx, target, opts.Watch)
+		a, err = r.getOnce(x, target, opts.Watch)
+		if apierrors.IsUnauthorized(err) && r.refreshCredentials() {
+			a, err = r.getOnce(x, target, opts.Watch)
 		}
 		return err
 	}
-	if call.Of(ctx).Unsynced {
-		err = b.confirmRefusal(ctx, ask)
+	if x.unsynced {
+		err = r.confirmRefusal(x, ask)
 	} else {
 		err = ask()
 	}
-	return body, format, err
+	return a, x.explain(err)
 }
 
-func (b *httpBackend[T]) getOnce(ctx context.Context, target url.URL, watch bool) (io.ReadCloser, wire.Format, error) {
-	resp, err := b.roundTrip(ctx, target, b.acceptable(accept(b.plan, watch)))
+func (r *httpRun[T]) getOnce(x *exchange, target url.URL, watch bool) (answer, error) {
+	resp, err := r.roundTrip(x.ctx, x, target, r.acceptable(accept(r.plan, watch)))
 	if err != nil {
-		return nil, 0, err
+		return answer{}, err
 	}
 	format, err := formatOf(resp)
 	switch {
-	case resp.StatusCode == http.StatusServiceUnavailable && !watch:
-		// To a watch alone, this may be a proxy's way to refuse the cursor.
-		err = call.Overloaded.On(classify(responseError(resp)))
 	case resp.StatusCode != http.StatusOK:
 		err = classify(responseError(resp))
-	case err == nil && format == wire.Protobuf && !b.plan.ReadsProtobuf():
+		// To a watch alone, 503 may be a proxy's way to refuse the cursor.
+		if failure, ok := errors.AsType[*source.Error](err); ok && resp.StatusCode == http.StatusServiceUnavailable && !watch {
+			failure.Overloaded = true
+		}
+	case err == nil && format == wire.Protobuf && !r.plan.ReadsProtobuf():
 		err = &source.Error{Class: source.Refused, Err: errors.New("the server answered in protobuf, which can only be read if Resource.Type is set")}
 	}
 	if err != nil {
 		_ = resp.Body.Close()
-		return nil, 0, err
+		return answer{}, err
 	}
-	return resp.Body, format, nil
+	return answer{body: resp.Body.(*responseBody), format: format, multiplexed: resp.ProtoMajor >= 2, compressed: resp.Uncompressed}, nil
 }
 
 // acceptable takes protobuf out of an Accept header if the config names content types, but not that one.

@@ -42,11 +42,12 @@ func TestAFloodIsReadInLargePiecesWithAndWithoutAnExecPlugin(t *testing.T) {
 			cfg.ExecProvider = echoPlugin(`{"token":"token"}`)
 		}
 		b := kube.HTTP[struct{}](cfg, kube.Resource{Version: "v1", Name: "notes"}, kube.Query{})
-		defer b.(source.Disconnecter).Disconnect()
+		var run source.Run
+		defer run.End()
 		// On a busy machine the server may be too slow for a flood, so the best of several counts.
 		best := 0
 		for attempt := 0; attempt < 20 && best < large; attempt++ {
-			w, err := b.Watch(t.Context(), source.WatchRequest{})
+			w, err := b.Watch(t.Context(), source.WatchRequest{Run: &run})
 			check(t, err)
 			before := readCalls(t)
 			for range events {

@@ -39,7 +39,6 @@ func TestASmallEventArrivesAfterAFlood(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	b := kube.HTTP[struct{}](cfg, kube.Resource{Version: "v1", Name: "notes"}, kube.Query{})
-	defer b.(source.Disconnecter).Disconnect()
 	w, err := b.Watch(ctx, source.WatchRequest{})
 	check(t, err)
 	defer w.Close()

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -29,38 +28,44 @@ const (
 //
 // If the server is starting, the refusal becomes a lost server, which is retried. If the server
 // has started, the refusal is final. If that cannot be told, the refusal stays unconfirmed.
-func (b *httpBackend[T]) confirmRefusal(ctx context.Context, ask func() error) error {
+func (r *httpRun[T]) confirmRefusal(x *exchange, ask func() error) error {
 	askedAt := time.Now()
 	err := ask()
 	refusal, _ := errors.AsType[*source.Error](err)
-	l, _ := call.Of(ctx).Answer().Connection.(*link)
-	if !errors.Is(err, call.Unconfirmed) || l == nil {
+	if refusal == nil || !refusal.Unconfirmed {
 		return err
 	}
+	l := x.link
 	pool.Lock()
 	readyAt := l.readyAt
 	pool.Unlock()
 	if !readyAt.After(askedAt) && askedAt.Sub(readyAt) < readyMemory {
-		return refusal
+		return confirmed(err)
 	}
 
-	switch b.askReady(ctx) {
+	switch r.askReady(x) {
 	case started:
-		b.startingSince.Store(nil)
+		r.startingSince = time.Time{}
 		pool.Lock()
 		l.readyAt = time.Now()
 		pool.Unlock()
 		// The server may have finished starting between the two requests.
-		if err = ask(); errors.Is(err, call.Unconfirmed) {
-			refusal, _ = errors.AsType[*source.Error](err)
-			return refusal
-		}
+		return confirmed(ask())
 	case starting:
-		b.startingSince.CompareAndSwap(nil, &askedAt)
-		if since := b.startingSince.Load(); since != nil && time.Since(*since) < longestStart {
+		if r.startingSince.IsZero() {
+			r.startingSince = askedAt
+		}
+		if time.Since(r.startingSince) < longestStart {
 			return &source.Error{Class: source.Lost, Err: fmt.Errorf("the server is still starting: %w", refusal.Err)}
 		}
 	case unknown:
+	}
+	return err
+}
+
+func confirmed(err error) error {
+	if refusal, ok := errors.AsType[*source.Error](err); ok {
+		refusal.Unconfirmed = false
 	}
 	return err
 }
@@ -73,11 +78,11 @@ const (
 	started
 )
 
-func (b *httpBackend[T]) askReady(ctx context.Context) readiness {
-	ctx, cancel := context.WithTimeout(ctx, readyPatience)
+func (r *httpRun[T]) askReady(x *exchange) readiness {
+	ctx, cancel := context.WithTimeout(x.ctx, readyPatience)
 	defer cancel()
 	const path = "/readyz"
-	resp, err := b.roundTrip(ctx, b.urlOf(path[1:]), "*/*")
+	resp, err := r.roundTrip(ctx, x, r.urlOf(path[1:]), "*/*")
 	if err != nil {
 		return unknown
 	}

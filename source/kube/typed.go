@@ -5,20 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"reflect"
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubestream/kubestream/internal/call"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
@@ -65,6 +63,7 @@ type typedBackend[T Object, L runtime.Object] struct {
 	query     Query
 	selection *selection
 	trim      func(object any) // nil unless the query has paths
+	runs      runs[*typedRun[T, L]]
 }
 
 // objectType returns T or, if that is an interface, the type of the items of L.
@@ -112,23 +111,60 @@ func (*typedBackend[T, L]) describe(q Query) source.Description {
 	return q.describe(strings.Replace(resource.Resource, "unstructureds", "objects", 1), "")
 }
 
-func (*typedBackend[T, L]) Compare(a, b string) (int, error) { return CompareCursors(a, b) }
+// A typedRun is what the backend remembers for one run of a pipeline.
+type typedRun[T Object, L runtime.Object] struct {
+	lister[T]
+	fake bool // the client is a fake, which has no server whose health could be checked
+}
 
-func (b *typedBackend[T, L]) Head(ctx context.Context) (string, error) {
-	return b.selection.typedHead(func(opts metav1.ListOptions) (string, error) {
-		_, page, err := b.list(ctx, opts)
-		return page.Cursor, err
-	})
+func (b *typedBackend[T, L]) start(run *source.Run) *typedRun[T, L] {
+	return &typedRun[T, L]{lister: lister[T]{selection: b.selection, run: run, readPage: b.readPage}}
+}
+
+func (*typedRun[T, L]) close() {}
+
+func (b *typedBackend[T, L]) runOf(run *source.Run) *typedRun[T, L] {
+	r, _ := b.runs.of(run, b.start)
+	run.Use(source.Abilities{Name: b.describe(b.query).Name, Compare: CompareCursors, Head: r.head, Prove: r.prove})
+	return r
+}
+
+func (r *typedRun[T, L]) prove(ctx context.Context, cursor string, _ time.Time) (time.Time, error) {
+	askedAt := time.Now()
+	if r.fake {
+		return askedAt, nil
+	}
+	if _, err := r.proveStore(ctx, cursor); !forbidden(err) { // watching may be allowed all the same
+		return askedAt, err
+	}
+	return askedAt, nil
 }
 
 func (b *typedBackend[T, L]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
-	list, page, err := b.list(ctx, b.selection.listOptions(req))
+	r := b.runOf(req.Run)
+	return r.list(ctx, req, visit, func() (string, error) { return r.listPlainly(ctx, req, visit) })
+}
+
+func (b *typedBackend[T, L]) readPage(ctx context.Context, req pageRequest, visit func(source.Item[T]) error) (metav1.ListMeta, error) {
+	if req.namespace != "" && b.query.Namespace == "" {
+		// The client's path cannot be changed, but recent servers take the namespace from the selector.
+		req.FieldSelector += ",metadata.namespace=" + fields.EscapeValue(req.namespace)
+	}
+	list, err := b.client.List(ctx, req.ListOptions)
 	if err != nil {
-		return page, err
+		return metav1.ListMeta{}, classify(err)
+	}
+	listMeta, err := meta.ListAccessor(list)
+	if err != nil {
+		return metav1.ListMeta{}, fatal(fmt.Errorf("the client returned a %T, which is not a list: %w", list, err))
+	}
+	page := metav1.ListMeta{ResourceVersion: listMeta.GetResourceVersion(), Continue: listMeta.GetContinue()}
+	if visit == nil {
+		return page, nil
 	}
 	// Each item is copied, since keeping one would otherwise keep its whole page in memory.
 	return page, meta.EachListItemWithAlloc(list, func(object runtime.Object) error {
-		item, err := b.item(source.Put, object)
+		item, err := b.item(source.Put, object, req.unshared)
 		if err != nil || item.Op != source.Put {
 			return err
 		}
@@ -136,19 +172,7 @@ func (b *typedBackend[T, L]) List(ctx context.Context, req source.ListRequest, v
 	})
 }
 
-func (b *typedBackend[T, L]) list(ctx context.Context, opts metav1.ListOptions) (L, source.Page, error) {
-	list, err := b.client.List(ctx, opts)
-	if err != nil {
-		return list, source.Page{}, classify(err)
-	}
-	listMeta, err := meta.ListAccessor(list)
-	if err != nil {
-		return list, source.Page{}, fatal(fmt.Errorf("the client returned a %T, which is not a list: %w", list, err))
-	}
-	return list, source.Page{Cursor: listMeta.GetResourceVersion(), Continue: listMeta.GetContinue()}, nil
-}
-
-func (b *typedBackend[T, L]) item(op source.Op, from runtime.Object) (source.Item[T], error) {
+func (b *typedBackend[T, L]) item(op source.Op, from runtime.Object, unshared bool) (source.Item[T], error) {
 	object, ok := from.(T)
 	if !ok {
 		return source.Item[T]{}, fatal(fmt.Errorf("the client returns objects of type %T, but the backend was made for %s", from, reflect.TypeFor[T]()))
@@ -161,7 +185,7 @@ func (b *typedBackend[T, L]) item(op source.Op, from runtime.Object) (source.Ite
 	}
 	return source.Item[T]{
 		Op: op, Namespace: object.GetNamespace(), Name: object.GetName(), UID: string(object.GetUID()),
-		Cursor: object.GetResourceVersion(), Object: b.tidy(object),
+		Cursor: object.GetResourceVersion(), Object: b.tidy(object, unshared),
 	}, nil
 }
 
@@ -174,11 +198,11 @@ func (b *typedBackend[T, L]) selects(object T) bool {
 
 // tidy leaves out the fields that the query does not want. It also drops the kind, which a
 // generated client keeps in lists and clears in watches. That difference would look like a change.
-func (b *typedBackend[T, L]) tidy(object T) T {
+func (b *typedBackend[T, L]) tidy(object T, unshared bool) T {
 	_, untyped := any(object).(runtime.Unstructured)
 	dropKind := !untyped && !object.GetObjectKind().GroupVersionKind().Empty()
 	dropManaged := b.query.OmitManagedFields && len(object.GetManagedFields()) > 0
-	if dropKind || dropManaged || b.trim != nil || b.query.Unshared {
+	if dropKind || dropManaged || b.trim != nil || b.query.Unshared || unshared {
 		object = object.DeepCopyObject().(T) // a fake client may hand out what it stores
 	}
 	if dropKind {
@@ -191,67 +215,4 @@ func (b *typedBackend[T, L]) tidy(object T) T {
 		b.trim(object)
 	}
 	return object
-}
-
-func (b *typedBackend[T, L]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
-	events, err := b.client.Watch(ctx, b.selection.watchOptions(req))
-	if err != nil {
-		return nil, classify(err)
-	}
-	if events == nil {
-		return nil, errors.New("the client returned neither a watch nor an error")
-	}
-	w := &typedWatcher[T]{ctx: ctx, events: events, item: b.item}
-	switch events.(type) {
-	case *watch.RaceFreeFakeWatcher, *watch.FakeWatcher:
-		// A fake watch ignores the timeout, so its silence would look like a stall.
-		w.heartbeat = time.Tick(req.Timeout)
-		call.Of(ctx).Update(func(a *call.Answer) { a.Fake = true })
-	}
-	return w, nil
-}
-
-type typedWatcher[T Object] struct {
-	ctx       context.Context
-	events    watch.Interface
-	item      func(source.Op, runtime.Object) (source.Item[T], error)
-	heartbeat <-chan time.Time
-}
-
-func (w *typedWatcher[T]) Close() { w.events.Stop() }
-
-func (w *typedWatcher[T]) Next() (source.Item[T], error) {
-	select {
-	case ev, open := <-w.events.ResultChan():
-		switch {
-		case w.ctx.Err() != nil:
-		case !open:
-			return source.Item[T]{}, io.EOF
-		default:
-			return w.convert(ev)
-		}
-	case <-w.heartbeat:
-		return source.Item[T]{Op: source.Progress}, nil
-	case <-w.ctx.Done():
-	}
-	return source.Item[T]{}, context.Cause(w.ctx)
-}
-
-func (w *typedWatcher[T]) convert(ev watch.Event) (source.Item[T], error) {
-	switch ev.Type {
-	case watch.Added, watch.Modified:
-		return w.item(source.Put, ev.Object)
-	case watch.Deleted:
-		return w.item(source.Delete, ev.Object)
-	case watch.Bookmark:
-		version, _ := meta.NewAccessor().ResourceVersion(ev.Object)
-		return source.Item[T]{Op: source.Progress, Cursor: version}, nil
-	default:
-		err := apierrors.FromObject(ev.Object)
-		if _, ok := errors.AsType[*apierrors.UnexpectedObjectError](err); ok {
-			// Its text would show the whole object.
-			return source.Item[T]{}, fmt.Errorf("the watch sent a %T in an event of type %.20q", ev.Object, ev.Type)
-		}
-		return source.Item[T]{}, classify(err)
-	}
 }

@@ -29,6 +29,7 @@ func (b *backend[T]) selects(o *object[T]) bool {
 }
 
 func (b *backend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
+	req.Run.Use(b.abilities())
 	objects, version, err := b.collection.at(req.Cursor)
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return source.Page{}, err
@@ -75,6 +76,7 @@ func (c *Collection[T]) locate(cursor string) (version int, later []write[T], er
 }
 
 func (b *backend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
+	req.Run.Use(b.abilities())
 	b.collection.mu.Lock()
 	defer b.collection.mu.Unlock()
 	version, _, err := b.collection.locate(req.Cursor)
@@ -88,13 +90,17 @@ func (b *backend[T]) Watch(ctx context.Context, req source.WatchRequest) (source
 	return w, nil
 }
 
-func (b *backend[T]) Head(context.Context) (string, error) {
-	b.collection.mu.Lock()
-	defer b.collection.mu.Unlock()
-	return strconv.Itoa(b.collection.version()), b.collection.failure
+func (b *backend[T]) abilities() source.Abilities {
+	return source.Abilities{Compare: compare, Head: b.head}
 }
 
-func (*backend[T]) Compare(a, b string) (int, error) {
+func (b *backend[T]) head(context.Context, string) (source.Head, error) {
+	b.collection.mu.Lock()
+	defer b.collection.mu.Unlock()
+	return source.Head{Cursor: strconv.Itoa(b.collection.version())}, b.collection.failure
+}
+
+func compare(a, b string) (int, error) {
 	x, errA := parse(a)
 	y, errB := parse(b)
 	return cmp.Compare(x, y), cmp.Or(errA, errB)

@@ -80,8 +80,9 @@ func TestFailCutsWatchesAndRefusesRequestsUntilItIsLifted(t *testing.T) {
 
 		_, nextErr := waiting.Next()
 		_, listErr := list(t, b, "")
-		_, watchErr := b.Watch(t.Context(), source.WatchRequest{})
-		_, headErr := b.(source.Orderer).Head(t.Context())
+		var run source.Run
+		_, watchErr := b.Watch(t.Context(), source.WatchRequest{Run: &run})
+		_, headErr := run.Abilities().Head(t.Context(), cursor)
 		s.Put("", "a", 2)
 		s.Fail(nil)
 		_, idleErr := idle.Next()

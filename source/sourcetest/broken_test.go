@@ -106,15 +106,13 @@ func (f flaw) harness(t *testing.T) sourcetest.Harness[sourcetest.Object] {
 		if f.unpicky {
 			groups = nil
 		}
-		b := open(groups...)
-		return flawed{b, b.(source.Orderer), f}
+		return flawed{open(groups...), f}
 	}
 	return h
 }
 
 type flawed struct {
 	backend
-	source.Orderer
 	flaw flaw
 }
 
@@ -134,6 +132,10 @@ func (b flawed) spoilError(err error) error {
 
 func (b flawed) List(ctx context.Context, req source.ListRequest, visit func(item) error) (source.Page, error) {
 	page, err := b.backend.List(ctx, spoil(b.flaw.list, req), func(it item) error { return visit(spoil(b.flaw.item, it)) })
+	if abilities := req.Run.Abilities(); b.flaw.byString {
+		abilities.Compare = func(x, y string) (int, error) { return strings.Compare(x, y), nil }
+		req.Run.Use(abilities)
+	}
 	return page, b.spoilError(err)
 }
 
@@ -146,11 +148,4 @@ func (b flawed) Watch(ctx context.Context, req source.WatchRequest) (source.Watc
 		it, err := w.Next()
 		return spoil(b.flaw.item, it), err
 	}), b.spoilError(err)
-}
-
-func (b flawed) Compare(x, y string) (int, error) {
-	if b.flaw.byString {
-		return strings.Compare(x, y), nil
-	}
-	return b.Orderer.Compare(x, y)
 }

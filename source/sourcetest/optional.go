@@ -1,54 +1,50 @@
 package sourcetest
 
 import (
-	"errors"
 	"reflect"
+
+	"go.uber.org/zap"
 
 	"github.com/kubestream/kubestream/source"
 )
 
-// The tests of the optional interfaces.
+// The tests of the optional abilities.
 
-func (tr *trial[T]) streamingList() {
+// runs checks that a backend serves the requests of a run as it serves others, and that it can be used after a run has ended.
+func (tr *trial[T]) runs() {
 	b := tr.open()
-	streamer, ok := b.(source.StreamLister[T])
-	tr.skipIf(!ok, "a StreamLister")
-	tr.put("a", "x", "1")
-	tr.put("b", "x", "1")
-	tr.put("a", "x", "2")
+	for _, value := range []string{"1", "2"} {
+		tr.put("a", "x", value)
+		run := &source.Run{Options: source.Options{StallTimeout: 2 * tr.h.Timeout, PageSize: 2, Logger: zap.NewNop()}}
+		tr.t.Cleanup(run.End)
+		items, page, err := tr.page(b, source.ListRequest{Run: run})
+		tr.must("List", err)
+		tr.expectSet(items, "a="+value)
 
-	var (
-		listed []source.Item[T]
-		item   source.Item[T]
-	)
-	w, err := tr.tryWatch(streamer.StreamList, tr.from(""))
-	for err == nil {
-		if item, err = w.news(); err != nil || item.Op == source.ListEnd {
-			break
-		}
-		listed = append(listed, item)
-	}
-	tr.skipIf(errors.Is(err, errors.ErrUnsupported), "streaming lists")
-	tr.must("StreamList", err)
-	tr.expectSet(listed, "a=2", "b=1")
-
-	tr.delete("b")
-	w.expect("-b")
-	if !tr.h.NoHistory {
-		tr.watch(b, item.Cursor).expect("-b")
+		req := tr.from(page.Cursor)
+		req.Run = run
+		w, err := tr.tryWatch(b.Watch, req)
+		tr.must("Watch", err)
+		tr.delete("a")
+		w.expect("-a")
+		w.close()
+		tr.returns("the end of a run", run.End)
 	}
 }
 
 func (tr *trial[T]) order() {
 	b := tr.open()
-	orderer, ok := b.(source.Orderer)
-	tr.skipIf(!ok, "an Orderer")
-	head := func() (cursor string) {
-		var err error
-		tr.returns("Head", func() { cursor, err = orderer.Head(tr.ctx) })
-		tr.skipIf(errors.Is(err, errors.ErrUnsupported), "an Orderer")
+	var run source.Run
+	defer run.End()
+	_, page, err := tr.page(b, source.ListRequest{Run: &run})
+	tr.must("List", err)
+	orderer := run.Abilities()
+	tr.skipIf(orderer.Head == nil || orderer.Compare == nil, "the abilities Head and Compare")
+	head := func() string {
+		var head source.Head
+		tr.returns("Head", func() { head, err = orderer.Head(tr.ctx, page.Cursor) })
 		tr.must("Head", err)
-		return cursor
+		return head.Cursor
 	}
 	compare := func(a, b string) int {
 		order, err := orderer.Compare(a, b)
@@ -86,18 +82,4 @@ func (tr *trial[T]) description() {
 	if !tr.h.NoSelectors && describe("x").Query == describe("y").Query {
 		tr.t.Fatal("two selectors have the same Query, so the checkpoint of one would fit the other")
 	}
-}
-
-func (tr *trial[T]) disconnection() {
-	b := tr.open()
-	connected, ok := b.(source.Disconnecter)
-	tr.skipIf(!ok, "a Disconnecter")
-	tr.returns("Disconnect before any request", connected.Disconnect)
-	w := tr.watch(b, tr.list(b))
-	tr.returns("Disconnect during a watch", connected.Disconnect)
-	tr.put("a", "x", "1")
-	w.expect("a=1")
-	w.close()
-	tr.returns("Disconnect", connected.Disconnect)
-	tr.list(b, "a=1")
 }

@@ -24,30 +24,31 @@ func (tr *trial[T]) listShowsThePresent() {
 	tr.list(b, "a=2")
 }
 
-func (tr *trial[T]) pagesAddUp() {
+func (tr *trial[T]) listIsOneMoment() {
+	tr.skipIf(tr.h.NoHistory, "cursors")
 	for _, name := range []string{"a", "b", "c", "d", "e"} {
 		tr.put(name, "x", "1")
 	}
-	b := tr.open()
-	all, first, err := tr.page(b, source.ListRequest{Limit: 2})
-	tr.must("List", err)
-	if !tr.h.NoHistory {
-		// Whichever way the pages run, one of these is still to come.
-		tr.put("a", "x", "2")
-		tr.put("e", "x", "2")
-	}
-	for token := first.Continue; token != ""; {
-		items, page, err := tr.page(b, source.ListRequest{Limit: 2, Continue: token})
-		tr.must("List with a continue token", err)
-		if page.Continue == token {
-			tr.t.Fatal("a page has the continue token that asked for it")
-		}
-		all, token = append(all, items...), page.Continue
-	}
-	tr.expectSet(all, "a=1", "b=1", "c=1", "d=1", "e=1")
-	if !tr.h.NoHistory {
-		tr.watch(b, first.Cursor).expect("a=2", "e=2")
-	}
+	var (
+		b       = tr.open()
+		run     = &source.Run{Options: source.Options{PagedLists: true, PageSize: 2}}
+		all     []source.Item[T]
+		page    source.Page
+		listErr error
+	)
+	defer run.End()
+	tr.returns("List", func() {
+		page, listErr = b.List(tr.ctx, source.ListRequest{Run: run}, func(item source.Item[T]) error {
+			if all = append(all, item); len(all) > 1 {
+				return nil
+			}
+			// Whichever way the pages run, one of these is still to come.
+			return errors.Join(tr.h.Put(tr.ctx, Object{"a", "x", "2"}), tr.h.Put(tr.ctx, Object{"e", "x", "2"}))
+		})
+	})
+	tr.must("List", listErr)
+	tr.expectSet(slices.DeleteFunc(all, func(item source.Item[T]) bool { return item.Op != source.Put }), "a=1", "b=1", "c=1", "d=1", "e=1")
+	tr.watch(b, page.Cursor).expect("a=2", "e=2")
 }
 
 func (tr *trial[T]) listStops() {

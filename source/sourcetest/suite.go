@@ -56,7 +56,7 @@ type Harness[T any] struct {
 	Timeout time.Duration
 }
 
-// Run tests a backend: all that [source.Backend] asks of it, the optional interfaces
+// Run tests a backend: all that [source.Backend] asks of it, the optional abilities
 // that it has, and Kubernetes' own guarantees for watches. Each check is a subtest that
 // calls setup for a collection of its own. A subtest is skipped if it needs an ability that
 // the harness lacks. One subtest waits for about a second of real time.
@@ -67,7 +67,7 @@ func Run[T any](t *testing.T, setup func(t *testing.T) Harness[T]) {
 		run  func(*trial[T])
 	}{
 		{"a list shows the present", (*trial[T]).listShowsThePresent},
-		{"pages add up to one moment", (*trial[T]).pagesAddUp},
+		{"a list shows one moment", (*trial[T]).listIsOneMoment},
 		{"a list stops when its visitor fails", (*trial[T]).listStops},
 		{"a list at a cursor is exact or expired", (*trial[T]).exactList},
 		{"a watch tells of every write in order", (*trial[T]).watchTellsAll},
@@ -76,10 +76,9 @@ func Run[T any](t *testing.T, setup func(t *testing.T) Harness[T]) {
 		{"a quiet watch ends or shows progress", (*trial[T]).quietWatch},
 		{"calls end with their context", (*trial[T]).cancellation},
 		{"a compacted cursor expires", (*trial[T]).expiry},
-		{"a streaming list turns into a watch", (*trial[T]).streamingList},
+		{"the requests of a run are served like others", (*trial[T]).runs},
 		{"cursors are ordered as the writes were", (*trial[T]).order},
 		{"a description tells collections apart", (*trial[T]).description},
-		{"disconnecting harms no request", (*trial[T]).disconnection},
 		{"each selector sees exactly its objects", (*trial[T]).selectors},
 		{"a watch from the past sees what came after", (*trial[T]).watchFromThePast},
 		{"a restarted watch misses nothing", (*trial[T]).restartedWatch},

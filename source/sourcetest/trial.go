@@ -57,13 +57,7 @@ func (tr *trial[T]) delete(name string) {
 	tr.must("delete "+name, tr.h.Delete(tr.ctx, name))
 }
 
-func (tr *trial[T]) open(groups ...string) source.Backend[T] {
-	b := tr.h.Open(groups...)
-	if connected, ok := b.(source.Disconnecter); ok {
-		tr.t.Cleanup(connected.Disconnect)
-	}
-	return b
-}
+func (tr *trial[T]) open(groups ...string) source.Backend[T] { return tr.h.Open(groups...) }
 
 // spell gives "a=1" for a Put, and "-a" for a Delete. It is called only once all the
 // items have been read, so a state that aliases a buffer shows.
@@ -81,16 +75,19 @@ func (tr *trial[T]) spell(items []source.Item[T]) []string {
 	return words
 }
 
-// page ignores Progress, as a stream does.
+// page ignores Progress and starts again on request, as a stream does.
 func (tr *trial[T]) page(b source.Backend[T], req source.ListRequest) (items []source.Item[T], page source.Page, err error) {
 	tr.t.Helper()
 	tr.returns("List", func() {
-		page, err = b.List(tr.ctx, req, func(item source.Item[T]) error {
-			if item.Op != source.Progress {
-				items = append(items, item)
-			}
-			return nil
-		})
+		for err = source.ErrRenew; errors.Is(err, source.ErrRenew) && tr.ctx.Err() == nil; {
+			items = nil
+			page, err = b.List(tr.ctx, req, func(item source.Item[T]) error {
+				if item.Op != source.Progress {
+					items = append(items, item)
+				}
+				return nil
+			})
+		}
 	})
 	return items, page, err
 }
@@ -100,9 +97,6 @@ func (tr *trial[T]) list(b source.Backend[T], want ...string) (cursor string) {
 	tr.t.Helper()
 	items, page, err := tr.page(b, source.ListRequest{})
 	tr.must("List", err)
-	if page.Continue != "" {
-		tr.t.Fatal("a list with no limit has a continue token")
-	}
 	if page.Cursor == "" && !tr.h.NoHistory {
 		tr.t.Fatal("the list has no cursor; if the backend has none, set NoHistory")
 	}

@@ -35,7 +35,7 @@ func TestARotatedTokenFileIsReadAgain(t *testing.T) {
 		s.put("c")
 		r.quietFor(5 * time.Minute)
 		check(t, os.WriteFile(file, []byte("new-secret"), 0o600))
-		r.expectWithin(time.Minute, "synced (resumed), added c")
+		r.expectWithin(time.Minute, "added c, synced (resumed)")
 
 		equal(t, "warnings", logs.FilterLevelExact(zap.WarnLevel).Len(), 1)
 		for _, entry := range logs.All() {
@@ -67,7 +67,7 @@ func TestARotatedCAFileIsReadAgain(t *testing.T) {
 		equal(t, "events", spell(r.during(5*time.Minute)), "stale")
 		errorMentions(t, r.stales[len(r.stales)-1], "certificate")
 		check(t, os.WriteFile(file, renewed.cfg.CAData, 0o600))
-		r.expectWithin(time.Minute, "synced (resumed), added c")
+		r.expectWithin(time.Minute, "added c, synced (resumed)")
 	})
 }
 

@@ -130,7 +130,6 @@ func TestMistakesEndTheStreamBeforeAnyRequest(t *testing.T) {
 		_ = read(t, kubestream.ReadyPods(ctx, nil, all)).failure("no server")
 		_ = read(t, kubestream.ReadyPods(ctx, s.cfg, kube.Query{Labels: "a in"}, podOptions{KeepTrying: true})).failure("label selector")
 		_ = read(t, kubestream.Watch[misspelt](ctx, s.cfg, podResource, all)).failure("spek")
-		_ = read(t, kubestream.Pipeline[int](nil).Start(ctx)).failure("backend is nil")
 		_ = s.follow(podOptions{StallTimeout: time.Millisecond}).failure("stall timeout")
 		_ = s.follow(podOptions{AuditInterval: -time.Second}).failure("audit interval")
 		equal(t, "requests", s.count(isAny), 0)

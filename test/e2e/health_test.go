@@ -23,7 +23,7 @@ func TestAReplicaThatLostItsStoreIsFoundAndLeft(t *testing.T) {
 				s.Inject(kubetest.Fault{Effect: kubetest.LoseStore, Scope: kubetest.OpenConnections})
 				s.put("c")
 				errorMentions(t, r.expectWithin(150*time.Second, "stale")[0].Err, "consistent read")
-				r.expectWithin(2*time.Second, "synced (resumed), added c")
+				r.expectWithin(2*time.Second, "added c, synced (resumed)")
 			})
 		})
 	}
@@ -36,18 +36,7 @@ func TestAStreamThatMeetsTheBrokenReplicaAgainLeavesItSoon(t *testing.T) {
 		s.put("c")
 		r.expect("stale")
 		s.Inject(kubetest.Fault{Effect: kubetest.LoseStore, Scope: kubetest.NewRequests, Times: 2})
-		r.expectWithin(30*time.Second, "synced (resumed), added c")
-	})
-}
-
-func TestARestoreUnderAnOpenWatchIsFound(t *testing.T) {
-	simulateAll(t, func(t *testing.T, s *simulation) {
-		r := s.synced()
-		backup := s.Version()
-		s.put("ghost")
-		r.expect("added ghost")
-		check(t, s.RewindQuietly(backup))
-		r.expectWithin(150*time.Second, "stale, deleted ghost (missed), synced (reset)")
+		r.expectWithin(30*time.Second, "added c, synced (resumed)")
 	})
 }
 
@@ -92,8 +81,8 @@ func TestTheHealthCheckReadsOneKey(t *testing.T) {
 			return isHead(req) && req.Code == http.StatusOK && req.Query.Get("fieldSelector") == "metadata.name=kubestream-no-such-object" &&
 				(req.Namespace != "") == (req.Resource == "pods")
 		}
-		equal(t, "checks that name one key", s.count(named), 6)
-		equal(t, "checks, with one that found that nodes have no namespace", s.count(isHead), 7)
+		equal(t, "checks that name one key, two for each resume", s.count(named), 12)
+		equal(t, "checks, with one that found that nodes have no namespace", s.count(isHead), 13)
 	})
 }
 

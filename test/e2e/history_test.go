@@ -54,7 +54,7 @@ func TestAVersionThatIsTooLargeLeadsToAConsistentList(t *testing.T) {
 		var refuse atomic.Bool
 		s.cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(req *http.Request) (*http.Response, error) {
-				if !req.URL.Query().Has("resourceVersion") || !refuse.Swap(false) {
+				if query := req.URL.Query(); !query.Has("watch") || !query.Has("resourceVersion") || !refuse.Swap(false) {
 					return next.RoundTrip(req)
 				}
 				return &http.Response{
@@ -104,7 +104,7 @@ func TestTheAuditFindsARestoreThatHasOvertakenTheCursor(t *testing.T) {
 
 		check(t, s.Rewind(backup))
 		s.put("unseen", "c")
-		r.expect("stale, synced (resumed), added c")
+		r.expect("stale, added c, synced (resumed)")
 		r.expectWithin(80*time.Second, "stale, deleted ghost (missed), added unseen, synced (listed)")
 	})
 }

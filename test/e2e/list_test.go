@@ -56,7 +56,7 @@ func TestAWatchThatIsCutInsideAFrameLosesNothing(t *testing.T) {
 				r := s.synced()
 				s.Inject(kubetest.Fault{Effect: effect, After: 1, MidFrame: true, Scope: kubetest.OpenRequests})
 				s.put("c", "d", "e")
-				equal(t, "events", spell(r.during(time.Minute)), "added c, stale, synced (resumed), added d, added e")
+				equal(t, "events", spell(r.during(time.Minute)), "added c, stale, added d, added e, synced (resumed)")
 			})
 		})
 	}

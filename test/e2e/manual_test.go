@@ -57,7 +57,7 @@ func TestAnHourOfThrottlingLosesNothing(t *testing.T) {
 		must(server.Put(readyPod("web-0", "10.0.0.1")))
 		time.Sleep(time.Hour) // simulated
 		lift()
-		expect(t, s, "stale", "synced (resumed)", "added default/web-0")
+		expect(t, s, "stale", "added default/web-0", "synced (resumed)")
 	})
 }
 

@@ -45,7 +45,6 @@ func TestAProgrammersMistakeEndsTheStreamWithItsName(t *testing.T) {
 			message string
 			err     error
 		}{
-			{"Project needs a backend and a function", endOf(kubestream.Pipeline(source.Project[int, int](backend, nil)).Start(ctx))},
 			{"put all settings in one", endOf(kubestream.Pipeline(backend, twice...).Start(ctx))},
 			{"put all settings in one", endOf(numbers.Start(ctx, stream.Options{}, stream.Options{}))},
 			{"no valid Op", endOf(kubestream.Pipeline(sloppy{source.Item[int]{Name: "a"}}).Start(ctx))},

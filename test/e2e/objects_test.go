@@ -57,7 +57,7 @@ func TestAFinalStateThatFailsTheFilterIsWithdrawnOnlyIfAnnounced(t *testing.T) {
 			must(s.Put(failed))
 		}
 		// Only the delete shows the last state of a.
-		lift := s.Inject(kubetest.Fault{Effect: kubetest.Drop})
+		lift := s.Inject(kubetest.Fault{Effect: kubetest.Drop, Scope: kubetest.OpenRequests})
 		fail("a")
 		lift()
 		fail("b")

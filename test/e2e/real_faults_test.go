@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -111,10 +112,13 @@ func TestTheRealVersionCheckWorksWithAndWithoutNamespaces(t *testing.T) {
 	c := realCluster(t)
 	for _, resource := range []string{"pods", "nodes", "namespaces"} {
 		backend := kube.HTTP[struct{}](c.Config(), kube.Resource{Version: "v1", Name: resource}, kube.Query{})
-		head, err := backend.(source.Orderer).Head(t.Context())
-		backend.(source.Disconnecter).Disconnect()
-		if _, unordered := kube.CompareCursors(head, head); err != nil || unordered != nil {
-			t.Errorf("%s: got %q, %v", resource, head, err)
+		var run source.Run
+		page := must(backend.List(t.Context(), source.ListRequest{Run: &run}, func(source.Item[struct{}]) error { return nil }))
+		head, err := run.Abilities().Head(t.Context(), page.Cursor)
+		provedAt, proofErr := run.Abilities().Prove(t.Context(), page.Cursor, time.Now())
+		run.End()
+		if order, unordered := kube.CompareCursors(head.Cursor, page.Cursor); errors.Join(err, unordered, proofErr) != nil || order < 0 || head.Lagging || provedAt.IsZero() {
+			t.Errorf("%s: got %+v after %s, and %v", resource, head, page.Cursor, errors.Join(err, unordered, proofErr))
 		}
 	}
 }

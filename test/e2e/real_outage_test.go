@@ -14,8 +14,6 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/internal/rig/netproxy"
-	"github.com/kubestream/kubestream/source"
-	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -113,7 +111,7 @@ func TestARealCompactionLeadsToARelist(t *testing.T) {
 	c := realCluster(t)
 	ctx := t.Context()
 	must(c.configMaps.Create(ctx, configMap("same", "1"), metav1.CreateOptions{}))
-	old := must(c.configMaps.Create(ctx, configMap("gone", "1"), metav1.CreateOptions{})).ResourceVersion
+	must(c.configMaps.Create(ctx, configMap("gone", "1"), metav1.CreateOptions{}))
 	proxy, cfg := c.proxied()
 	shut := gate(cfg)
 	r := read(t, kubestream.Watch[settings](ctx, cfg, configMapResource, c.query))
@@ -126,9 +124,6 @@ func TestARealCompactionLeadsToARelist(t *testing.T) {
 	c.Compact(t)
 	shut.Store(false)
 	equal(t, "changes", spell(r.changesUntil(stream.Listed)), "deleted gone (missed)")
-
-	late := read(t, assemble(kube.HTTP[settings](cfg, configMapResource, c.query), source.Options{From: old}).Start(ctx))
-	equal(t, "changes from a compacted version", spell(late.changesUntil(stream.Listed)), "added same")
 }
 
 func TestARealConnectionThatIsBlackHoledIsReplaced(t *testing.T) {

@@ -272,17 +272,24 @@ func TestARealObjectThatLeavesASelectorIsDeleted(t *testing.T) {
 	r.expect("deleted a (removed)")
 }
 
-func TestARealWatchStartsFromAGivenVersionWithNoList(t *testing.T) {
+func TestARealResumeReplaysBeforeItSyncs(t *testing.T) {
 	c := realCluster(t)
 	c.run("untouched", "moved")
-	from := c.annotate("untouched", "the last write before")
+	proxy, cfg := c.proxied()
+	shut, made := gate(cfg), recordRequests(cfg)
+	r := c.follow(cfg)
+	r.expect("added moved, added untouched, synced (listed)")
+
+	shut.Store(true)
+	proxy.Disconnect()
+	r.expect("stale")
 	c.move("moved")
 	c.run("new")
-	cfg := c.Config()
-	made := recordRequests(cfg)
-	r := read(t, pod.Ready(assemble(kubestream.Pods(cfg, c.query), source.Options{From: from})).Start(t.Context()))
-	equal(t, "the first cursor", r.expect("synced (resumed), added moved, added new")[0].Cursor, from)
-	equal(t, "requests", made(), "head, watch")
+	// With this write elsewhere, the watch never shows the server's version.
+	must(c.configMaps.Create(t.Context(), configMap("unrelated", "1"), metav1.CreateOptions{}))
+	shut.Store(false)
+	r.expect("modified moved, added new, synced (resumed)")
+	equal(t, "lists", strings.Count(made(), "streaming list")+strings.Count(made(), "page"), 1)
 }
 
 func TestRealShardsAreDisjointAndTogetherHoldEveryPod(t *testing.T) {

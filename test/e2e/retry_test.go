@@ -129,6 +129,7 @@ func TestClientsThatFailTogetherDoNotRetryTogether(t *testing.T) {
 			readers = append(readers, s.follow())
 			readers[len(readers)-1].expect("synced (listed)")
 		}
+		time.Sleep(10 * time.Second)
 		s.Disconnect()
 		for _, r := range readers {
 			r.expect("stale, synced (resumed)")
@@ -149,7 +150,7 @@ func TestRetryAfterIsHonouredAndTheCursorIsKept(t *testing.T) {
 		s.Inject(kubetest.Fault{Code: http.StatusTooManyRequests, RetryAfter: asked, Times: 3})
 		s.Disconnect()
 		s.put("c")
-		equal(t, "events", spell(r.during(10*time.Minute)), "stale, synced (resumed), added c")
+		equal(t, "events", spell(r.during(10*time.Minute)), "stale, added c, synced (resumed)")
 
 		requests := s.Requests()[before:]
 		for i, req := range requests[:3] {

@@ -40,7 +40,7 @@ func TestASilentWatchIsResumedOnANewConnection(t *testing.T) {
 					r := s.synced(podOptions{StallTimeout: timeout})
 					silence(s)
 					s.put("c")
-					r.expectWithin(limit, "stale, synced (resumed), added c")
+					r.expectWithin(limit, "stale, added c, synced (resumed)")
 					r.quietFor(5 * time.Minute)
 					equal(t, "lists", s.count(isList), 1)
 				})
@@ -56,7 +56,7 @@ func TestPingsFindADeadHTTP2ConnectionWithin30Seconds(t *testing.T) {
 		r.expect("added c")
 		s.BlackHole()
 		s.put("d")
-		r.expectWithin(30*time.Second, "stale, synced (resumed), added d")
+		r.expectWithin(30*time.Second, "stale, added d, synced (resumed)")
 	})
 }
 

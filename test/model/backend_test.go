@@ -16,17 +16,24 @@ import (
 
 type item = source.Item[pod.Summary]
 
-// A backend is one client of a server. A rewind breaks its connection.
+// A backend is one client of a server. A rewind breaks the connection that its runs keep.
 type backend struct {
 	*server
 	connected bool
 	epoch     int // the server's rewinds when it connected
 }
 
-func (b *backend) Disconnect() {
+func (b *backend) disconnect() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.connected = false
+}
+
+func (b *backend) meet(run *source.Run) {
+	if run.Abilities().Head == nil {
+		run.AtEnd(b.disconnect)
+	}
+	run.Use(source.Abilities{Compare: compareCursors, Head: b.askHead, Failed: func(error) { b.disconnect() }})
 }
 
 // request runs serve under the server's lock, unless the server cannot be reached.
@@ -51,15 +58,17 @@ func (b *backend) request(ctx context.Context, serve func() error) error {
 	return err
 }
 
-func (b *backend) Head(ctx context.Context) (cursor string, err error) {
+func (b *backend) askHead(ctx context.Context, cursor string) (head source.Head, err error) {
 	err = b.request(ctx, func() error {
-		cursor = b.head.cursor
+		if head.Cursor = b.head.cursor; b.hasty && b.rewinds == 0 {
+			head.Cursor = cursor
+		}
 		return nil
 	})
-	return cursor, err
+	return head, err
 }
 
-func (*backend) Compare(a, b string) (int, error) {
+func compareCursors(a, b string) (int, error) {
 	a, _, _ = strings.Cut(a, ".")
 	b, _, _ = strings.Cut(b, ".")
 	x, errX := strconv.Atoi(a)
@@ -68,26 +77,22 @@ func (*backend) Compare(a, b string) (int, error) {
 }
 
 func (b *backend) List(ctx context.Context, req source.ListRequest, visit func(item) error) (source.Page, error) {
+	if b.meet(req.Run); req.Run == nil {
+		b = &backend{server: b.server}
+	}
 	var (
 		r    *response
 		page source.Page
 	)
 	err := b.request(ctx, func() (err error) {
-		at, cursor, skip := b.head, req.Cursor, 0
-		if token, offset, ok := strings.Cut(req.Continue, "+"); ok {
-			cursor = token
-			skip, _ = strconv.Atoi(offset)
-		}
-		if cursor == "" {
+		at := b.head
+		if req.Cursor == "" {
 			b.lists++
-		} else if at, err = b.locate(cursor); err != nil || at.version > b.head.version {
+		} else if at, err = b.locate(req.Cursor); err != nil || at.version > b.head.version {
 			return errExpired
 		}
-		items := listOf(at)[skip:]
-		if page.Cursor = at.cursor; req.Limit > 0 && len(items) > b.pageSize {
-			items, page.Continue = items[:b.pageSize], at.cursor+"+"+strconv.Itoa(skip+b.pageSize)
-		}
-		r = b.respond(ctx, append(items, item{Op: source.ListEnd}), at, 0)
+		page.Cursor = at.cursor
+		r = b.respond(ctx, append(listOf(at), item{Op: source.ListEnd}), at, 0)
 		return nil
 	})
 	if err != nil {
@@ -110,6 +115,7 @@ func (b *backend) List(ctx context.Context, req source.ListRequest, visit func(i
 }
 
 func (b *backend) Watch(ctx context.Context, req source.WatchRequest) (w source.Watcher[pod.Summary], err error) {
+	b.meet(req.Run)
 	err = b.request(ctx, func() error {
 		from, err := b.locate(req.Cursor)
 		if err == nil && from.version < b.poisoned {
@@ -122,18 +128,6 @@ func (b *backend) Watch(ctx context.Context, req source.WatchRequest) (w source.
 			return nil
 		}
 		w = b.respond(ctx, nil, from, req.Timeout)
-		return nil
-	})
-	return w, err
-}
-
-func (b *backend) StreamList(ctx context.Context, req source.WatchRequest) (w source.Watcher[pod.Summary], err error) {
-	if !b.streams {
-		return nil, errors.ErrUnsupported
-	}
-	err = b.request(ctx, func() error {
-		b.lists++
-		w = b.respond(ctx, append(listOf(b.head), item{Op: source.ListEnd, Cursor: b.head.cursor}), b.head, req.Timeout)
 		return nil
 	})
 	return w, err
@@ -168,7 +162,7 @@ type response struct {
 	version int
 	epoch   int
 	timer   *time.Timer
-	ends    time.Time // zero for a page
+	ends    time.Time // zero for a list
 	mishap  mishap
 	refusal error
 }

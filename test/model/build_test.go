@@ -56,7 +56,7 @@ func (h *history) buildSource(n *node, savers []saver) pipeline {
 	path := n.paths[0]
 	b := h.open(path.index)
 	if path.has(wrapped, audited) {
-		b = &wrapper{capable: b.(capable), dropping: &h.dropping}
+		b = &wrapper{Backend: b, dropping: &h.dropping}
 	}
 	if path.has(project) {
 		b = source.Project(b, converting(withoutNode))
@@ -171,21 +171,14 @@ func secondRunOf(p pipeline) pipeline {
 	}
 }
 
-// capable is what the model needs of a backend in order to notice a restore.
-type capable interface {
-	source.Backend[pod.Summary]
-	source.Orderer
-	source.Disconnecter
-}
-
-// A wrapper hides a backend's other abilities. On request, its watches drop events without an error.
+// A wrapper has only the two methods of a backend. On request, its watches drop events without an error.
 type wrapper struct {
-	capable
+	source.Backend[pod.Summary]
 	dropping *atomic.Bool
 }
 
 func (w *wrapper) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[pod.Summary], error) {
-	watcher, err := w.capable.Watch(ctx, req)
+	watcher, err := w.Backend.Watch(ctx, req)
 	if err != nil {
 		return nil, err
 	}

@@ -286,9 +286,6 @@ func (h *history) converge() {
 			h.fail(broken(7, "the stream has not recovered after %v", patience))
 		}
 	}
-	if h.plan.has(audited) && h.plan.has(checkpoints, saving) {
-		_, alarms = h.probe(wait) // the first audit may list, to complete a restored view
-	}
 	if healthy, later := h.probe(wait); !healthy || later != alarms {
 		h.fail(broken(7, "a quiet server caused Stale or Synced"))
 	}

@@ -78,12 +78,15 @@ func inBubble(t *testing.T, seed uint64, play func(*rand.Rand) error) (err error
 }
 
 // simulate plays one history against cheap servers.
-func simulate(rng *rand.Rand) error {
+func simulate(rng *rand.Rand) error { return simulateWith(rng, func(*server) {}) }
+
+func simulateWith(rng *rand.Rand, adjust func(*server)) error {
 	h := newHistory(rng, newPlanOf(rng, 4))
 	var servers []*server
 	bookmarks := map[string]bool{}
 	for _, origin := range h.plan.origins {
 		s := newServer(rng)
+		adjust(s)
 		servers, h.truths[origin], bookmarks[origin] = append(servers, s), &s.truth, s.bookmarks
 	}
 	h.open = func(index int) source.Backend[pod.Summary] { return &backend{server: servers[index]} }
@@ -118,6 +121,7 @@ func simulate(rng *rand.Rand) error {
 			synctest.Wait()
 		default:
 			h.sleep(time.Duration(rng.Int64N(int64(pick(rng, []time.Duration{50 * time.Millisecond, time.Second, 3 * time.Second, stallTimeout})))))
+			h.checkAge()
 		}
 	}
 

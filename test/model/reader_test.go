@@ -29,11 +29,13 @@ type reader struct {
 	*judge
 	pause   time.Duration // before the next event
 	hurried bool
+	dawdled bool                 // it has not always taken its events at once
+	staleAt map[string]time.Time // by origin
 }
 
 func (h *history) newReader(name string, rng *rand.Rand) *reader {
 	r := &reader{
-		history: h, name: name, judge: newJudge(h.plan, h.truths), wake: make(chan struct{}, 1),
+		history: h, name: name, judge: newJudge(h.plan, h.truths), wake: make(chan struct{}, 1), staleAt: map[string]time.Time{},
 		rng: rand.New(rand.NewPCG(rng.Uint64(), 0)), pace: pick(rng, []time.Duration{0, 0, time.Millisecond, time.Second}),
 	}
 	if h.plan.has(stored) {
@@ -97,10 +99,14 @@ func (r *reader) handle(ctx context.Context, ev event) error {
 	if err == nil && r.store != nil && !ev.Continues && !r.misled {
 		err = r.checkPicture(r.snapshot())
 	}
+	if err == nil {
+		err = r.checkCaughtUp(ev)
+	}
 	delay := r.pause
 	if r.pause = 0; r.pace > 0 && !r.hurried {
 		delay += time.Duration(r.rng.Int64N(int64(r.pace)))
 	}
+	r.dawdled = r.dawdled || delay > 0
 	r.mu.Unlock()
 
 	if err != nil {

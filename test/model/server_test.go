@@ -49,8 +49,8 @@ func (k mishapKind) String() string {
 // rewind uses again; the serial tells the model which moment a cursor really came from.
 type server struct {
 	truth
-	streams, bookmarks bool
-	pageSize           int
+	bookmarks bool
+	hasty     bool // it gives a resuming client its own cursor as the head, so Synced comes before the replay
 
 	timeline  []*moment // by version
 	compacted int       // the oldest version that can be read
@@ -64,7 +64,8 @@ type server struct {
 }
 
 func newServer(rng *rand.Rand) *server {
-	s := &server{streams: rng.IntN(2) == 0, bookmarks: rng.IntN(2) == 0, pageSize: 1 + rng.IntN(4), open: map[*response]struct{}{}}
+	s := &server{bookmarks: rng.IntN(2) == 0, open: map[*response]struct{}{}}
+	s.recoveries = []time.Time{}
 	s.append(-1, object{})
 	for range rng.IntN(7) {
 		s.write(rng)
@@ -153,7 +154,13 @@ func (s *server) strike(m mishap) {
 	}
 }
 
-func (s *server) recover() { s.change(func() { s.outage = nil }) }
+func (s *server) recover() {
+	s.change(func() {
+		if s.outage != nil {
+			s.outage, s.recoveries = nil, append(s.recoveries, time.Now())
+		}
+	})
+}
 
 // disarm calls off the mishaps that have not happened yet.
 func (s *server) disarm() {

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -77,6 +78,7 @@ type moment struct {
 	cursor  string
 	version int
 	objects [len(keys)]object
+	at      time.Time
 	written int     // the slot that differs from the moment before, or -1
 	before  *moment // nil for the first
 }
@@ -98,6 +100,9 @@ type truth struct {
 	head    *moment
 	rewinds int
 	shaken  bool // it has had a fault
+
+	// recoveries are the ends of its outages. If this is nil, the server may lag unnoticed, and the age of a view is not judged.
+	recoveries []time.Time
 }
 
 func (t *truth) at(cursor string) *moment {
@@ -114,7 +119,7 @@ func (t *truth) now() (head *moment, rewound, shaken bool) {
 
 // record needs the lock.
 func (t *truth) record(cursor string, version, slot int, o object) {
-	next := &moment{cursor: cursor, version: version, written: slot, before: t.head}
+	next := &moment{cursor: cursor, version: version, at: time.Now(), written: slot, before: t.head}
 	if t.head == nil {
 		t.moments = map[string]*moment{}
 	} else {

@@ -1,0 +1,134 @@
+package backoff
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubestream/kubestream/source"
+)
+
+func TestEveryTransition(t *testing.T) {
+	const ms, s = time.Millisecond, time.Second
+	class := func(c source.Class, text string) error { return &source.Error{Class: c, Err: errors.New(text)} }
+	var (
+		lost       = errors.New("lost")
+		busy       = class(source.Busy, "busy")
+		expired    = class(source.Expired, "expired")
+		refused    = class(source.Refused, "refused")
+		fatal      = class(source.Fatal, "fatal")
+		wrong      = errors.New("wrong")
+		shed       = &source.Error{Class: source.Busy, Overloaded: true, Err: errors.New("shed")}
+		booting    = &source.Error{Class: source.Refused, Unconfirmed: true, Err: errors.New("booting")}
+		rewound    = &source.Error{Class: source.Expired, Err: source.ErrRewound}
+		badRequest = &source.Error{Class: source.Refused, Err: apierrors.NewBadRequest("bad selector")}
+
+		now     = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+		fresh   = start("")
+		healthy = state{phase: live{}, synced: true}
+		stale   = state{phase: resuming{Cursor: "7", Behind: true}, synced: true, reported: lost}
+	)
+	with := func(s state, change func(*state)) state {
+		change(&s)
+		return s
+	}
+	failed := func(err error, cursor string, watch source.WatchResult) source.Outcome {
+		return source.Outcome{End: source.Failed, Err: err, Cursor: cursor, Watch: watch}
+	}
+	for name, c := range map[string]struct {
+		from    state
+		outcome source.Outcome
+		rules   rules
+		to      phase
+		report  error
+		wait    time.Duration // at most
+	}{
+		"a list goes live":   {from: fresh, outcome: source.Outcome{End: source.Live, Cursor: "7"}, to: live{}},
+		"a resume goes live": {from: stale, outcome: source.Outcome{End: source.Live, Cursor: "9"}, to: live{}},
+		"a routine end is resumed in silence": {
+			from: healthy, outcome: source.Outcome{End: source.Closed, Cursor: "9", Watch: source.Served}, to: resuming{Cursor: "9"}, wait: 250 * ms,
+		},
+		"a routine end without a cursor is listed": {
+			from: healthy, outcome: source.Outcome{End: source.Closed, Watch: source.Served}, to: listing{}, wait: 250 * ms,
+		},
+		"a routine end does not let a stale stream skip the replay": {
+			from: stale, outcome: source.Outcome{End: source.Closed, Cursor: "9", Watch: source.Served}, to: resuming{Cursor: "9", Behind: true}, wait: 250 * ms,
+		},
+		"a list is made on request": {
+			from: healthy, outcome: source.Outcome{End: source.NeedsList, Cursor: "9"}, to: listing{After: "9"}, wait: 250 * ms,
+		},
+		"a wrong view is listed from the store": {
+			from: healthy, outcome: source.Outcome{End: source.Wrong, Err: wrong, Cursor: "9"}, to: listing{After: "9", Uncached: true}, report: wrong, wait: 500 * ms,
+		},
+		"and so is every later list": {
+			from: with(healthy, func(s *state) { s.distrust = true }), outcome: failed(expired, "9", source.Served),
+			to: listing{After: "9", Uncached: true}, report: expired, wait: 500 * ms,
+		},
+		"a lost watch is resumed": {
+			from: healthy, outcome: failed(lost, "9", source.Served), to: resuming{Cursor: "9", Behind: true}, report: lost, wait: 500 * ms,
+		},
+		"a known reason is not reported again": {
+			from: with(stale, func(s *state) { s.pace.lost = 2 }), outcome: failed(lost, "7", 0), to: resuming{Cursor: "7", Behind: true}, wait: 2 * s,
+		},
+		"a new reason is": {from: stale, outcome: failed(busy, "7", 0), to: resuming{Cursor: "7", Behind: true}, report: busy, wait: s},
+		"an expiry at the end of an outage is no news": {
+			from: stale, outcome: failed(expired, "7", source.Unanswered), to: listing{After: "7"}, wait: 500 * ms,
+		},
+		"a server that went back is listed as a reset": {
+			from: healthy, outcome: failed(rewound, "9", source.Served), to: listing{After: "9", Rewound: true}, report: rewound, wait: 500 * ms,
+		},
+		"a failed list remembers the reset": {
+			from: with(stale, func(s *state) { s.phase = listing{After: "9", Rewound: true} }), outcome: failed(lost, "", 0),
+			to: listing{After: "9", Rewound: true}, wait: 500 * ms,
+		},
+		"a list is not repeated because its watch failed": {
+			from: fresh, outcome: failed(lost, "7", source.Unanswered), to: resuming{Cursor: "7", Behind: true}, report: lost, wait: 500 * ms,
+		},
+		"a rejected cursor is tried once more": {
+			from: stale, outcome: failed(lost, "7", source.Rejected), to: resuming{Cursor: "7", Behind: true, Rejected: true}, wait: s,
+		},
+		"and is then given up": {
+			from: with(stale, func(s *state) { s.rejections = 1 }), outcome: failed(lost, "7", source.Rejected), to: listing{After: "7"}, wait: s,
+		},
+		"but not for an overloaded server": {
+			from: with(stale, func(s *state) { s.rejections = 1 }), outcome: failed(shed, "7", source.Rejected),
+			to: resuming{Cursor: "7", Behind: true, WatchFirst: true}, report: shed, wait: 3 * s,
+		},
+		"one empty watch is no failure": {
+			from: healthy, outcome: source.Outcome{End: source.Closed, Err: busy, Cursor: "9", Watch: source.Rejected},
+			to: resuming{Cursor: "9", Rejected: true}, wait: 250 * ms,
+		},
+		"two are": {
+			from: with(healthy, func(s *state) { s.rejections = 1 }), outcome: source.Outcome{End: source.Closed, Err: busy, Cursor: "9", Watch: source.Rejected},
+			to: listing{After: "9"}, report: busy, wait: s,
+		},
+		"a refusal before the first sync is the end": {from: fresh, outcome: failed(refused, "", 0), to: ended{refused}},
+		"unless the caller keeps trying": {
+			from: fresh, outcome: failed(refused, "", 0), rules: rules{Options: Options{KeepTrying: true}}, to: listing{}, report: refused, wait: s,
+		},
+		"or the feed is in a merge":                           {from: fresh, outcome: failed(refused, "", 0), rules: rules{inMerge: true}, to: listing{}, report: refused, wait: s},
+		"where a mistake still is the end":                    {from: fresh, outcome: failed(badRequest, "", 0), rules: rules{inMerge: true}, to: ended{badRequest}},
+		"a server that may be starting is retried in silence": {from: fresh, outcome: failed(booting, "", 0), to: listing{}, wait: s},
+		"for three seconds": {
+			from: with(fresh, func(s *state) { s.pace.graceStarted = now.Add(-startUpGrace) }), outcome: failed(booting, "", 0), to: ended{booting},
+		},
+		"a refusal after the first sync is retried": {
+			from: healthy, outcome: failed(refused, "9", source.Unanswered), to: resuming{Cursor: "9", Behind: true}, report: refused, wait: s,
+		},
+		"a fatal error is the end":       {from: healthy, outcome: failed(fatal, "9", source.Served), to: ended{fatal}},
+		"a finite backend ends in peace": {from: healthy, outcome: failed(source.ErrDone, "9", source.Served), to: ended{}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			to, move := next(c.from, c.outcome, c.rules, now)
+			show := func(p phase, report error, wait time.Duration) string {
+				return fmt.Sprintf("%T%+v, reporting %v, within %v", p, p, report, wait)
+			}
+			if to.phase != c.to || !errors.Is(move.report, c.report) || move.wait.most != c.wait {
+				t.Errorf("got  %s\nwant %s", show(to.phase, move.report, move.wait.most), show(c.to, c.report, c.wait))
+			}
+		})
+	}
+}
