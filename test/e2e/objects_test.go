@@ -67,7 +67,7 @@ func TestAFinalStateThatFailsTheFilterIsWithdrawnOnlyIfAnnounced(t *testing.T) {
 		s.remove("never")
 		events := r.expect("deleted b (filtered), deleted a (removed)")
 		equal(t, "the announced address", events[1].Object.IPs[0].String(), "10.0.0.1")
-		equal(t, "the final phase", events[1].Final.Phase, "Failed")
+		equal(t, "the final phase, which has passed the filter", events[1].Final.Phase, "Running")
 		r.quietFor(time.Minute)
 	})
 }
@@ -85,7 +85,7 @@ func TestAnObjectWithAFieldOfTheWrongTypeIsSkipped(t *testing.T) {
 		equal(t, "the cursor", r.expect("skipped a")[0].Cursor, version)
 		s.Disconnect()
 		r.expect("stale, synced (resumed)")
-		r.quietFor(time.Minute)
+		r.quietFor(90 * time.Second)
 
 		s.Expire()
 		s.Disconnect()

@@ -101,7 +101,7 @@ func TestFailuresWithHealthyHoursBetweenAreEachRetriedQuickly(t *testing.T) {
 		for range 20 {
 			s.Inject(kubetest.Fault{Effect: kubetest.ErrorEvent, Scope: kubetest.OpenRequests})
 			r.expectWithin(4*time.Second, "stale, synced (resumed)")
-			r.quietFor(time.Hour)
+			r.quietFor(time.Hour + time.Second/2) // which is never between two watches
 		}
 	})
 }
