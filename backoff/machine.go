@@ -125,7 +125,9 @@ func (s state) failed(o source.Outcome, opts rules, now time.Time) (state, move)
 	}
 
 	pacedAs := o.Err
-	switch {
+	switch resume, wasResuming := s.phase.(resuming); {
+	case wasResuming && !resume.WatchFirst && o.Watch != 0 && overloaded(o.Err):
+		s.pace.overloaded++ // the attempt also asked for the head, and the server's load is counted in requests
 	case class != source.Lost:
 	case o.Watch == source.Served:
 		s.pace.lost = 0 // a proxy that cuts every watch after a while is no outage

@@ -85,7 +85,11 @@ func recoveryCases() []recoveryCase {
 		once("ErrorEvent500", inject(kubetest.Fault{Effect: kubetest.ErrorEvent, Scope: kubetest.OpenRequests})),
 		once("Compaction", func(r *recoveryRun) { r.Compact(); r.Disconnect() }),
 		once("Restore", func(r *recoveryRun) { r.rewind(r.Rewind) }),
-		once("QuietRestore", func(r *recoveryRun) { r.rewind(r.RewindQuietly) }),
+		// No client can recover before the server restarts, so this is the time until it says so.
+		{name: "QuietRestore", clients: 20, atMost: recoveryFigures{"worst-s": 150}, play: func(r *recoveryRun) recoveryFigures {
+			r.rewind(r.RewindQuietly)
+			return r.fleet.delaysOfWarnings()
+		}},
 		cursorRefused("CursorGetsEmpty200", kubetest.End),
 		cursorRefused("CursorGetsError500", kubetest.ErrorEvent),
 		cursorRefused("CursorGets500", kubetest.Refuse),

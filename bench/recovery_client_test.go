@@ -1,7 +1,9 @@
 package bench_test
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
@@ -61,12 +63,12 @@ type recoveryFleet struct {
 
 	mu       sync.Mutex
 	arrivals map[string][]time.Time // by pod
-	warned   map[int]bool           // the clients that have reported trouble
+	warned   map[int]time.Time      // when each client first reported trouble
 }
 
 // recoveryStart spreads the starts over a span, so that the clients' timers are out of step.
 func recoveryStart(tb testing.TB, client recoveryClient, config func() *rest.Config, size int, span time.Duration) *recoveryFleet {
-	f := &recoveryFleet{size: size, arrivals: map[string][]time.Time{}, warned: map[int]bool{}}
+	f := &recoveryFleet{size: size, arrivals: map[string][]time.Time{}, warned: map[int]time.Time{}}
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	tb.Cleanup(func() {
@@ -75,7 +77,7 @@ func recoveryStart(tb testing.TB, client recoveryClient, config func() *rest.Con
 	})
 	for i := range size {
 		added := func(name string) { f.locked(func() { f.arrivals[name] = append(f.arrivals[name], time.Now()) }) }
-		stale := func() { f.locked(func() { f.warned[i] = true }) }
+		stale := func() { f.locked(func() { f.warned[i] = cmp.Or(f.warned[i], time.Now()) }) }
 		running.Go(func() {
 			if err := client(ctx, config(), added, stale); ctx.Err() == nil {
 				tb.Errorf("a client ended: %v", err)
@@ -102,7 +104,19 @@ func (f *recoveryFleet) await(name string) (arrivals []time.Time) {
 
 // delaysSince measures how long the clients take to see the pod named "after".
 func (f *recoveryFleet) delaysSince(start time.Time) recoveryFigures {
-	arrivals := f.await("after")
+	return f.delays(start, f.await("after"))
+}
+
+// delaysOfWarnings measures how long the clients take to report trouble, if they do within ten minutes.
+func (f *recoveryFleet) delaysOfWarnings() recoveryFigures {
+	start := time.Now()
+	time.Sleep(10 * time.Minute)
+	var warnings []time.Time
+	f.locked(func() { warnings = slices.SortedFunc(maps.Values(f.warned), time.Time.Compare) })
+	return f.delays(start, warnings)
+}
+
+func (f *recoveryFleet) delays(start time.Time, arrivals []time.Time) recoveryFigures {
 	figures := recoveryFigures{"stuck-clients": float64(f.size - len(arrivals))}
 	if len(arrivals) == f.size {
 		figures["median-s"] = max(0, arrivals[f.size/2].Sub(start).Seconds())

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -27,10 +26,9 @@ type attempt[T any] struct {
 
 	verb     string // of the present request
 	cursor   string
-	adrift   bool      // a change came without a cursor, so no watch can go on from here
-	answered bool      // the server has answered a list or given its head, and no watch has ended since
-	provedAt time.Time // when the server last showed that it has its store
-	watch    watch[T]  // the present watch, or the last one
+	adrift   bool     // a change came without a cursor, so no watch can go on from here
+	answered bool     // the server has answered a list or given its head, and no watch has ended since
+	watch    watch[T] // the present watch, or the last one
 }
 
 // listRequested ends an attempt for a later stage. The reason is nil unless the view is wrong.
@@ -107,7 +105,7 @@ func (a *attempt[T]) pass(item *Item[T]) error {
 		item.Cursor = a.cursor
 	case item.Op <= Delete:
 		// A change is proof of the store. Progress is not, since a cache can send that by itself.
-		a.provedAt, a.adrift = now, a.adrift || item.Cursor == ""
+		a.run.provedAt, a.adrift = now, a.adrift || item.Cursor == ""
 	}
 	if err := a.send(item); err != nil {
 		return err

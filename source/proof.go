@@ -34,7 +34,7 @@ func (a *attempt[T]) proveIfDue() error {
 	if prove == nil && a.run.abilities.Head != nil {
 		prove = a.proveByHead
 	}
-	age := began.Sub(a.provedAt)
+	age := began.Sub(a.run.provedAt)
 	if prove == nil || age <= proofLife(stall) {
 		return nil
 	}
@@ -46,8 +46,8 @@ func (a *attempt[T]) proveIfDue() error {
 	case err == nil:
 		// The answer says nothing about the watch, so it only makes up for its own time.
 		a.run.silence.Forgive(time.Since(began))
-		if provedAt.After(a.provedAt) {
-			a.provedAt = provedAt
+		if provedAt.After(a.run.provedAt) {
+			a.run.provedAt = provedAt
 		}
 		return nil
 	case a.ctx.Err() != nil, errors.Is(err, ErrRewound):
@@ -58,11 +58,8 @@ func (a *attempt[T]) proveIfDue() error {
 	return fmt.Errorf("%w: %w", errUnproved, err)
 }
 
-func (a *attempt[T]) proveByHead(ctx context.Context, cursor string, _ time.Time) (time.Time, error) {
+func (a *attempt[T]) proveByHead(ctx context.Context, _ string, _ time.Time) (time.Time, error) {
 	askedAt := time.Now()
-	head, err := a.run.abilities.Head(ctx, cursor)
-	if err == nil {
-		err = a.checkNotRewound(head)
-	}
+	_, err := a.readHead(ctx)
 	return askedAt, err
 }

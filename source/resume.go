@@ -2,6 +2,7 @@ package source
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -50,17 +51,10 @@ func (a *attempt[T]) resume(how Resuming) (End, error) {
 			return Failed, err
 		}
 	}
-	var head Head
-	if a.run.abilities.Head != nil {
-		a.watch.close() // only a watch that starts after the head was read is sure to reach it
-		a.watch = watch[T]{}
-		var err error
-		if head, err = a.head(); err != nil {
-			return Failed, err
-		}
-		a.answered = head.Cursor != ""
+	head, err := a.head()
+	if err != nil {
+		return Failed, err
 	}
-	a.provedAt = time.Now()
 	if a.run.reached(a.cursor, head) && !how.Rejected {
 		timeout = watchTimeout(a.run.StallTimeout) // there is nothing to replay
 	}
@@ -77,22 +71,32 @@ func (a *attempt[T]) resume(how Resuming) (End, error) {
 	return Live, a.goLive()
 }
 
-// head also looks for a store that was restored to before the cursor. A watch would
-// not tell: it would wait, and then skip the gap without an error.
-func (a *attempt[T]) head() (Head, error) {
-	head, err := a.run.abilities.Head(a.ctx, a.cursor)
+// head returns the server's present cursor, or "" if that cannot be known. It also looks for a store that
+// was restored to before the cursor. A watch would not tell: it would wait, and then skip the gap without an error.
+func (a *attempt[T]) head() (string, error) {
+	if a.run.abilities.Head == nil {
+		return "", nil
+	}
+	a.watch.close() // only a watch that starts after the head was read is sure to reach it
+	a.watch = watch[T]{}
+	askedAt := time.Now()
+	head, err := a.readHead(a.ctx)
 	if err != nil {
-		return head, a.explain(err)
+		return "", a.explain(err)
 	}
 	a.run.Alive()
-	return head, a.checkNotRewound(head)
+	if a.answered = head != ""; a.run.abilities.Prove == nil || !a.answered {
+		a.run.provedAt = askedAt
+	}
+	return head, a.proveIfDue()
 }
 
-func (a *attempt[T]) checkNotRewound(head Head) error {
-	if a.run.before(head.Cursor, a.cursor) {
-		return &Error{Class: Expired, Err: fmt.Errorf("%w, from %s to %s", ErrRewound, a.cursor, head.Cursor)}
+func (a *attempt[T]) readHead(ctx context.Context) (string, error) {
+	head, err := a.run.abilities.Head(ctx, a.cursor)
+	if err == nil && a.run.before(head, a.cursor) {
+		return "", &Error{Class: Expired, Err: fmt.Errorf("%w, from %s to %s", ErrRewound, a.cursor, head)}
 	}
-	return nil
+	return head, err
 }
 
 // catchUp passes the replay on, and returns Live once there is evidence that it is over.
@@ -100,10 +104,17 @@ func (a *attempt[T]) checkNotRewound(head Head) error {
 // A cursor at the head is such evidence, but a watch with a selector may never show one. A pause proves
 // nothing on a slow link. So the watches are short, and the replay is over when the server
 // itself says that it had nothing to send for the whole of one. Without either, a list has to decide.
-func (a *attempt[T]) catchUp(head Head, rejected bool) (End, error) {
-	began, idle := time.Now(), true
+func (a *attempt[T]) catchUp(head string, rejected bool) (End, error) {
+	began, idle, lags := time.Now(), true, false
+	if ask := a.run.abilities.Lags; ask != nil && head != "" && !a.run.reached(a.cursor, head) {
+		var err error
+		if lags, err = ask(a.ctx, head); err != nil {
+			return Failed, a.explain(err)
+		}
+		idle = a.watch.age() < replayWatch/2 // otherwise the answer may be newer than all that this watch could bring
+	}
 	for !a.run.reached(a.cursor, head) || rejected && !a.watch.moved {
-		if head.Cursor == "" && time.Since(began) > blindReplay {
+		if head == "" && time.Since(began) > blindReplay {
 			return NeedsList, nil
 		}
 		item, err := a.watch.Next()
@@ -127,7 +138,7 @@ func (a *attempt[T]) catchUp(head Head, rejected bool) (End, error) {
 
 		// The watch has ended, or has sent a heartbeat.
 		switch {
-		case idle && head.Lagging, err != nil && a.adrift:
+		case idle && lags, err != nil && a.adrift:
 			return NeedsList, nil
 		case idle && err != nil:
 			return Live, a.open(watchTimeout(a.run.StallTimeout))

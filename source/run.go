@@ -19,6 +19,7 @@ type Run struct {
 	Synced bool
 
 	silence   *silence.Timer
+	provedAt  time.Time // when the server last showed that it has its store
 	abilities Abilities
 	cleanups  []func()
 }
@@ -74,10 +75,14 @@ type Abilities struct {
 	// at or after b. It returns an error if they cannot be ordered.
 	Compare func(a, b string) (int, error)
 
-	// Head returns the server's present moment, by the cheapest read that reaches its store. The
-	// stream has the given cursor, and is about to resume. Head needs Compare. With both, a stream
-	// knows when it has caught up, and notices a server that has gone back in time.
-	Head func(ctx context.Context, cursor string) (Head, error)
+	// Head returns the server's present cursor, by the cheapest read that reaches its store, or "" if the server
+	// will not tell. The stream has the given cursor, and is about to resume. Head needs Compare. With
+	// both, a stream knows when it has caught up, and notices a server that has gone back in time.
+	Head func(ctx context.Context, cursor string) (string, error)
+
+	// Lags reports whether the open watch comes from a replica or a cache that has not reached the head.
+	// Its silence then does not show that the stream has caught up. The default is that it never lags.
+	Lags func(ctx context.Context, head string) (bool, error)
 
 	// Prove checks that the server of the open watch still has its store, and that the store has
 	// not gone back to before the cursor. It returns the time at which that was so. It may answer with
@@ -87,15 +92,6 @@ type Abilities struct {
 
 	// Failed is called after each failure, so that the backend can leave a bad connection.
 	Failed func(error)
-}
-
-// A Head is the server's present moment.
-type Head struct {
-	// Cursor is empty if the server would not tell.
-	Cursor string
-
-	// Lagging is true if a watch may not have the changes up to Cursor yet.
-	Lagging bool
 }
 
 // before reports whether the cursor a is known to be older than b.
@@ -108,6 +104,6 @@ func (r *Run) before(a, b string) bool {
 }
 
 // reached reports whether the cursor is known to be at or after the head.
-func (r *Run) reached(cursor string, head Head) bool {
-	return head.Cursor != "" && (cursor == head.Cursor || r.before(head.Cursor, cursor))
+func (r *Run) reached(cursor, head string) bool {
+	return head != "" && (cursor == head || r.before(head, cursor))
 }

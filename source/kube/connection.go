@@ -145,6 +145,11 @@ func (c *connector) learn(change func(*route)) {
 	}
 }
 
+func (c *connector) overHTTP1() (is bool) {
+	c.learn(func(*route) { is = c.server.http1 })
+	return is
+}
+
 func (c *connector) route() (known route) {
 	c.learn(func(r *route) { known = *r })
 	return known

@@ -68,7 +68,24 @@ func (l *lister[T]) checkStore(ctx context.Context, version string, proof bool) 
 }
 
 // head is [source.Abilities.Head].
-func (l *lister[T]) head(ctx context.Context, cursor string) (source.Head, error) {
+func (l *lister[T]) head(ctx context.Context, cursor string) (string, error) {
+	head, err := l.readVersionInTime(ctx, "")
+	switch {
+	case forbidden(err):
+		return "", nil // watching may be allowed all the same; if not, the watch will say so
+	case older(head, cursor):
+		l.undone = cursor
+	}
+	return head, err
+}
+
+// lags is [source.Abilities.Lags]. Before 1.31 a consistent read does not move the cache on, so the cache of a quiet resource often seems to lag.
+func (l *lister[T]) lags(ctx context.Context, head string) (bool, error) {
+	cached, err := l.readVersionInTime(ctx, "0")
+	return older(cached, head), err
+}
+
+func (l *lister[T]) readVersionInTime(ctx context.Context, from string) (string, error) {
 	patience := headPatience
 	if l.silentHeads > 0 {
 		patience = hastyHeadPatience << min(l.silentHeads-1, 10)
@@ -76,34 +93,15 @@ func (l *lister[T]) head(ctx context.Context, cursor string) (source.Head, error
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%w for %v", source.ErrStalled, patience))
 	defer cancel()
 
-	head, err := l.readHead(ctx, cursor)
-	switch {
-	case err == nil:
+	version, err := l.readVersion(ctx, from, false)
+	if err == nil {
 		l.silentHeads = 0
-	case forbidden(err):
-		return source.Head{}, nil // watching may be allowed all the same; if not, the watch will say so
-	case ctx.Err() != nil:
+	} else if ctx.Err() != nil {
 		if l.silentHeads++; !errors.Is(err, context.Cause(ctx)) {
 			err = context.Cause(ctx)
 		}
 	}
-	return head, err
-}
-
-func (l *lister[T]) readHead(ctx context.Context, cursor string) (head source.Head, err error) {
-	if head.Cursor, err = l.readVersion(ctx, "", false); err != nil {
-		return head, err
-	}
-	if older(head.Cursor, cursor) {
-		l.undone = cursor
-		return head, nil
-	}
-	if _, err := l.checkStore(ctx, head.Cursor, false); err != nil || head.Cursor == cursor {
-		return head, err
-	}
-	cached, err := l.readVersion(ctx, "0", false)
-	head.Lagging = older(cached, head.Cursor)
-	return head, err
+	return version, err
 }
 
 // proveStore makes one health check, and returns etcd's version. A server under load is asked

@@ -43,7 +43,16 @@ func (b *httpBackend[T]) start(run *source.Run) *httpRun[T] {
 }
 
 func (r *httpRun[T]) abilities() source.Abilities {
-	return source.Abilities{Name: r.description.Name, Compare: CompareCursors, Head: r.head, Prove: r.prove, Failed: r.failed}
+	return source.Abilities{Name: r.description.Name, Compare: CompareCursors, Head: r.head, Lags: r.watchLags, Prove: r.prove, Failed: r.failed}
+}
+
+// watchLags has to ask the replica that serves the watch. Over HTTP/1.1 that works only between two watches, so it ends the open one.
+func (r *httpRun[T]) watchLags(ctx context.Context, head string) (bool, error) {
+	if w := r.watching; w != nil && r.overHTTP1() {
+		w.exchange.cancel(source.ErrRenew)
+		w.renew, r.watching = true, nil
+	}
+	return r.lags(ctx, head)
 }
 
 func (r *httpRun[T]) close() {
@@ -61,8 +70,8 @@ func (r *httpRun[T]) dropParked() {
 func (r *httpRun[T]) readHTTPPage(ctx context.Context, req pageRequest, visit func(source.Item[T]) error) (metav1.ListMeta, error) {
 	x, began := r.newExchange(ctx), time.Now()
 	defer x.close()
-	if req.proof {
-		x.run, x.stay = nil, r.watching != nil // the answer to a check must not hide a watch that has stalled
+	if x.stay = r.watching != nil; req.proof {
+		x.run = nil // the answer to a check must not hide a watch that has stalled
 		defer func() { r.provedOver = x.connection() }()
 	}
 	target := r.url

@@ -119,11 +119,11 @@ func (w *httpWatcher[T]) Close() {
 }
 
 func (w *httpWatcher[T]) Next() (source.Item[T], error) {
-	if w.renew {
-		return source.Item[T]{}, w.ended(source.ErrRenew)
-	}
 	if err := w.opening.await(); err != nil {
 		return source.Item[T]{}, w.ended(err)
+	}
+	if w.renew {
+		return source.Item[T]{}, w.ended(source.ErrRenew)
 	}
 	item, isBookmark, err := w.read()
 	if err != nil {

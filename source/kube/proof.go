@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"time"
@@ -41,7 +42,7 @@ func (r *httpRun[T]) prove(ctx context.Context, cursor string, since time.Time) 
 		}
 		// A proof may be older than the latest bookmark, so it only has to cover the one before.
 		// Any failure but an overload may be the other stream's alone.
-		if overloaded(p.err) || p.err == nil && beside(p) && !older(p.stored, r.earlier) {
+		if overloaded(p.err) || p.err == nil && beside(p) && !older(p.stored, cmp.Or(r.earlier, cursor)) {
 			return p.askedAt, p.err
 		}
 		p, _ = l.proofOf(r.resource.String(), time.Now().Add(time.Nanosecond))

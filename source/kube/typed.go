@@ -125,7 +125,7 @@ func (*typedRun[T, L]) close() {}
 
 func (b *typedBackend[T, L]) runOf(run *source.Run) *typedRun[T, L] {
 	r, _ := b.runs.of(run, b.start)
-	run.Use(source.Abilities{Name: b.describe(b.query).Name, Compare: CompareCursors, Head: r.head, Prove: r.prove})
+	run.Use(source.Abilities{Name: b.describe(b.query).Name, Compare: CompareCursors, Head: r.head, Lags: r.lags, Prove: r.prove})
 	return r
 }
 

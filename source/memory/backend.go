@@ -94,10 +94,10 @@ func (b *backend[T]) abilities() source.Abilities {
 	return source.Abilities{Compare: compare, Head: b.head}
 }
 
-func (b *backend[T]) head(context.Context, string) (source.Head, error) {
+func (b *backend[T]) head(context.Context, string) (string, error) {
 	b.collection.mu.Lock()
 	defer b.collection.mu.Unlock()
-	return source.Head{Cursor: strconv.Itoa(b.collection.version())}, b.collection.failure
+	return strconv.Itoa(b.collection.version()), b.collection.failure
 }
 
 func compare(a, b string) (int, error) {

@@ -41,10 +41,10 @@ func (tr *trial[T]) order() {
 	orderer := run.Abilities()
 	tr.skipIf(orderer.Head == nil || orderer.Compare == nil, "the abilities Head and Compare")
 	head := func() string {
-		var head source.Head
+		var head string
 		tr.returns("Head", func() { head, err = orderer.Head(tr.ctx, page.Cursor) })
 		tr.must("Head", err)
-		return head.Cursor
+		return head
 	}
 	compare := func(a, b string) int {
 		order, err := orderer.Compare(a, b)

@@ -81,8 +81,8 @@ func TestTheHealthCheckReadsOneKey(t *testing.T) {
 			return isHead(req) && req.Code == http.StatusOK && req.Query.Get("fieldSelector") == "metadata.name=kubestream-no-such-object" &&
 				(req.Namespace != "") == (req.Resource == "pods")
 		}
-		equal(t, "checks that name one key, two for each resume", s.count(named), 12)
-		equal(t, "checks, with one that found that nodes have no namespace", s.count(isHead), 13)
+		equal(t, "checks that name one key", s.count(named), 6)
+		equal(t, "checks, with one that found that nodes have no namespace", s.count(isHead), 7)
 	})
 }
 

@@ -58,10 +58,10 @@ func (b *backend) request(ctx context.Context, serve func() error) error {
 	return err
 }
 
-func (b *backend) askHead(ctx context.Context, cursor string) (head source.Head, err error) {
+func (b *backend) askHead(ctx context.Context, cursor string) (head string, err error) {
 	err = b.request(ctx, func() error {
-		if head.Cursor = b.head.cursor; b.hasty && b.rewinds == 0 {
-			head.Cursor = cursor
+		if head = b.head.cursor; b.hasty && b.rewinds == 0 {
+			head = cursor
 		}
 		return nil
 	})
