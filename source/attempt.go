@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -24,11 +25,12 @@ type attempt[T any] struct {
 	backend  Backend[T]
 	run      *Run
 
-	verb     string // of the present request
-	cursor   string
-	adrift   bool     // a change came without a cursor, so no watch can go on from here
-	answered bool     // the server has answered a list or given its head, and no watch has ended since
-	watch    watch[T] // the present watch, or the last one
+	verb       string // of the present request
+	cursor     string
+	adrift     bool      // a change came without a cursor, so no watch can go on from here
+	answeredAt time.Time // when the server answered the list, or gave its head
+	served     bool      // an earlier watch has worked
+	watch      watch[T]  // the present watch, or the last one
 }
 
 // listRequested ends an attempt for a later stage. The reason is nil unless the view is wrong.

@@ -86,6 +86,6 @@ func (a *attempt[T]) list(how Listing) error {
 	if err := flush(); err != nil {
 		return err
 	}
-	a.cursor, a.adrift, a.answered, a.run.provedAt = page.Cursor, page.Cursor == "", true, time.Now()
+	a.cursor, a.adrift, a.answeredAt, a.run.provedAt = page.Cursor, page.Cursor == "", time.Now(), time.Now()
 	return nil
 }

@@ -85,7 +85,10 @@ func (a *attempt[T]) head() (string, error) {
 		return "", a.explain(err)
 	}
 	a.run.Alive()
-	if a.answered = head != ""; a.run.abilities.Prove == nil || !a.answered {
+	if head != "" {
+		a.answeredAt = time.Now()
+	}
+	if a.run.abilities.Prove == nil || head == "" {
 		a.run.provedAt = askedAt
 	}
 	return head, a.proveIfDue()

@@ -55,19 +55,19 @@ func (a *attempt[T]) open(timeout time.Duration) error {
 	return nil
 }
 
-// watchResult judges the last watch, which ended with err.
+// watchResult judges the watches of an attempt whose last one ended with err.
 func (a *attempt[T]) watchResult(err error) WatchResult {
 	w := &a.watch
 	switch {
 	case w.askedAt.IsZero():
 		return 0
-	case w.moved:
+	case w.moved || a.served:
 		return Served
 	case ClassOf(err) == Busy && w.age() < lateRefusal:
 		return Rejected
-	case w.age() >= min(briefWatch, w.timeout*9/10) && w.opened:
+	case w.opened && w.age() >= min(briefWatch, w.timeout*9/10):
 		return Served
-	case err == nil || a.answered && !w.renewal && w.age() < lateRefusal:
+	case err == nil || time.Since(a.answeredAt) < lateRefusal:
 		return Rejected
 	default:
 		return Unanswered
@@ -110,6 +110,7 @@ func (a *attempt[T]) follow() (End, error) {
 		default:
 			return Failed, err
 		}
+		a.served = a.served || w.moved || w.age() >= lateRefusal
 		if err := a.proveIfDue(); err != nil {
 			return Failed, err
 		}

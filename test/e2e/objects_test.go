@@ -92,8 +92,8 @@ func TestAnObjectWithAFieldOfTheWrongTypeIsSkipped(t *testing.T) {
 		r.expect("stale, skipped a, skipped b, synced (listed)")
 		s.put("b")
 		s.remove("a")
-		events := r.expect("added b, deleted a (removed)")
-		equal(t, "the last good address", events[1].Object.IPs[0].String(), "10.0.0.1")
+		events := r.expect("added b, unskipped b, progress, deleted a (removed), unskipped a, progress")
+		equal(t, "the last good address", events[3].Object.IPs[0].String(), "10.0.0.1")
 	})
 }
 
