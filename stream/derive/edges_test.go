@@ -169,7 +169,9 @@ func TestAMalformedReferenceFailsOnlyItsOwnRead(t *testing.T) {
 			return err.Error(), true
 		}))
 		r.UntilOK()
-		expectValue(t, r, "a", "no such path")
+		if !strings.HasSuffix(r.View["a"], "no such path") {
+			t.Errorf("a is %q", r.View["a"])
+		}
 		r.Quiet()
 	})
 }

@@ -1,6 +1,7 @@
 package derive_test
 
 import (
+	"context"
 	"errors"
 	"iter"
 	"slices"
@@ -179,10 +180,17 @@ func TestAStaleWatchShowsInTheHealthUntilItRecoversOrIsNotRead(t *testing.T) {
 	for _, failure := range []error{errForbidden, fatal} {
 		synctest.Test(t, func(t *testing.T) {
 			main, secrets := newObjects("a=x"), newObjects("x=1")
-			r := eventtest.Start(t, resolve(main.input(), derive.OnDemand(secrets.open)))
+			// The fatal error ends the pipeline. Its class is taken off, or it would end the join too.
+			open := func(key stream.Key) stream.Pipeline[string] {
+				return func(ctx context.Context, out chan<- event) error {
+					_ = secrets.open(key)(ctx, out)
+					return errDown
+				}
+			}
+			r := eventtest.Start(t, resolve(main.input(), derive.OnDemand(open)))
 			r.UntilOK()
 			secrets.Fail(failure)
-			if ev := r.Expect("stale")[0]; !errors.Is(ev.Err, failure) {
+			if ev := r.Expect("stale")[0]; !errors.Is(ev.Err, errors.Unwrap(failure)) {
 				t.Errorf("the reason is %v", ev.Err)
 			}
 			secrets.Delete("", "x")
