@@ -76,7 +76,9 @@ func (c codec) body(o *object, version uint64, withType bool) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		obj.SetResourceVersion(formatVersion(version))
+		if version != o.version {
+			obj.SetResourceVersion(formatVersion(version))
+		}
 		if withType || c.partial {
 			obj.GetObjectKind().SetGroupVersionKind(c.gvk())
 		}

@@ -11,6 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 )
 
+var servedVerbs = metav1.Verbs{
+	string(Create), string(Delete), string(DeleteCollection), string(Get), string(List), string(Patch), string(Update), string(Watch),
+}
+
 // discover serves the paths that name no resource. It uses the unaggregated form
 // of discovery, which every client understands.
 func (x *exchange) discover() error {
@@ -53,7 +57,7 @@ func (s *Server) discovery(path string) any {
 			list.GroupVersion = gv
 			list.APIResources = append(list.APIResources, metav1.APIResource{
 				Name: t.Name, SingularName: strings.ToLower(t.Kind), Kind: t.Kind, ShortNames: t.ShortNames,
-				Namespaced: !t.ClusterScoped, Verbs: []string{string(Get), string(List), string(Watch)},
+				Namespaced: !t.ClusterScoped, Verbs: servedVerbs,
 			})
 		}
 	}

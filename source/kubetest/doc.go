@@ -1,35 +1,55 @@
 // Package kubetest is an in-process Kubernetes API server that fails on request.
 //
-// Clients get, list and watch over HTTPS, as they would with a cluster: JSON and
+// Clients read and write over HTTPS, as they would with a cluster: JSON and
 // protobuf, discovery, selectors, paging, exact lists, streaming lists, bookmarks
 // and metadata only. Requests are validated as kube-apiserver validates them.
-// Writes are Go calls, [Server.Put] and [Server.Delete]; objects are neither
-// validated nor defaulted, and namespaces need not exist.
+// A test can also set any state directly, with [Server.Put] and [Server.Delete].
+//
+// # Writes
+//
+// Clients can create, update, patch and delete, also as a dry run, and write /status.
+// Patches are JSON, merge or strategic. Conflicts, preconditions, generateName,
+// generations, finalizers and the grace period of pods work as on a real server, and
+// a write that changes nothing gives no event.
+//
+// Only an object's metadata is validated. There are no defaults, admission, garbage
+// collection or managed fields, and namespaces need not exist. A propagation policy is
+// ignored, and an update never creates. Server-side apply gets 415, and subresources
+// other than /status get 404.
 //
 // # Faults
 //
 // [Server.Inject] makes some requests fail. Other methods act on the network or
 // on the store as a whole:
 //
+//	a conflict                   Inject(Fault{Code: 409, Verb: Update, Times: 1})
+//	a write without an answer    Inject(Fault{Effect: LoseResponse, Times: 1})
+//	a view without new writes    Inject(Fault{Effect: Lag})
 //	close the open watches       Inject(Fault{Effect: End, Scope: OpenRequests})
 //	close every watch at once    Inject(Fault{Effect: End, Verb: Watch})
 //	cut inside the third frame   Inject(Fault{Effect: Abort, After: 2, MidFrame: true})
 //	no headers                   Inject(Fault{Effect: Hang})
 //	silence, pings answered      Inject(Fault{Effect: Stall, Scope: OpenConnections})
 //	silence, pings unanswered    BlackHole()
+//	a lost connection            Disconnect()
 //	throttle three requests      Inject(Fault{Code: 429, RetryAfter: time.Second, Times: 3})
 //	forbid one namespace         Inject(Fault{Code: 403, Namespace: "prod"})
+//	a revoked token              SetToken("new")
 //	410 as the HTTP status       Inject(Fault{Code: 410, Verb: Watch})
 //	410 as an event              Inject(Fault{Effect: ErrorEvent, Code: 410})
+//	pages that go round          Inject(Fault{Effect: LoopPages})
 //	lose events                  Inject(Fault{Effect: Drop})
 //	a lagging replica            Inject(Fault{Effect: Lag, Behind: 5})
 //	a replica without etcd       Inject(Fault{Effect: LoseStore, Scope: OpenConnections})
 //	a server that is booting     Inject(Fault{Effect: Boot})
 //	a proxy's read timeout       Inject(Fault{Effect: CutIdle, Duration: time.Minute})
+//	a proxy's overall timeout    Inject(Fault{Effect: CutAfter, Duration: time.Minute})
+//	a proxy that buffers         Inject(Fault{Effect: Buffer}), or HoldHeaders
 //	a slow link                  Inject(Fault{Effect: Slow, BytesPerSecond: 60_000})
 //	restart                      Down(), Expire(), Up()
 //	compaction                   Compact()
 //	restore from a backup        Rewind(version), or RewindQuietly(version)
+//	a CRD that is removed        Uninstall(resource)
 //	an undecodable object        PutCorrupt(pod, "status.phase")
 //
 // # The store and the watch cache
@@ -43,5 +63,10 @@
 // # Simulated time
 //
 // With [Options.InMemory] the server uses no sockets, so it runs inside a
-// testing/synctest bubble. Create and close it inside the bubble.
+// testing/synctest bubble. Create and close it inside the bubble, and keep the
+// Dial field of its configuration.
+//
+// An informer's default watch error handler paces itself by a global clock, and can
+// sleep for years in a bubble. Replace it with SetWatchErrorHandler. With client-go
+// v0.34, also give the informer a resync period, or simulated time stands still.
 package kubetest

@@ -12,7 +12,7 @@ import (
 type Effect int
 
 const (
-	// Refuse answers with the HTTP status Code. It spares open requests.
+	// Refuse answers with the HTTP status Code, and carries no write out. It spares open requests.
 	Refuse Effect = iota
 	// Hang sends no headers until the fault is lifted. It spares open requests.
 	Hang
@@ -34,10 +34,11 @@ const (
 	// Lag serves requests from a replica that stopped Behind versions before the
 	// fault was injected, and catches up when it is lifted. Reads at version "0"
 	// see the old state, reads that need a newer version get 504 after three
-	// seconds, and watches get no newer events. Consistent reads stay current.
+	// seconds, and watches get no newer events. Consistent reads and writes stay
+	// current, so a controller's view then lacks its own writes.
 	Lag
 	// LoseStore serves requests from a replica that has lost etcd. Its watches stay open
-	// and get bookmarks, but no newer events. Reads that need etcd hang until the
+	// and get bookmarks, but no newer events. Requests that need etcd hang until the
 	// fault is lifted, and get 504 after a minute. With the scope OpenConnections, a
 	// client that connects again reaches a healthy replica.
 	LoseStore
@@ -56,6 +57,9 @@ const (
 	Slow
 	// LoopPages makes the continue token of a list's last page lead back to its first.
 	LoopPages
+	// LoseResponse carries a write out, and then breaks the request off without an
+	// answer. It spares open requests.
+	LoseResponse
 )
 
 // Scope says whether a [Fault] hits present or future requests.
@@ -97,7 +101,8 @@ type Fault struct {
 	BytesPerSecond int
 
 	Scope Scope
-	// Verb, Resource and Namespace, if set, must equal the request's.
+	// Verb, Resource and Namespace, if set, must equal the request's. The verb
+	// Write equals all that write.
 	Verb      Verb
 	Resource  string
 	Namespace string
@@ -138,7 +143,7 @@ func (s *Server) Inject(fault Fault) (lift func()) {
 		f.Code = http.StatusForbidden
 	}
 	f.version = s.cacheVersion() - min(uint64(max(f.Behind, 0)), s.cacheVersion()-s.compacted)
-	if f.Scope != NewRequests && f.Effect != Refuse && f.Effect != Hang && f.Effect != Boot {
+	if f.Scope != NewRequests && !slices.Contains([]Effect{Refuse, Hang, Boot, LoseResponse}, f.Effect) {
 		for _, x := range s.open {
 			// A request whose client is gone must not use up Times.
 			if !x.ending && !x.conn.closed.Load() && x.r.Context().Err() == nil && f.attach(x) {
@@ -174,7 +179,8 @@ func (f *injected) attach(x *exchange) bool {
 		f.breaksCache(),
 		(f.Effect == ErrorEvent || f.Effect == Drop) && x.Verb != Watch,
 		x.Path == readyPath && f.Effect != Boot && f.Match == nil,
-		f.Verb != "" && f.Verb != x.Verb,
+		(f.Effect == LoseResponse || f.Verb == Write) && !x.Verb.writes(),
+		f.Verb != "" && f.Verb != Write && f.Verb != x.Verb,
 		f.Resource != "" && f.Resource != x.Resource,
 		f.Namespace != "" && f.Namespace != x.Namespace,
 		f.Match != nil && !f.Match(x.Request):
@@ -223,6 +229,16 @@ func (x *exchange) due() int {
 func (x *exchange) under(effect Effect) *injected {
 	for _, h := range x.hits {
 		if h.Effect == effect && !h.lifted {
+			return h.injected
+		}
+	}
+	return nil
+}
+
+// hitBy is like under, but ignores lifting, since the request has counted against Times.
+func (x *exchange) hitBy(effects ...Effect) *injected {
+	for _, h := range x.hits {
+		if slices.Contains(effects, h.Effect) {
 			return h.injected
 		}
 	}

@@ -14,7 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-const readyPath = "/readyz"
+const (
+	readyPath         = "/readyz"
+	statusSubresource = "status"
+)
 
 // route is a parsed URL path. Discovery paths have no resource.
 type route struct {
@@ -33,7 +36,7 @@ func parseRoute(path string) route {
 	default:
 		return r
 	}
-	if parts[0] == "namespaces" && len(parts) > 2 {
+	if parts[0] == "namespaces" && len(parts) > 2 && parts[2] != statusSubresource {
 		r.namespace, parts = parts[1], parts[2:]
 	}
 	parts = append(parts, "", "")
@@ -44,11 +47,19 @@ func parseRoute(path string) route {
 func describe(r *http.Request, route route) Request {
 	req := Request{
 		Time: time.Now(), Verb: Get, Resource: route.Resource, Namespace: route.namespace,
+		Name: route.name, Subresource: route.subresource,
 		Path: r.URL.Path, Query: r.URL.Query(), Accept: r.Header.Get("Accept"),
 	}
-	if r.Method != http.MethodGet {
+	switch {
+	case r.Method == http.MethodPost:
+		req.Verb = Create
+	case r.Method == http.MethodPut:
+		req.Verb = Update
+	case r.Method == http.MethodDelete && route.name == "":
+		req.Verb = DeleteCollection
+	case r.Method != http.MethodGet:
 		req.Verb = Verb(strings.ToLower(r.Method))
-	} else if route.Resource != "" && route.name == "" {
+	case route.Resource != "" && route.name == "":
 		values, watch := req.Query["watch"], false
 		_ = runtime.Convert_Slice_string_To_bool(&values, &watch, nil) // never fails
 		if req.Verb = List; watch {
@@ -116,7 +127,7 @@ func (x *exchange) admit() error {
 	var refusal *injected
 	for {
 		var hangs bool
-		x.locked(func() { hangs, token, refusal = x.under(Hang) != nil, x.s.token, x.refusal() })
+		x.locked(func() { hangs, token, refusal = x.under(Hang) != nil, x.s.token, x.hitBy(Refuse, Boot) })
 		if !hangs {
 			break
 		}
@@ -137,19 +148,9 @@ func (x *exchange) admit() error {
 	}
 }
 
-// refusal ignores lifting, since the request has counted against Times.
-func (x *exchange) refusal() *injected {
-	for _, h := range x.hits {
-		if h.Effect == Refuse || h.Effect == Boot {
-			return h.injected
-		}
-	}
-	return nil
-}
-
 func (x *exchange) dispatch(route route) error {
-	if x.r.Method != http.MethodGet {
-		return newStatus(http.StatusMethodNotAllowed, "kubetest is read-only over HTTP: write with Server.Put and Server.Delete")
+	if x.Verb.writes() && route.Resource == "" {
+		return newStatus(http.StatusMethodNotAllowed, "only resources can be written")
 	}
 	if x.Path == readyPath {
 		x.writeHeader(http.StatusOK, "text/plain; charset=utf-8")
@@ -165,15 +166,18 @@ func (x *exchange) dispatch(route route) error {
 		builtInGroup = slices.ContainsFunc(x.s.tables, func(t *table) bool { return t.builtIn && t.Group == route.Group })
 	})
 	t := x.table
-	if t == nil || route.subresource != "" || (t.ClusterScoped && route.namespace != "") ||
+	if t == nil || !t.serves(route.subresource) || (t.ClusterScoped && route.namespace != "") ||
 		(!t.ClusterScoped && route.namespace == "" && route.name != "") {
-		if builtInGroup {
+		if builtInGroup || (t != nil && route.subresource != "") {
 			return newStatus(http.StatusNotFound, "the server could not find the requested resource")
 		}
 		return x.pageNotFound()
 	}
 	if err := x.negotiate(); err != nil {
 		return err
+	}
+	if x.Verb.writes() {
+		return x.serveWrite()
 	}
 	if x.Verb != List && (x.Query.Get("resourceVersion") == "" || x.Query.Has("sendInitialEvents")) {
 		if err := x.awaitStore(); err != nil {
@@ -191,6 +195,10 @@ func (x *exchange) dispatch(route route) error {
 		return x.watch(q)
 	}
 	return x.list(q)
+}
+
+func (k *kind) serves(subresource string) bool {
+	return subresource == "" || (subresource == statusSubresource && k.hasStatus())
 }
 
 func (x *exchange) pageNotFound() error {

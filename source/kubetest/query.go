@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
 )
 
@@ -44,7 +43,7 @@ func (x *exchange) parseQuery() (*query, error) {
 	streaming := x.s.opts.StreamingLists != StreamingListsOff
 	internalversion.SetListOptionsDefaults(&q.ListOptions, streaming)
 	if errs := validation.ValidateListOptions(&q.ListOptions, streaming); len(errs) > 0 {
-		return nil, apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", errs)
+		return nil, invalidOptions("ListOptions", errs)
 	}
 	if q.LabelSelector == nil {
 		q.LabelSelector = labels.Everything()

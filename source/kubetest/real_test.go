@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -120,7 +121,9 @@ func TestRawRequestsGetTheRealServersAnswers(t *testing.T) {
 	defer cancel()
 	ns, bigNS := cp.Namespace(t), cp.Namespace(t)
 	gvr := cp.InstallCRD(t, controlplane.CRD{Group: widgets.Group, Kind: widgets.Kind})
-	fake := start(t, kubetest.Options{Resources: []kubetest.Resource{widgets}})
+	var release version.Info
+	check(t, json.Unmarshal(must(corev1client.NewForConfigOrDie(cp.Config()).RESTClient().Get().AbsPath("/version").DoRaw(ctx)), &release))
+	fake := start(t, kubetest.Options{Resources: []kubetest.Resource{widgets}, GzipStreamingLists: number(release.Minor) >= 37})
 	fake.Expire()
 
 	must(dynamic.NewForConfigOrDie(cp.Config()).Resource(gvr).Namespace(ns).Create(ctx, widget(ns), metav1.CreateOptions{}))

@@ -34,6 +34,9 @@ type Resource struct {
 	Type runtime.Object
 	// ClusterScoped says that the objects have no namespace.
 	ClusterScoped bool
+	// NoStatusSubresource is for a CRD that lacks /status. Its status is then written
+	// with the rest of the object, and counts toward the generation.
+	NoStatusSubresource bool
 	// ShortNames appear in discovery.
 	ShortNames []string
 	// SelectableFields are the paths, such as "spec.color", that field selectors

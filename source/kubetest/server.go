@@ -72,21 +72,33 @@ type Verb string
 
 // The verbs. As for authorization, a streaming list is a Watch, and discovery is a Get.
 const (
-	Get   Verb = "get"
-	List  Verb = "list"
-	Watch Verb = "watch"
+	Get              Verb = "get"
+	List             Verb = "list"
+	Watch            Verb = "watch"
+	Create           Verb = "create"
+	Update           Verb = "update"
+	Patch            Verb = "patch"
+	Delete           Verb = "delete"
+	DeleteCollection Verb = "deletecollection"
+
+	// Write is no request's verb. In a [Fault] it stands for every verb that changes objects.
+	Write Verb = "write"
 )
+
+func (v Verb) writes() bool { return v != Get && v != List && v != Watch }
 
 // Request describes a request that the server received. Its Query is read-only.
 type Request struct {
-	Time      time.Time
-	Verb      Verb
-	Resource  string // the plural name; empty for discovery
-	Namespace string // empty for all namespaces
-	Path      string
-	Query     url.Values
-	Accept    string // the Accept header
-	Code      int    // the HTTP status; zero until the headers are sent
+	Time        time.Time
+	Verb        Verb
+	Resource    string // the plural name; empty for discovery
+	Namespace   string // empty for all namespaces
+	Name        string // empty for a collection, and so for a create
+	Subresource string // such as "status"
+	Path        string
+	Query       url.Values
+	Accept      string // the Accept header
+	Code        int    // the HTTP status; zero until the headers are sent
 }
 
 // Server is an API server. Its methods are safe for concurrent use.
@@ -174,8 +186,8 @@ func (s *Server) Requests() []Request {
 	return slices.Clone(s.requests)
 }
 
-// Down closes every connection and refuses new ones until [Server.Up]. Writes
-// still work in between.
+// Down closes every connection and refuses new ones until [Server.Up].
+// [Server.Put] and [Server.Delete] still work in between.
 func (s *Server) Down() {
 	s.mu.Lock()
 	s.down = true

@@ -48,6 +48,8 @@ func (x *exchange) injectedStatus(f *injected) error {
 		}
 		err = apierrors.NewForbidden(gr, "", fmt.Errorf("User %q cannot %s resource %q in API group %q %s", //nolint:staticcheck // the real server's wording
 			"kubetest", x.Verb, gr.Resource, gr.Group, scope))
+	case f.Code == http.StatusConflict:
+		err = apierrors.NewConflict(parseRoute(x.Path).GroupResource(), x.Name, errModified)
 	case f.Code == http.StatusGone:
 		err = apierrors.NewResourceExpired("too old resource version")
 		if token, bad := parseContinueToken(x.Query.Get("continue")); bad == nil {

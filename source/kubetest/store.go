@@ -161,7 +161,10 @@ func (k *kind) fill(o *object, obj runtime.Object) error {
 	c.SetNamespace(o.namespace)
 	c.SetUID(o.uid)
 	c.SetCreationTimestamp(o.created)
-	c.SetResourceVersion(formatVersion(o.version))
+	// Only the result of a dry run has no version.
+	if o.version != 0 {
+		c.SetResourceVersion(formatVersion(o.version))
+	}
 	o.labels = maps.Clone(c.GetLabels())
 	for _, path := range k.selectable {
 		o.fields = append(o.fields, path.text(c))

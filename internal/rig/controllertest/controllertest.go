@@ -1,4 +1,4 @@
-// Package controllertest runs a sample controller against a real API server. It is for tests only.
+// Package controllertest runs a sample controller against a real API server, or kubetest. It is for tests only.
 package controllertest
 
 import (

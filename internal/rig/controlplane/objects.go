@@ -27,6 +27,7 @@ type CRD struct {
 	Group, Kind   string
 	ShortNames    []string
 	ClusterScoped bool
+	Status        bool // it has the subresource
 }
 
 // Resource returns the resource, whose name is the plural of the kind.
@@ -45,13 +46,17 @@ func (cp *ControlPlane) InstallCRD(tb testing.TB, crd CRD) schema.GroupVersionRe
 	if crd.ClusterScoped {
 		scope = "Cluster"
 	}
+	subresources := object{}
+	if crd.Status {
+		subresources["status"] = object{}
+	}
 	err := cp.call(http.MethodPost, crdPath, object{
 		"metadata": object{"name": crd.name()},
 		"spec": object{
 			"group": crd.Group, "scope": scope,
 			"names": object{"kind": crd.Kind, "plural": gvr.Resource, "shortNames": crd.ShortNames},
 			"versions": []object{{
-				"name": gvr.Version, "served": true, "storage": true,
+				"name": gvr.Version, "served": true, "storage": true, "subresources": subresources,
 				"schema": object{"openAPIV3Schema": object{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
 			}},
 		},

@@ -1,0 +1,64 @@
+package ctrlcache_test
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/kubestream/kubestream/source/kubetest"
+)
+
+func TestControllerRuntimesClientWritesToKubetest(t *testing.T) {
+	for name, obj := range map[string]client.Object{
+		"built-in": &appsv1.Deployment{},
+		"custom":   &unstructured.Unstructured{Object: map[string]any{"apiVersion": "example.com/v1", "kind": "Widget"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := serve(t, kubetest.Options{InMemory: true, Resources: []kubetest.Resource{{Group: "example.com", Kind: "Widget"}}})
+				ctx, c := t.Context(), must(client.New(server.Config(), client.Options{}))
+				obj.SetNamespace(metav1.NamespaceDefault)
+				obj.SetGenerateName("web-")
+				check(t, c.Create(ctx, obj))
+				stale := obj.DeepCopyObject().(client.Object)
+
+				controllerutil.AddFinalizer(obj, "example.com/keep")
+				check(t, c.Update(ctx, obj))
+				if err := c.Update(ctx, stale); !apierrors.IsConflict(err) {
+					t.Errorf("an update of an old version gives %v", err)
+				}
+				both := client.RawPatch("application/merge-patch+json", []byte(`{"spec":{"replicas":2},"status":{"replicas":2}}`))
+				check(t, c.Status().Patch(ctx, obj, both))
+				check(t, c.Status().Update(ctx, obj))
+				afterStatus := obj.GetGeneration()
+				check(t, c.Patch(ctx, obj, both))
+				if afterStatus != 1 || obj.GetGeneration() != 2 {
+					t.Errorf("the generations are %d and %d, want 1 and 2", afterStatus, obj.GetGeneration())
+				}
+
+				check(t, c.DeleteAllOf(ctx, obj, client.InNamespace(metav1.NamespaceDefault)))
+				check(t, c.Delete(ctx, obj))
+				check(t, c.Get(ctx, client.ObjectKeyFromObject(obj), obj))
+				patch := client.MergeFromWithOptions(obj.DeepCopyObject().(client.Object), client.MergeFromWithOptimisticLock{})
+				controllerutil.RemoveFinalizer(obj, "example.com/keep")
+				check(t, c.Patch(ctx, obj, patch))
+				if err := c.Get(ctx, client.ObjectKeyFromObject(obj), obj); !apierrors.IsNotFound(err) {
+					t.Errorf("without its finalizer, the object gives %v", err)
+				}
+
+				err := c.Apply(ctx, corev1apply.ConfigMap("a", metav1.NamespaceDefault), client.FieldOwner("test"))
+				if err == nil || !strings.Contains(err.Error(), "does not imitate server-side apply") {
+					t.Errorf("server-side apply gives %v", err)
+				}
+			})
+		})
+	}
+}
