@@ -99,6 +99,8 @@ func TestAListOfOtherKindsDeletesOnlyIfItCouldHaveHadTheWantedOne(t *testing.T) 
 		list(pod) + list(service) + list(): "a",
 		list(service) + list(pod):          "a",
 		list(pod, service) + list(service): "",
+
+		`{"kind":"nodelist","items":[{"metadata":{"name":"n"}}]}` + list(pod) + `{"kind":"nodelist","items":[{"metadata":{"name":"n"}}]}`: "a",
 	} {
 		if got, err := lastView[struct{}](t, strings.NewReader(input), "Pod"); got != want || err != nil {
 			t.Errorf("%sgot %q, %v; want %q", input, got, err, want)
@@ -110,8 +112,9 @@ func TestAFaultInADumpNamesItsLine(t *testing.T) {
 	dump := sample(t, "cluster-info.txt")
 	cut, _, _ := strings.Cut(dump, "listening")
 	for input, want := range map[string]string{
-		dump + "{]": fmt.Sprintf("line %d: ", strings.Count(dump, "\n")+1),
-		cut:         "cut off inside the log of a container",
+		dump + "{]":                              fmt.Sprintf("line %d: ", strings.Count(dump, "\n")+1),
+		dump + `{"type":"SYNCED","time":"noon"}`: `its time "noon"`,
+		cut:                                      "cut off inside the log of a container",
 	} {
 		if got, err := lastView[struct{}](t, strings.NewReader(input), "Pod"); !strings.Contains(got, "dns-0") || err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %q, %v; want the error %q", got, err, want)

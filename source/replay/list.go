@@ -46,6 +46,9 @@ func (p *parser) items(v value, list header) (entries []entry, kinds map[kind]bo
 			typed, _ := json.Marshal(metav1.TypeMeta{Kind: name, APIVersion: list.APIVersion})
 			item.json = slices.Concat(item.json[:len(item.json)-1], []byte(","), typed[1:])
 		}
+		if h.Kind == "" && !list.isEnvelope() {
+			h.Kind = list.Kind // or the items of a misspelt list would pass for the wanted kind
+		}
 		kinds[h.kind()] = true
 	}
 	if err := p.kinds.checkOneAmong(kinds); err != nil {

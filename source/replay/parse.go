@@ -142,7 +142,9 @@ func (p *parser) event(data []byte) ([]entry, error) {
 	if err := decode(data, &ev); err != nil {
 		return nil, err
 	}
-	p.noteTime(&ev)
+	if err := p.noteTime(&ev); err != nil {
+		return nil, err
+	}
 	e := entry{continues: ev.Continues}
 	e.Namespace, e.Name, e.UID, e.Cursor = ev.Namespace, ev.Name, ev.UID, ev.Cursor
 	switch ev.Type {
@@ -182,10 +184,16 @@ func (p *parser) event(data []byte) ([]entry, error) {
 	return []entry{e}, nil
 }
 
-func (p *parser) noteTime(ev *event) {
-	if when, err := time.Parse(time.RFC3339, ev.Time); err == nil {
-		p.clock.note(moment{markerTypes[ev.Type], ev.Cursor, when})
+func (p *parser) noteTime(ev *event) error {
+	if ev.Time == "" {
+		return nil
 	}
+	when, err := time.Parse(time.RFC3339, ev.Time)
+	if err != nil {
+		return fmt.Errorf("its time %.40q is not written as in 2026-01-02T15:04:05Z", ev.Time)
+	}
+	p.clock.note(moment{markerTypes[ev.Type], ev.Cursor, when})
+	return nil
 }
 
 var markerTypes = map[string]stream.Type{"SYNCED": stream.Synced, "STALE": stream.Stale}

@@ -13,6 +13,7 @@
 //
 // A List does not name its namespace, so it replaces the objects of the namespace of its items.
 // The lists of several namespaces can therefore be joined in one file, as in a support bundle.
+// Each is followed by Synced, so the view has all of such a file only when the stream has ended.
 // Once a List has held objects of several namespaces, it and every later List replace the whole
 // view. An empty List replaces the view too, unless the file has other kinds, or separate lists
 // of several namespaces. A List of manifests, which has no metadata, replaces nothing.

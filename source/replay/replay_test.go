@@ -251,6 +251,7 @@ func FuzzAnyInputGivesAValidHistoryOrAnErrorWithItsLine(f *testing.F) {
 		f.Fatal(err)
 	}
 	f.Add(recording)
+	f.Add([]byte(list() + "==== START logs for a ====\nx==== END logs for a ====\n" + list()))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		live := map[stream.Key]bool{}
 		err := kubestream.Pipeline(replay.New[configMap](bytes.NewReader(input))).Each(t.Context(), func(ev stream.Event[configMap]) error {
