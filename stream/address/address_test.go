@@ -142,8 +142,9 @@ func TestOfSlicesChoosesThePort(t *testing.T) {
 	}{
 		"by name":             {two, "dns", "[10.0.0.1:53]"},
 		"by number":           {two, "8080", "[10.0.0.1:8080]"},
-		"another protocol":    {two, "dns/UDP", "[]"},
-		"an unknown name":     {two, "grpc", "[]"},
+		"with its protocol":   {two, "53/tcp", "[10.0.0.1:53]"},
+		"no port is wanted":   {two, "0", "[10.0.0.1:0]"},
+		"a headless Service":  {nil, "7000", "[10.0.0.1:7000]"},
 		"none among several":  {two, "", "[10.0.0.1:0]"},
 		"the only one":        {two[:1], "", "[10.0.0.1:8080]"},
 		"the only, unnamed":   {[]pod.Port{{Number: 8080}}, "", "[10.0.0.1:8080]"},
@@ -152,7 +153,7 @@ func TestOfSlicesChoosesThePort(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var endpoints memory.Collection[address.Slice]
-			endpoints.Put("", "web", address.Slice{Ready: at("10.0.0.1").IPs, Ports: tc.ports})
+			endpoints.Put("", "web", address.Slice{Endpoints: sliceOf("10.0.0.1 a ready").Endpoints, Ports: tc.ports})
 			r := eventtest.Start(t, address.OfSlices(eventtest.Of(endpoints.Backend(nil)), tc.port))
 			r.UntilOK()
 			if got := fmt.Sprint(slices.Collect(maps.Keys(r.View))); got != tc.want {
@@ -173,7 +174,7 @@ func TestASliceHasItsReadyAddressesInOrder(t *testing.T) {
 		},
 		Ports: []discoveryv1.EndpointPort{{Port: new(int32(80))}, {Name: new("all")}},
 	})
-	if want := "[10.0.0.1 10.0.0.3] [{ 80 }]"; fmt.Sprint(got.Ready, got.Ports) != want {
+	if want := "[10.0.0.1:0] [10.0.0.3:0] [{ 80 }]"; fmt.Sprint(describe(address.Usable(got.Endpoints)), " ", got.Ports) != want {
 		t.Errorf("got %v, want %s", got, want)
 	}
 }

@@ -22,7 +22,7 @@ type Endpoint struct {
 	Zone string `json:"zone,omitempty"`
 
 	// ForZones and ForNodes are the hints for topology-aware routing: the zones and the
-	// nodes whose clients should use this endpoint.
+	// nodes whose clients should use this endpoint. A dual-stack pod has those of its IPv4 address.
 	ForZones []string `json:"forZones,omitempty"`
 	ForNodes []string `json:"forNodes,omitempty"`
 
@@ -54,29 +54,21 @@ func (e *Endpoint) standing() int {
 	}
 }
 
-// Usable is kube-proxy's policy for the endpoints of one Service. It returns the ready
-// ones. If none is ready, it returns those that are terminating and still serve, so that
-// traffic flows during a scale to zero or a rollout of a single replica. It does not
-// change its argument, and it does not look at the hints.
-func Usable(endpoints []Endpoint) []Endpoint {
-	wanted := draining
-	if slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.Ready }) {
-		wanted = ready
-	}
-	return slices.DeleteFunc(slices.Clone(endpoints), func(e Endpoint) bool { return e.standing() != wanted })
+// EndpointsOf returns the endpoints in the slices of one Service, ready or not, in the order of
+// their addresses. Slices that lack the port are left out, and [CheckPort] tells if all do.
+//
+// A dual-stack pod is in two slices, and becomes one endpoint with two addresses. While those slices
+// disagree on whether it is usable, it is two endpoints. An address that is listed twice appears once.
+// As in kube-proxy, the entry that is not terminating wins, since its pod has taken the address over.
+func EndpointsOf(service []Slice, port string) []Endpoint {
+	choice, _ := choosePort(service, port)
+	return endpointsOf(service, choice)
 }
 
-// EndpointsOf returns the endpoints in the slices of one Service, ready or not, in the
-// order of their addresses. The port is given as for [OfSlices]. Slices that do not have
-// that port are left out.
-//
-// A dual-stack pod is in two slices, and becomes one endpoint with two addresses. While
-// those slices disagree on whether it is usable, it is two endpoints. An address that is
-// listed twice appears once, with the conditions that make it more usable.
-func EndpointsOf(service []Slice, port string) []Endpoint {
+func endpointsOf(service []Slice, port portChoice) []Endpoint {
 	byAddress := map[netip.AddrPort]*Endpoint{}
 	for _, slice := range service {
-		number, ok := slice.port(port)
+		number, ok := port(&slice)
 		if !ok {
 			continue
 		}
@@ -119,7 +111,7 @@ func EndpointsOf(service []Slice, port string) []Endpoint {
 // choice does not depend on the order of the slices.
 func preference(a, b *Endpoint) int {
 	return cmp.Or(
-		cmp.Compare(a.standing(), b.standing()), compareBools(a.Serving, b.Serving), compareBools(b.Terminating, a.Terminating),
+		compareBools(b.Terminating, a.Terminating), cmp.Compare(a.standing(), b.standing()), compareBools(a.Serving, b.Serving),
 		a.Pod.Compare(b.Pod), cmp.Compare(a.PodUID, b.PodUID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Zone, b.Zone),
 		slices.Compare(a.ForZones, b.ForZones), slices.Compare(a.ForNodes, b.ForNodes),
 	)

@@ -2,56 +2,51 @@ package address
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
 
-// rewrite runs in, and replaces the changes of each batch by those that apply returns.
-// Skipped events and markers pass through.
-func rewrite[A, B any](ctx context.Context, in stream.Pipeline[A], out chan<- stream.Event[B], apply func([]stream.Event[A]) []stream.Event[B]) error {
-	to := stream.NewEmitter(ctx, out)
-	return in.Batches(scope.Converted(ctx), func(batch []stream.Event[A]) error {
-		events := apply(batch)
-		for i := range batch {
-			ev := &batch[i]
-			if !ev.Type.IsChange() {
-				events = append(events, stream.Event[B]{
-					Type: ev.Type, Cause: ev.Cause, Key: ev.Key, UID: ev.UID, Cursor: ev.Cursor, Err: ev.Err, Health: ev.Health,
-				})
+// A rewriter returns the changes that take the place of those in one batch.
+type rewriter[A, B any] func(batch []stream.Event[A]) []stream.Event[B]
+
+// rewrite is the stage around a rewriter, which start makes for each run. Skips and markers pass through.
+func rewrite[A, B any](in stream.Pipeline[A], port string, start func(*lacking) rewriter[A, B]) stream.Pipeline[B] {
+	return func(ctx context.Context, out chan<- stream.Event[B]) error {
+		if err := checkSpelling(port); err != nil {
+			return pipe.Mistake(err.Error())
+		}
+		l := &lacking{port: port, reported: map[stream.Key]error{}, news: map[stream.Key]verdict{}}
+		to, apply, synced := stream.NewEmitter(ctx, out), start(l), false
+		return in.Batches(scope.Converted(ctx), func(batch []stream.Event[A]) error {
+			events := apply(batch)
+			events = append(events, skips[B](l)...)
+			// Once the stream works, a port that goes missing is a change in the cluster, which must not end it.
+			if !synced && batch[len(batch)-1].Health.Synced {
+				if err := l.misspelt(); err != nil {
+					return err
+				}
+				synced = true
 			}
-		}
-		// One change can stand alone if it has the origin, and so the cursor, of the input's event.
-		if last := &batch[len(batch)-1]; last.Type.IsChange() && (len(events) != 1 || events[0].Key.Origin != last.Key.Origin) {
-			events = append(events, stream.Event[B]{
-				Type: stream.Progress, Key: stream.Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: last.Health,
-			})
-		}
-		for i, ev := range events {
-			ev.Continues = i < len(events)-1
-			if err := to.Send(ev); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+			return sendInPlaceOf(to, batch, events)
+		})
+	}
 }
 
-// checkPort refuses a port that no pod can have, since it would give an empty set in silence.
-func checkPort(port string) error {
-	name, protocol, hasProtocol := strings.Cut(port, "/")
-	switch number, err := strconv.Atoi(name); {
-	case errors.Is(err, strconv.ErrRange) || number < 0 || number > 65535:
-		return fmt.Errorf("the port %s is not from 0 to 65535", port)
-	case strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") != "":
-		return fmt.Errorf("the port %q is neither a number nor a name that Kubernetes allows", port)
-	case hasProtocol && !slices.Contains([]string{"TCP", "UDP", "SCTP"}, strings.ToUpper(protocol)):
-		return fmt.Errorf("the protocol in the port %q is not TCP, UDP or SCTP", port)
+func sendInPlaceOf[A, B any](to *stream.Emitter[B], batch []stream.Event[A], events []stream.Event[B]) error {
+	for i := range batch {
+		if ev := &batch[i]; !ev.Type.IsChange() {
+			events = append(events, stream.Event[B]{
+				Type: ev.Type, Cause: ev.Cause, Key: ev.Key, UID: ev.UID, Cursor: ev.Cursor, Err: ev.Err, Health: ev.Health,
+			})
+		}
 	}
-	return nil
+	// One change can stand alone if it has the origin, and so the cursor, of the input's event.
+	if last := &batch[len(batch)-1]; last.Type.IsChange() && (len(events) != 1 || events[0].Key.Origin != last.Key.Origin) {
+		events = append(events, stream.Event[B]{
+			Type: stream.Progress, Key: stream.Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: last.Health,
+		})
+	}
+	return to.SendBatch(events)
 }

@@ -1,87 +1,141 @@
 package address
 
 import (
-	"context"
-	"maps"
+	"cmp"
+	"net/netip"
 	"path"
-	"slices"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
-// Endpoints follows the endpoints in the slices of one or more Services, as [EndpointsOf]
-// gives them. The port is given as for [OfSlices].
-//
-// Policy chooses among all the endpoints of one Service, and is called again whenever
-// they change. Pass [Usable] to do as kube-proxy does, or nil to keep every endpoint.
-//
-// An event's key has the origin and the namespace of the slice. Its name is the Service
-// and the endpoint's first address, as in "web/10.0.0.1:8080". Its UID is that of the pod.
-func Endpoints(in stream.Pipeline[Slice], port string, policy func([]Endpoint) []Endpoint) stream.Pipeline[Endpoint] {
-	return func(ctx context.Context, out chan<- stream.Event[Endpoint]) error {
-		if err := checkPort(port); err != nil {
-			return err
+// OfSlices follows the set of addresses of the ready endpoints in the slices of one or more Services.
+func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.AddrPort] {
+	pipe.NotNil("address.OfSlices", in == nil)
+	return rewrite(in, port, func(l *lacking) rewriter[Slice, netip.AddrPort] {
+		all, s := services{}, newSet()
+		return func(batch []stream.Event[Slice]) []stream.Event[netip.AddrPort] {
+			for _, changed := range all.apply(batch, l) {
+				changed.recount(s)
+			}
+			return s.settle(batch[len(batch)-1].Key.Origin, batch[len(batch)-1].Cursor)
 		}
-		s := &services{port: port, policy: policy, byKey: map[stream.Key]*service{}}
-		return rewrite(ctx, in, out, s.apply)
-	}
+	})
 }
 
-// services is one run of Endpoints.
-type services struct {
-	port   string
-	policy func([]Endpoint) []Endpoint
-	byKey  map[stream.Key]*service
+// Endpoints follows the endpoints in the slices of one or more Services, as [EndpointsOf] gives them.
+//
+// Policy chooses among all the endpoints of one Service, and is called again whenever they
+// change. Pass [Usable] or [Near] to do as kube-proxy does, or nil to keep every endpoint.
+//
+// An event's key has the origin and the namespace of the slice. Its name is the Service and the
+// endpoint's first address, as in "web/10.0.0.1:8080". Its UID is that of the pod, so an address
+// that passes to another pod is Deleted and then Added.
+func Endpoints(in stream.Pipeline[Slice], port string, policy func([]Endpoint) []Endpoint) stream.Pipeline[Endpoint] {
+	pipe.NotNil("address.Endpoints", in == nil)
+	return rewrite(in, port, func(l *lacking) rewriter[Slice, Endpoint] {
+		all := services{}
+		return func(batch []stream.Event[Slice]) (changes []stream.Event[Endpoint]) {
+			for key, changed := range all.apply(batch, l) {
+				changes = append(changes, changed.announce(key, policy)...)
+			}
+			return changes
+		}
+	})
 }
+
+// services groups the slices of one run by their Service.
+type services map[stream.Key]*service
 
 type service struct {
-	slices    map[string]Slice
-	announced stream.View[Endpoint]
+	slices map[string]*heldSlice
+	port   portChoice
 
 	// These two describe the latest change of a slice.
 	cursor   string
 	detached bool
+
+	counted   map[*heldSlice]uint16 // for OfSlices: what is in the set, and with which port
+	announced stream.View[Endpoint] // for Endpoints
 }
 
-// apply returns the net changes of a batch, so an endpoint that moves to another slice within it causes no event.
-func (s *services) apply(batch []stream.Event[Slice]) (changes []stream.Event[Endpoint]) {
-	touched := map[stream.Key]*service{}
-	touch := func(ev *stream.Event[Slice], name string) *service {
+// A heldSlice is one state of a slice.
+type heldSlice struct {
+	Slice
+	end stream.Cause // why it is no longer the present state; zero while it is
+}
+
+// apply returns the Services that a batch has changed, each with its port chosen anew.
+func (all services) apply(batch []stream.Event[Slice], l *lacking) services {
+	changed := services{}
+	// vacate takes the event's slice out of a Service.
+	vacate := func(ev *stream.Event[Slice], name string) *service {
 		key := ev.Key.WithName(name)
-		found := s.byKey[key]
-		if found == nil {
-			found = &service{slices: map[string]Slice{}}
-			s.byKey[key] = found
+		s := all[key]
+		if s == nil {
+			s = &service{slices: map[string]*heldSlice{}, counted: map[*heldSlice]uint16{}}
 		}
-		found.cursor, found.detached, touched[key] = ev.Cursor, ev.Cause == stream.Detached, found
-		return found
+		if held := s.slices[ev.Key.Name]; held != nil {
+			held.end = cmp.Or(ev.Cause, stream.Removed)
+			delete(s.slices, ev.Key.Name)
+		}
+		s.cursor, s.detached, all[key], changed[key] = ev.Cursor, ev.Cause == stream.Detached, s, s
+		return s
 	}
 	for i := range batch {
 		switch ev := &batch[i]; ev.Type {
 		case stream.Deleted:
-			delete(touch(ev, ev.Object.Service).slices, ev.Key.Name)
+			vacate(ev, ev.Object.Service)
 		case stream.Modified:
-			delete(touch(ev, ev.Old.Service).slices, ev.Key.Name)
+			vacate(ev, ev.Old.Service)
 			fallthrough
 		case stream.Added:
-			touch(ev, ev.Object.Service).slices[ev.Key.Name] = ev.Object
+			vacate(ev, ev.Object.Service).slices[ev.Key.Name] = &heldSlice{Slice: ev.Object}
 		}
 	}
-	for key, changed := range touched {
-		changes = append(changes, s.announce(key, changed)...)
-		if len(changed.slices) == 0 {
-			delete(s.byKey, key)
+	for key, s := range changed {
+		var problem error
+		present := s.present()
+		s.port, problem = choosePort(present, l.port)
+		l.found = l.found || problem == nil && hasEndpoints(present)
+		if l.note(key, s.cursor, problem); len(present) == 0 {
+			delete(all, key)
 		}
 	}
-	stream.SortBatch(changes)
-	return changes
+	return changed
 }
 
-// announce works out the endpoints of one Service again, and returns how they differ from those announced.
-func (s *services) announce(key stream.Key, of *service) []stream.Event[Endpoint] {
-	endpoints := EndpointsOf(slices.Collect(maps.Values(of.slices)), s.port)
-	if s.policy != nil && len(endpoints) > 0 {
-		endpoints = s.policy(endpoints)
+func (s *service) present() []Slice {
+	present := make([]Slice, 0, len(s.slices))
+	for _, held := range s.slices {
+		present = append(present, held.Slice)
+	}
+	return present
+}
+
+// recount brings the set up to date. It looks into only those slices that have changed, or whose port has.
+func (s *service) recount(in *set) {
+	for held, counted := range s.counted {
+		if number, ok := s.port(&held.Slice); held.end != 0 || !ok || number != counted {
+			in.remove(cmp.Or(held.end, stream.Removed), held.ready(counted)...)
+			delete(s.counted, held)
+		}
+	}
+	for _, held := range s.slices {
+		_, counted := s.counted[held]
+		if number, ok := s.port(&held.Slice); ok && !counted {
+			in.add(held.ready(number)...)
+			s.counted[held] = number
+		}
+	}
+}
+
+// announce works out the endpoints again, and returns how they differ from those announced.
+// So an endpoint that moves to another slice within a batch causes no event.
+func (s *service) announce(key stream.Key, policy func([]Endpoint) []Endpoint) []stream.Event[Endpoint] {
+	endpoints := endpointsOf(s.present(), s.port)
+	if policy != nil && len(endpoints) > 0 {
+		endpoints = policy(endpoints)
 	}
 	var next stream.View[Endpoint]
 	for _, e := range endpoints {
@@ -95,12 +149,12 @@ func (s *services) announce(key stream.Key, of *service) []stream.Event[Endpoint
 		next.Apply(stream.Event[Endpoint]{Type: stream.Added, Key: key.WithName(name), UID: e.PodUID, Object: e})
 	}
 
-	changes := of.announced.Diff(&next, nil)
-	of.announced = next
+	changes := s.announced.Diff(&next, nil)
+	s.announced = next
 	for i := range changes {
 		ev := &changes[i]
-		switch ev.Cursor = of.cursor; {
-		case ev.Cause == stream.Missed && of.detached:
+		switch ev.Cursor = s.cursor; {
+		case ev.Cause == stream.Missed && s.detached:
 			ev.Cause = stream.Detached
 		case ev.Cause == stream.Missed:
 			ev.Cause = stream.Removed

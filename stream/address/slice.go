@@ -2,6 +2,7 @@ package address
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/netip"
 	"slices"
 
@@ -14,9 +15,6 @@ import (
 
 // A Slice is the summary of an EndpointSlice.
 type Slice struct {
-	// Ready has the addresses of the ready endpoints, in order.
-	Ready []netip.Addr `json:"ready"`
-
 	// Ports have the names of the Service's ports, and the numbers that the pods listen on.
 	Ports []pod.Port `json:"ports,omitempty"`
 
@@ -28,9 +26,13 @@ type Slice struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
 }
 
-// SummarizeSlice returns the summary of from. Endpoints that are host names are left out.
+// SummarizeSlice returns the summary of from. Addresses are read as Kubernetes reads them, so
+// 010.000.000.007 is 10.0.0.7. A slice of host names is empty, as it is for kube-proxy.
 func SummarizeSlice(from *discoveryv1.EndpointSlice) Slice {
 	s := Slice{Service: from.Labels[discoveryv1.LabelServiceName]}
+	if from.AddressType == discoveryv1.AddressTypeFQDN {
+		return s
+	}
 	s.Endpoints = slices.Grow(s.Endpoints, len(from.Endpoints))
 	for i := range from.Endpoints {
 		if e, ok := summarizeEndpoint(&from.Endpoints[i], from.Namespace); ok {
@@ -38,13 +40,8 @@ func SummarizeSlice(from *discoveryv1.EndpointSlice) Slice {
 		}
 	}
 	slices.SortStableFunc(s.Endpoints, func(a, b Endpoint) int { return a.Addresses[0].Compare(b.Addresses[0]) })
-	for i := range s.Endpoints {
-		if e := &s.Endpoints[i]; e.Ready {
-			s.Ready = append(s.Ready, e.Addresses[0].Addr())
-		}
-	}
 	for _, port := range from.Ports {
-		if port.Port != nil {
+		if valueOr(port.Port, 0) != 0 { // kube-proxy too ignores a port without a number
 			s.Ports = append(s.Ports, pod.Port{Name: valueOr(port.Name, ""), Number: uint16(*port.Port), Protocol: valueOr(port.Protocol, "")})
 		}
 	}
@@ -79,20 +76,35 @@ func summarizeEndpoint(from *discoveryv1.Endpoint, namespace string) (Endpoint, 
 	return e, ok
 }
 
-// port returns the number that the pods listen on for a port as OfSlices takes it.
-func (s *Slice) port(port string) (number uint16, ok bool) {
-	switch {
-	case port != "":
-		// A summary with one address gives one result, if it has the port.
-		for _, target := range (pod.Summary{IPs: []netip.Addr{{}}, Ports: s.Ports}).AddrPorts(port) {
-			return target.Port(), true
+// ready returns the addresses of the ready endpoints, with this port.
+func (s *Slice) ready(port uint16) []netip.AddrPort {
+	targets := make([]netip.AddrPort, 0, len(s.Endpoints))
+	for i := range s.Endpoints {
+		if e := &s.Endpoints[i]; e.Ready {
+			for _, listed := range e.Addresses {
+				targets = append(targets, netip.AddrPortFrom(listed.Addr(), port))
+			}
 		}
-		return 0, false
-	case len(s.Ports) == 1:
-		return s.Ports[0].Number, true
-	default:
-		return 0, true
 	}
+	return targets
+}
+
+// UnmarshalJSON also reads the oldest checkpoints, whose slices have only a list of ready addresses.
+func (s *Slice) UnmarshalJSON(data []byte) error {
+	type fields Slice
+	var saved struct {
+		fields
+		Ready []netip.Addr `json:"ready"`
+	}
+	if err := json.Unmarshal(data, &saved); err != nil {
+		return err
+	}
+	if *s = Slice(saved.fields); s.Endpoints == nil {
+		for _, ip := range saved.Ready {
+			s.Endpoints = append(s.Endpoints, Endpoint{Addresses: []netip.AddrPort{netip.AddrPortFrom(ip, 0)}, Ready: true, Serving: true})
+		}
+	}
+	return nil
 }
 
 func valueOr[T any](pointer *T, otherwise T) T {
