@@ -15,15 +15,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-const (
-	roundRobin = `{"loadBalancingConfig":[{"round_robin":{}}]}`
-
-	// pickFirst is for the empty set. There round_robin drops the resolver's error,
-	// and tells callers only "no children to pick from".
-	pickFirst = `{"loadBalancingConfig":[{"pick_first":{}}]}`
-)
-
-var errNoPort = errors.New("the addresses have no port: name one, because the Service does not have exactly one port")
+var errNoPort = errors.New("the addresses have no port: name one, which may be left out only for a Service that has exactly one")
 
 // A backend is the addresses of one server. It gets one share of the calls.
 type backend = []netip.AddrPort
@@ -31,6 +23,7 @@ type backend = []netip.AddrPort
 // A follower runs the pipeline for one client.
 type follower struct {
 	client  resolver.ClientConn
+	configs serviceConfigs
 	none    error
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -78,7 +71,7 @@ func (f *follower) follow(ctx context.Context, backends stream.Pipeline[backend]
 			news = news || ev.Type != stream.Progress
 		}
 		if news || wasOK != view.Health().OK() {
-			f.update(distinct(&view), view.Health())
+			f.update(&view)
 		}
 		return nil
 	})
@@ -95,25 +88,34 @@ func distinct(view *stream.View[backend]) (backends []backend) {
 	return slices.CompactFunc(backends, slices.Equal)
 }
 
-func (f *follower) update(backends []backend, health stream.Health) {
+func (f *follower) update(view *stream.View[backend]) {
+	backends, health := distinct(view), view.Health()
 	reason := health.Err
 	all := len(backends)
 	backends = slices.DeleteFunc(backends, func(b backend) bool { return b[0].Port() == 0 })
 	switch {
 	case len(backends) > 0:
 		// This does not wait for every input of a merge: one lost cluster must not hide the others.
-		f.publish(backends, roundRobin)
+		f.publish(backends, f.configs.balancing)
 	case all > 0:
-		f.publish(nil, pickFirst)
+		f.publish(nil, f.configs.empty)
 		reason = cmp.Or(reason, errNoPort)
 	case health.Synced:
-		f.publish(nil, pickFirst)
-		reason = cmp.Or(reason, f.none)
+		f.publish(nil, f.configs.empty)
+		reason = cmp.Or(reason, firstSkip(view), f.none)
 	}
 	// A balancer keeps its addresses through an error, and shows it only if none of them works.
 	if reason != nil {
 		f.client.ReportError(reason)
 	}
+}
+
+// firstSkip returns the reason why some object gives no address, such as a port that it lacks.
+func firstSkip(view *stream.View[backend]) error {
+	for _, reason := range view.AllSkipped() {
+		return reason
+	}
+	return nil
 }
 
 func (f *follower) publish(backends []backend, serviceConfig string) {

@@ -13,7 +13,6 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
-	"google.golang.org/grpc"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/rest"
 
@@ -23,18 +22,32 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/address"
+	"github.com/kubestream/kubestream/stream/pod"
 )
 
 var webPods = kube.Query{Namespace: "prod", Labels: "app=web"}
 
-type resolve func(cfg *rest.Config, port string, options ...grpcresolver.Options) *grpcresolver.Resolver
-
-func byService(cfg *rest.Config, port string, options ...grpcresolver.Options) *grpcresolver.Resolver {
-	return grpcresolver.Service(cfg, "prod", "web", port, options...)
+// settings are the options that both kinds of resolver are tested with.
+type settings struct {
+	logger       *zap.Logger
+	stallTimeout time.Duration
 }
 
-func byPods(cfg *rest.Config, port string, options ...grpcresolver.Options) *grpcresolver.Resolver {
-	return grpcresolver.Pods(cfg, webPods, port, options...)
+func optionsFor[T any](all []settings) (options []kubestream.Options[T]) {
+	for _, s := range all {
+		options = append(options, kubestream.Options[T]{Logger: s.logger, StallTimeout: s.stallTimeout})
+	}
+	return options
+}
+
+type resolve func(cfg *rest.Config, port string, more ...settings) *grpcresolver.Resolver
+
+func byService(cfg *rest.Config, port string, more ...settings) *grpcresolver.Resolver {
+	return grpcresolver.Service(cfg, "prod", "web", port, optionsFor[address.Slice](more)...)
+}
+
+func byPods(cfg *rest.Config, port string, more ...settings) *grpcresolver.Resolver {
+	return grpcresolver.Pods(cfg, webPods, port, optionsFor[pod.Summary](more)...)
 }
 
 func forServiceAndPods(t *testing.T, test func(*testing.T, cluster, resolve)) {
@@ -102,7 +115,7 @@ func TestNoCallFailsInAnOutageOfTheAPIServer(t *testing.T) {
 	forServiceAndPods(t, func(t *testing.T, k cluster, web resolve) {
 		a, b := k.start("a"), k.start("b")
 		core, logs := observer.New(zap.WarnLevel)
-		c := dial(t, web(k.Config(), "grpc", grpcresolver.Options{Logger: zap.New(core)}))
+		c := dial(t, web(k.Config(), "grpc", settings{logger: zap.New(core)}))
 		c.reaches(a, b)
 		defer c.load()()
 
@@ -169,11 +182,26 @@ func TestMissingRightsArePassedOnUntilTheyAreGranted(t *testing.T) {
 	})
 }
 
-func TestAnUnknownPortNameIsInTheReason(t *testing.T) {
+func TestAnUnknownPortIsTheReasonAndThePortsAreListed(t *testing.T) {
 	forServiceAndPods(t, func(t *testing.T, k cluster, web resolve) {
+		early := dial(t, web(k.Config(), "gprc"))
+		early.fails("no ready")
 		k.start("a")
-		dial(t, web(k.Config(), "gprc")).fails("with the port gprc")
+		for _, c := range []client{early, dial(t, web(k.Config(), "gprc"))} {
+			c.fails(`has no port "gprc"`)
+			c.fails(`("grpc")`)
+		}
 	})
+}
+
+func TestCallsNeverGoToTheOtherPortOfAService(t *testing.T) {
+	k := newCluster(t)
+	k.start("a")
+	metrics := k.start("b").slice(true)
+	metrics.Ports[0].Name = new("metrics")
+	must(k.Put(metrics))
+	dial(t, byService(k.Config(), "")).fails("name one")
+	dial(t, byPods(k.Config(), "")).fails("name one")
 }
 
 func TestOnlyAServiceWithOnePortNeedsNoneNamed(t *testing.T) {
@@ -194,14 +222,12 @@ func TestMistakesAreTheErrorOfACall(t *testing.T) {
 	for reason, r := range map[string]*grpcresolver.Resolver{
 		`"" is not the name of a namespace`:      grpcresolver.Service(cfg, "", "web", "grpc"),
 		`"web,a=b" is not the name of a Service`: grpcresolver.Service(cfg, "prod", "web,a=b", "grpc"),
-		`the port "70000" is neither`:            byService(cfg, "70000"),
-		`the port "0" is neither`:                byPods(cfg, "0"),
+		`the port 70000 is not from`:             byService(cfg, "70000"),
 		`the port ":80" is neither`:              byPods(cfg, ":80"),
-		`the port "" is neither`:                 byPods(cfg, ""),
 		`the label selector "a b" is not valid`:  grpcresolver.Pods(cfg, kube.Query{Labels: "a b"}, "grpc"),
 		"names no server":                        byPods(nil, "grpc"),
-		"the stall timeout is 1ms":               byPods(cfg, "grpc", grpcresolver.Options{StallTimeout: time.Millisecond}),
-		"needs a host and a pipeline":            grpcresolver.New("web", nil),
+		"the stall timeout is 1ms":               byPods(cfg, "grpc", settings{stallTimeout: time.Millisecond}),
+		"the host is empty":                      grpcresolver.New("", address.OfSlices(kubestream.Pipeline(kubestream.EndpointSlices(cfg, "prod", "web")), "")),
 		"with Service, Pods or New":              {},
 	} {
 		dial(t, r).fails(reason)
@@ -210,19 +236,6 @@ func TestMistakesAreTheErrorOfACall(t *testing.T) {
 	if requests := k.Requests(); len(requests) > 0 {
 		t.Errorf("the API server got %v", requests)
 	}
-}
-
-func TestAClientMayChooseAnotherPolicy(t *testing.T) {
-	k := newCluster(t)
-	a, b := k.start("a"), k.start("b")
-	c := dial(t, byService(k.Config(), "grpc"),
-		grpc.WithDisableServiceConfig(), grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"pick_first":{}}]}`))
-	if must(c.call()) == b.address.String() {
-		a, b = b, a
-	}
-	c.reaches(a)
-	k.remove(a)
-	c.reaches(b)
 }
 
 func TestClientsThatShareAResolverEndApart(t *testing.T) {
