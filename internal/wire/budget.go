@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"reflect"
+	"unsafe"
 )
 
 // This file bounds the memory of one object. Two bytes on the wire can stand for a struct of
@@ -52,7 +53,7 @@ func (d *Decoder) allocate(pointer reflect.Value) error {
 	if err := d.spend(1, elem.Size()); err != nil {
 		return err
 	}
-	pointer.Set(reflect.New(elem))
+	*addressOf[unsafe.Pointer](pointer) = reflect.New(elem).UnsafePointer()
 	return nil
 }
 

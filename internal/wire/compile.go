@@ -29,6 +29,7 @@ type messageKey struct {
 var (
 	typeMetaType  = reflect.TypeFor[metav1.TypeMeta]()
 	stringMapType = reflect.TypeFor[map[string]string]()
+	plainKinds    = []reflect.Kind{reflect.String, reflect.Bool, reflect.Int32, reflect.Int64}
 )
 
 // compileProtobuf returns nil if want fits api, but can only be read from JSON.
@@ -127,8 +128,11 @@ func (c *compiler) bind(m *message, want namedField, field reflect.StructField, 
 	if kind != notAPart && selected == nil && deref(want.typ).Kind() == reflect.Struct { // a list comes in many fields
 		decode = reusingProtobuf(kind, decode)
 	}
-	isString := want.typ.Kind() == reflect.String && selected == nil && !readsOwnJSON(want.typ)
-	c.set(m, protoNumber(field), fieldPlan{name: want.name, index: want.index, decode: decode, isString: isString, offset: want.offset})
+	plan := fieldPlan{name: want.name, index: want.index, decode: decode, offset: want.offset}
+	if plain := want.typ.Kind(); slices.Contains(plainKinds, plain) && plain == deref(field.Type).Kind() && selected == nil && !readsOwnJSON(want.typ) {
+		plan.plain = plain
+	}
+	c.set(m, protoNumber(field), plan)
 	return err
 }
 
@@ -157,6 +161,8 @@ func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path s
 		return nil, nil
 	case want == api && api == quantityType:
 		return decodeQuantity, nil
+	case want == api && api == reflect.TypeFor[metav1.Time]():
+		return decodeAPITime, nil
 	case want == api && decodesItself(api):
 		c.jsonOnly = c.jsonOnly || !implements[protoUnmarshaler](api)
 		return decodeItself, nil
@@ -210,6 +216,8 @@ func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, p
 		return list, err
 	case want == api && api == stringMapType && selected == nil:
 		return decodeStringMap, nil
+	case want == api && isResourceList(api) && api.Key().Kind() == reflect.String && selected == nil:
+		return decodeResourceList, nil
 	case kind == reflect.Map && api.Key().Kind() == reflect.String && want.Key().Kind() == reflect.String:
 		values, err := byKey(selected, want.Elem(), elem)
 		return mapOf(want, values), err

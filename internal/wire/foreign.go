@@ -32,7 +32,7 @@ var keepsBytes = map[reflect.Type]bool{
 // by other streams, so every type gets a copy unless it is known neither to keep nor to change it.
 func lend(t reflect.Type, input []byte) []byte {
 	switch t {
-	case reflect.TypeFor[metav1.Time](), quantityType, reflect.TypeFor[intstr.IntOrString](), fieldsType:
+	case quantityType, reflect.TypeFor[intstr.IntOrString](), fieldsType:
 		return input
 	default:
 		return bytes.Clone(input)

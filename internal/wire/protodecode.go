@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"cmp"
 	"encoding"
 	"errors"
 	"math"
@@ -63,9 +62,9 @@ type fieldPlan struct {
 	index  []int      // of the destination, within the struct; empty for the struct itself
 	decode decodeFunc // nil if the field is not wanted
 
-	// Most fields are plain strings, which are worth storing without reflection.
-	isString bool
-	offset   uintptr // of the destination, within the struct
+	// Most fields are plain strings and numbers, which are worth storing without reflection.
+	plain  reflect.Kind // String, Bool, Int32 or Int64 if the destination is one, as in the API
+	offset uintptr      // of the destination, within the struct
 }
 
 func (m *message) decode(d *Decoder, outer *scanner, dst reflect.Value) error {
@@ -77,13 +76,13 @@ func (m *message) decode(d *Decoder, outer *scanner, dst reflect.Value) error {
 }
 
 func (m *message) fill(d *Decoder, s *scanner, dst reflect.Value) error {
+	start := unsafe.Pointer(dst.UnsafeAddr())
 	for s.seek(m.wanted) {
 		if s.number >= len(m.fields) || m.fields[s.number].decode == nil {
 			continue
 		}
 		plan, field := &m.fields[s.number], dst
-		if plan.isString && s.wireType == protowire.BytesType {
-			*(*string)(unsafe.Add(unsafe.Pointer(dst.UnsafeAddr()), plan.offset)) = d.strings.intern(s.bytes())
+		if plan.plain != reflect.Invalid && d.storePlain(s, plan.plain, unsafe.Add(start, plan.offset)) {
 			continue
 		}
 		for _, i := range plan.index {
@@ -98,6 +97,28 @@ func (m *message) fill(d *Decoder, s *scanner, dst reflect.Value) error {
 	}
 	return d.leave(s)
 }
+
+// storePlain reports false if the field has the wrong type on the wire.
+func (d *Decoder) storePlain(s *scanner, kind reflect.Kind, place unsafe.Pointer) bool {
+	switch {
+	case kind == reflect.String && s.wireType == protowire.BytesType:
+		if text := (*string)(place); s.from < s.at || *text != "" { // protobuf sends empty strings too, and most are
+			*text = d.strings.intern(s.bytes())
+		}
+	case kind == reflect.String || s.wireType != protowire.VarintType:
+		return false
+	case kind == reflect.Bool:
+		*(*bool)(place) = s.scalar != 0
+	case kind == reflect.Int32:
+		*(*int32)(place) = int32(s.scalar)
+	default:
+		*(*int64)(place) = int64(s.scalar)
+	}
+	return true
+}
+
+// addressOf is dst.Addr().Interface().(*T), without the cost of looking up the type *T.
+func addressOf[T any](dst reflect.Value) *T { return (*T)(unsafe.Pointer(dst.UnsafeAddr())) }
 
 func pointerTo(elem decodeFunc) decodeFunc {
 	return func(d *Decoder, s *scanner, dst reflect.Value) error {
@@ -211,14 +232,14 @@ var (
 		return dst.Addr().Interface().(protoUnmarshaler).Unmarshal(lend(dst.Type(), s.bytes()))
 	})
 
-	decodeQuantity = leaf(protowire.BytesType, func(d *Decoder, s *scanner, dst reflect.Value) error {
+	decodeQuantity = leaf(protowire.BytesType, func(d *Decoder, s *scanner, dst reflect.Value) (err error) {
 		d.unsharable++
-		text, _, err := pair(s.bytes())
-		if err = cmp.Or(err, checkQuantity(text)); err != nil || text == nil {
-			return err
-		}
-		*dst.Addr().Interface().(*resource.Quantity), err = resource.ParseQuantity(d.strings.intern(text))
+		*addressOf[resource.Quantity](dst), err = d.parseQuantity(s.bytes())
 		return err
+	})
+
+	decodeAPITime = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
+		return addressOf[metav1.Time](dst).Unmarshal(s.bytes())
 	})
 
 	decodeTime = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {

@@ -5,13 +5,14 @@ import (
 	"reflect"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 const mostEntriesExpected = 64
 
 // decodeStringMap is mapOf for labels and annotations, without the cost of reflection.
 func decodeStringMap(d *Decoder, outer *scanner, dst reflect.Value) error {
-	entries := dst.Addr().Interface().(*map[string]string)
+	entries := addressOf[map[string]string](dst)
 	if *entries == nil {
 		*entries = make(map[string]string, min(outer.run(), mostEntriesExpected))
 	}
@@ -31,6 +32,31 @@ func decodeStringMap(d *Decoder, outer *scanner, dst reflect.Value) error {
 	}
 	(*entries)[entry[1]] = entry[2]
 	return d.leave(s)
+}
+
+// decodeResourceList is mapOf for quantities, without the cost of reflection.
+func decodeResourceList(d *Decoder, outer *scanner, dst reflect.Value) error {
+	entries := addressOf[map[string]resource.Quantity](dst) // a named string type makes no difference to a map's memory
+	if *entries == nil {
+		*entries = map[string]resource.Quantity{}
+	}
+	if outer.wireType != protowire.BytesType {
+		return errWireType
+	}
+	key, value, err := pair(outer.bytes())
+	if err = cmp.Or(err, d.spendOnEntry(len(*entries), anySize+quantityType.Size())); err != nil {
+		return err
+	}
+	(*entries)[d.strings.intern(key)], err = d.parseQuantity(value)
+	return err
+}
+
+func (d *Decoder) parseQuantity(message []byte) (resource.Quantity, error) {
+	text, _, err := pair(message)
+	if err = cmp.Or(err, checkQuantity(text)); err != nil || text == nil {
+		return resource.Quantity{}, err
+	}
+	return resource.ParseQuantity(d.strings.intern(text))
 }
 
 func mapOf(t reflect.Type, values choice[string, decodeFunc]) decodeFunc {

@@ -172,7 +172,7 @@ func placeOf(part reflect.Value) unsafe.Pointer {
 	if isReference(part) {
 		return part.UnsafePointer()
 	}
-	return part.Addr().UnsafePointer()
+	return unsafe.Pointer(part.UnsafeAddr())
 }
 
 // reuse fills dst with the live part that was decoded from the same bytes, or else calls decode.
@@ -195,7 +195,7 @@ func (d *Decoder) reuse(kind partKind, encoded []byte, dst reflect.Value, decode
 			return err
 		}
 	case isReference(dst):
-		*(*unsafe.Pointer)(dst.Addr().UnsafePointer()) = found
+		*addressOf[unsafe.Pointer](dst) = found
 	default:
 		dst.Set(reflect.NewAt(dst.Type(), found).Elem())
 	}
