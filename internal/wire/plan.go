@@ -85,6 +85,21 @@ func IsAPIType(t reflect.Type) bool {
 	return t.Name() != "" && t != unstructuredType && implements[runtime.Object](t)
 }
 
+// NamesFields reports whether reading into t with these paths names a field that not every kind has.
+func NamesFields(t reflect.Type, only string) bool {
+	if only != "" {
+		return true
+	}
+	if checkPointers(t, map[reflect.Type]bool{}) != nil || deref(t).Kind() != reflect.Struct || deref(t) == unstructuredType {
+		return false
+	}
+	members := membersOf(t)
+	for _, common := range []string{"apiVersion", "kind", "metadata"} {
+		delete(members, common)
+	}
+	return len(members) > 0
+}
+
 func programFor(key programKey) (*program, error) {
 	if known, ok := programs.Load(key); ok {
 		if p := known.(weak.Pointer[program]).Value(); p != nil {

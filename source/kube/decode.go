@@ -25,7 +25,11 @@ func planFor[T any](res Resource, q Query) (*wire.Plan, error) {
 	default:
 		want = api
 	}
-	plan, err := wire.NewPlan(want, res.apiType(want), wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})
+	api, err := res.apiType(want, q.Only)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := wire.NewPlan(want, api, wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})
 	if err != nil {
 		return nil, err
 	}

@@ -42,6 +42,8 @@ func TestAResourceThatIsWrittenByHandIsChecked(t *testing.T) {
 	expectFatal(t, kube.HTTP[secret](cfg, byHand("", "secrets"), kube.Query{}), "Secret.data[] is of type []uint8, which cannot be read as string")
 	expectFatal(t, kube.HTTP[labelled](cfg, gadgets, kube.Query{}), `object.metadata has no field "label"; its fields are annotations, `)
 	expectFatal(t, kube.HTTP[*unstructured.Unstructured](cfg, byHand("apps", "deployments"), kube.Query{Only: "spec.replica"}), `Deployment.spec has no field "replica"`)
+	expectFatal(t, kube.HTTP[placed](cfg, byHand("policy", "poddisruptionbudgets"), kube.Query{}), "get the Resource from ResourceOf")
+	expectFatal(t, kube.HTTP[labelled](cfg, byHand("policy", "poddisruptionbudgets"), kube.Query{}), `has no field "label"`)
 }
 
 func TestAStructThatIsRightOnlyForJSONIsReadFromJSON(t *testing.T) {

@@ -45,9 +45,9 @@ type Query struct {
 	// which would erase its other fields in the cluster. Use Patch.
 	Only string
 
-	// Unshared gives every object its own copy of all its parts, so that the function of a
-	// [source.Project] may edit it in place. By default objects share the parts that are equal,
-	// with each other and with their earlier versions, which saves CPU and memory.
+	// Unshared gives every object its own copy of all its parts. By default objects share the parts that
+	// are equal, with each other and with their earlier versions, which saves CPU and memory. The
+	// function of a [source.Project] always gets an unshared object.
 	Unshared bool
 }
 

@@ -21,9 +21,9 @@ type Resource struct {
 	Name string
 
 	// Type is the resource's Go type, as in &corev1.Pod{}. The struct that you read into, or the
-	// paths of [Query.Only], are checked against it before any request. The stable built-in
-	// resources need no Type, since theirs is known. They are read from protobuf, which is
-	// several times cheaper than JSON.
+	// paths of [Query.Only], are checked against it before any request. A built-in resource
+	// is read from protobuf, which is several times cheaper than JSON. Those of the groups core,
+	// apps, batch, coordination, discovery and networking need no Type, since theirs is known.
 	//
 	// &metav1.PartialObjectMetadata{} asks the server to send only metadata.
 	// &unstructured.Unstructured{} turns the check off, for fields that are newer than your k8s.io/api.

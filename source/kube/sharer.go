@@ -7,7 +7,7 @@ import (
 )
 
 // A Sharer makes objects share their equal parts, as those from [HTTP] do. It is for the results of a
-// function that edits objects, which gets them unshared. Whole pods then take about a third of the memory.
+// function that edits objects, which gets them unshared.
 //
 // The zero Sharer is ready. It keeps no object alive, and may be used concurrently.
 type Sharer struct{ table share.Table }

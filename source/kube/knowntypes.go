@@ -1,0 +1,60 @@
+package kube
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubestream/kubestream/internal/wire"
+)
+
+// knownTypes has the kinds of the most used groups. Every imported group is linked into a user's
+// program: the other stable ones would add 3 MB, and the clientset's scheme would double it.
+var knownTypes = sync.OnceValue(func() map[schema.GroupVersionResource]reflect.Type {
+	types := map[schema.GroupVersionResource]reflect.Type{}
+	for _, object := range []runtime.Object{
+		&corev1.ComponentStatus{}, &corev1.Endpoints{}, //nolint:staticcheck // servers still have both
+		&corev1.ConfigMap{}, &corev1.Event{}, &corev1.LimitRange{}, &corev1.Namespace{}, &corev1.Node{},
+		&corev1.PersistentVolume{}, &corev1.PersistentVolumeClaim{}, &corev1.Pod{}, &corev1.PodTemplate{},
+		&corev1.ReplicationController{}, &corev1.ResourceQuota{}, &corev1.Secret{}, &corev1.Service{}, &corev1.ServiceAccount{},
+		&appsv1.ControllerRevision{}, &appsv1.DaemonSet{}, &appsv1.Deployment{}, &appsv1.ReplicaSet{}, &appsv1.StatefulSet{},
+		&batchv1.CronJob{}, &batchv1.Job{},
+		&coordinationv1.Lease{},
+		&discoveryv1.EndpointSlice{},
+		&networkingv1.IPAddress{}, &networkingv1.Ingress{}, &networkingv1.IngressClass{}, &networkingv1.NetworkPolicy{}, &networkingv1.ServiceCIDR{},
+	} {
+		types[ResourceOf(object).GroupVersionResource()] = reflect.TypeOf(object)
+	}
+	return types
+})
+
+// builtInGroups are the named API groups of the module k8s.io/api that have objects to watch.
+var builtInGroups = strings.Fields(`
+	admissionregistration.k8s.io apps autoscaling batch certificates.k8s.io coordination.k8s.io
+	discovery.k8s.io events.k8s.io flowcontrol.apiserver.k8s.io internal.apiserver.k8s.io networking.k8s.io
+	node.k8s.io policy rbac.authorization.k8s.io resource.k8s.io scheduling.k8s.io storage.k8s.io storagemigration.k8s.io`)
+
+// apiType returns the Go type that want and the paths of only are checked against, or nil.
+func (r Resource) apiType(want reflect.Type, only string) (reflect.Type, error) {
+	known := knownTypes()[r.GroupVersionResource()]
+	switch {
+	case r.Type != nil || wire.IsAPIType(want):
+		return reflect.TypeOf(r.Type), nil
+	case known == nil && slices.Contains(builtInGroups, r.Group) && wire.NamesFields(want, only):
+		return nil, fmt.Errorf("the Go type of %s in %s is not known, so the fields cannot be checked: get the Resource from "+
+			"ResourceOf, or set its Type to &unstructured.Unstructured{} to read them unchecked", r, r.Version)
+	default:
+		return known, nil
+	}
+}
