@@ -70,9 +70,9 @@ func (e *Event[T]) followHealth(last *Health) {
 	e.Health = *last
 }
 
-// A Key names an object within a stream. To name another object, start from a key that
-// the stream gave you and use [Key.WithName]. After a merge, a key that is built from
-// only a namespace and a name lacks the origin, and finds nothing.
+// A Key names an object within a stream. To name a related object, start from a key that
+// the stream gave you and use [Key.WithName], which keeps the origin. A lookup without the
+// origin finds the object if only one member of the merge has it.
 type Key struct {
 	// Origin names the input of a merge that the object came from. It is empty otherwise.
 	Origin    string

@@ -51,7 +51,7 @@ func ExampleView() {
 }
 
 // The functions below are those of docs/stages.md.
-var _ = []any{printReadyPods, readyAddressChanges, podsOfTwoClusters, podsOfTeam, sharePods}
+var _ = []any{printReadyPods, readyAddressChanges, sharePods}
 
 func printReadyPods(ctx context.Context, cfg *rest.Config) error {
 	var view stream.View[pod.Summary]
@@ -70,20 +70,6 @@ func readyAddressChanges(cfg *rest.Config) stream.Pipeline[pod.Summary] {
 	all := kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{}))
 	ready := stream.Filter(all, pod.IsReady)
 	return stream.Distinct(ready, func(old, current pod.Summary) bool { return slices.Equal(old.IPs, current.IPs) })
-}
-
-func podsOfTwoClusters(east, west *rest.Config) stream.Pipeline[pod.Summary] {
-	return stream.Merge(map[string]stream.Pipeline[pod.Summary]{
-		"east": kubestream.Pipeline(kubestream.Pods(east, kube.Query{})),
-		"west": kubestream.Pipeline(kubestream.Pods(west, kube.Query{})),
-	})
-}
-
-func podsOfTeam(cfg *rest.Config, team string) stream.Pipeline[pod.Summary] {
-	namespaces := kube.HTTP[struct{}](cfg, kube.Resource{Version: "v1", Name: "namespaces"}, kube.Query{Labels: "team=" + team})
-	return stream.MergeEach(kubestream.Pipeline(namespaces), func(key stream.Key) stream.Pipeline[pod.Summary] {
-		return kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{Namespace: key.Name}))
-	})
 }
 
 func sharePods(ctx context.Context, cfg *rest.Config) (all, ready *stream.Stream[pod.Summary]) {

@@ -5,21 +5,37 @@ import (
 	"errors"
 )
 
-// Health says whether a view can be trusted.
+// Health says whether a view can be trusted. After a merge it also has the health of each
+// member: see [Health.For]. To change a Health in a stage, copy it and set the field.
 type Health struct {
 	// Synced is true once every input has delivered its first list.
 	Synced bool
 
 	// Err is the reason why an input is stale. It is nil if no input is stale.
 	Err error
+
+	parts *parts // nil without a merge
 }
 
 // OK reports whether the view is complete and is following the server.
 func (h Health) OK() bool { return h.Synced && h.Err == nil }
 
+// String returns "ok", "not synced" or "stale", with the reason if there is one.
+func (h Health) String() string {
+	switch {
+	case h.OK():
+		return "ok"
+	case h.Err == nil:
+		return "not synced"
+	case h.Synced:
+		return "stale: " + h.Err.Error()
+	}
+	return "not synced: " + h.Err.Error()
+}
+
 // like reports whether two healths are the same apart from the reason. A new reason comes with a Stale event anyway.
 func (h Health) like(other Health) bool {
-	return h.Synced == other.Synced && (h.Err == nil) == (other.Err == nil)
+	return h.Synced == other.Synced && (h.Err == nil) == (other.Err == nil) && h.parts == other.parts
 }
 
 type healthJSON struct {

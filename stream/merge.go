@@ -5,41 +5,54 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 
+	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
 
-// Merge runs several pipelines as one. An input's name becomes the Origin of its
-// keys and markers; in a merge of merges the names are joined by "/". Each input
+// MergeOptions adjust a merge.
+type MergeOptions struct {
+	// ByNamespace says that each member holds the namespace that it is named after, and no other.
+	// A question about a key then concerns only that member, even if the key has no origin.
+	ByNamespace bool
+}
+
+// Merge runs several pipelines as one. They are its members. A member's name becomes the Origin
+// of its keys and markers; in a merge of merges the names are joined by "/". Each member
 // keeps its own order, cursor and retries, and batches never interleave.
 //
-// Every input sends its own Synced and Stale. For the whole, read the marker's
-// Health: it is Synced once all inputs are. Until that first happens, an input
-// that fails ends the merge. After that, a failed input only goes Stale.
-func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
-	inputs = maps.Clone(inputs)
-	for _, p := range inputs {
+// A member that is forbidden or down goes Stale and keeps trying, at the start as later, and the
+// others go on. Every event's [Health] has the whole and each member. The whole is Synced once all members are.
+//
+// A member ends only on a mistake that no retry can mend, such as a bad selector. If it has not listed
+// yet, the merge ends with that error. Otherwise the member stays Stale, and keeps its objects.
+func Merge[T any](members map[string]Pipeline[T], options ...MergeOptions) Pipeline[T] {
+	members = maps.Clone(members)
+	for _, p := range members {
 		pipe.NotNil("stream.Merge", p == nil)
 	}
+	opts, invalid := option.One(options)
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		if len(inputs) == 0 {
+		if invalid != nil {
+			return invalid
+		}
+		if len(members) == 0 {
 			return Send(ctx, out, Event[T]{Type: Synced, Cause: Listed, Health: Health{Synced: true}})
 		}
-		if len(inputs) > 1 {
+		if len(members) > 1 {
 			var err error
 			if ctx, err = scope.Merging(ctx); err != nil {
 				return err
 			}
 		}
-		m := newMerger(ctx, out)
+		m := newMerger(ctx, out, newCensus(false, opts))
 		defer m.close()
-		m.roster.Synced = true
 		var added []*input[T]
-		for name, p := range inputs {
+		for name, p := range members {
 			added = append(added, m.add(name, p))
 		}
+		m.assess()
 		m.start(added)
 		if err := m.group.Wait(); err != nil {
 			return err
@@ -52,27 +65,53 @@ func Merge[T any](inputs map[string]Pipeline[T]) Pipeline[T] {
 	}
 }
 
-// MergeEach is a [Merge] whose inputs come and go: it has one for each object in
-// the view of roster, such as the namespaces with some label. It calls open to make the input
-// for an object, and the object's key, as a string, is its origin. To add and remove
-// inputs by hand, make the roster from a memory.Collection.
+// MergeEach is a [Merge] whose members come and go: it has one for each object in the view of
+// roster. It calls open to make the member for an object, and the object's key, as a string, is
+// its origin. To add and remove members by hand, make the roster from a memory.Collection.
 //
-// A new input makes the whole unsynced until it has synced. If it fails before that, it
-// goes Stale and is run again after a delay. When an input leaves, its keys are
-// withdrawn in one batch, with the cause Detached. The roster's own markers have
-// the empty origin.
-func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipeline[T] {
+// A new member makes the whole unsynced until it has synced. When a member leaves, its keys are
+// withdrawn in one batch, with the cause Detached. The roster's own markers have the empty origin.
+//
+// A member that ends with an error is run again, as by [Restart], since one wrong object of the
+// roster must not end the others. The error ends the merge only if no member has ever listed and
+// none is still waiting for its first answer, as happens with a bad selector.
+func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T], options ...MergeOptions) Pipeline[T] {
 	pipe.NotNil("stream.MergeEach", roster == nil || open == nil)
+	// A change of the object cannot matter to open, so it must not restart the member.
+	return mergeEach(roster, func(key Key, _ R) Pipeline[T] { return open(key) }, false, options)
+}
+
+// MergeEachOf is a [MergeEach] whose members depend on the state of their objects, such as the
+// credentials of a cluster. When that state changes, open is called again. The member is
+// Stale until the new pipeline has listed, and then sends only the difference.
+func MergeEachOf[R, T any](roster Pipeline[R], open func(Key, R) Pipeline[T], options ...MergeOptions) Pipeline[T] {
+	pipe.NotNil("stream.MergeEachOf", roster == nil || open == nil)
+	return mergeEach(roster, open, true, options)
+}
+
+var errReopened = errors.New("the member is starting again, because its settings have changed")
+
+func mergeEach[R, T any](roster Pipeline[R], open func(Key, R) Pipeline[T], reopens bool, options []MergeOptions) Pipeline[T] {
+	opts, invalid := option.One(options)
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		ctx, err := scope.Merging(ctx)
-		if err != nil {
+		if err = cmp.Or(invalid, err); err != nil {
 			return err
 		}
-		m := newMerger(ctx, out)
-		m.detachable = true
-		// On this goroutine, so that open is called like any other stage's function.
+		m := newMerger(ctx, out, newCensus(true, opts))
 		defer m.close()
-		err = roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error { return followRoster(m, batch, open) })
+		// On this goroutine, so that open is called like any other stage's function.
+		err = roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error {
+			var stopping []*input[T]
+			for i := range batch {
+				if ev := &batch[i]; ev.Type == Deleted || ev.Type == Modified && reopens {
+					// Only this goroutine writes the map, so it may read it without taking the turn.
+					stopping = append(stopping, m.inputs[ev.Key.String()])
+				}
+			}
+			stop(stopping)
+			return m.inTurn(func() error { return followRoster(m, batch, open, reopens) })
+		})
 		if err != nil {
 			m.cancel(err)
 		}
@@ -80,65 +119,37 @@ func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T]) Pipelin
 	}
 }
 
-func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key) Pipeline[T]) error {
-	var leaving []*input[T]
+// followRoster sends one batch for a batch of the roster, since the new health is true only once
+// all the members that leave have gone. Those members, and the ones that start again, have been stopped.
+func followRoster[R, T any](m *merger[T], batch []Event[R], open func(Key, R) Pipeline[T], reopens bool) error {
+	var (
+		events   []Event[T]
+		starting []*input[T]
+		changed  bool
+	)
 	for i := range batch {
-		// Only this goroutine writes the map, so it may read it without taking the turn.
-		if in := m.inputs[batch[i].Key.String()]; in != nil && batch[i].Type == Deleted {
-			in.stop()
-			<-in.stopped
-			leaving = append(leaving, in)
-		}
-	}
-	return m.inTurn(func() error {
-		for _, in := range leaving {
-			m.remove(in)
-		}
-		var (
-			added   []*input[T]
-			markers []Event[T]
-		)
-		for i := range batch {
-			ev := &batch[i]
-			switch {
-			case ev.Type == Added:
-				added = append(added, m.add(ev.Key.String(), open(ev.Key)))
-			case ev.Type.IsMarker():
-				m.roster = ev.Health
-				if ev.Type != Progress {
-					markers = append(markers, Event[T]{Type: ev.Type, Cause: ev.Cause, Cursor: ev.Cursor, Err: ev.Err})
-				}
+		switch ev := &batch[i]; {
+		case ev.Type == Added:
+			starting = append(starting, m.add(ev.Key.String(), open(ev.Key, ev.Object)))
+		case ev.Type == Deleted:
+			events, changed = append(events, m.remove(m.inputs[ev.Key.String()])...), true
+		case ev.Type == Modified && reopens:
+			in := m.inputs[ev.Key.String()]
+			in.pipeline, in.failure, starting = open(ev.Key, ev.Object), nil, append(starting, in)
+			events = append(events, m.adopt(in, in.runs.interrupt(errReopened))...)
+		case ev.Type.IsMarker():
+			changed = m.census.setRoster(ev.Health) || changed
+			if ev.Type != Progress {
+				events = append(events, Event[T]{Type: ev.Type, Cause: ev.Cause, Cursor: ev.Cursor, Err: ev.Err})
 			}
 		}
-		defer m.start(added) // after the send, so that the roster's markers come first
-
-		before := m.health
-		m.assess()
-		events := append(withdrawal(leaving), markers...)
-		if len(events) == 0 && !before.like(m.health) {
+	}
+	defer m.start(starting) // after the send, so that the roster's markers come first
+	if changed || len(starting) > 0 {
+		if m.assess(); len(events) == 0 {
 			events = append(events, Event[T]{Type: Progress, Cursor: batch[len(batch)-1].Cursor})
 		}
-		// One batch, since the new health is true only once all the inputs that leave have gone.
-		SortBatch(events)
-		return m.send(events)
-	})
-}
-
-// withdrawal takes back all that the stopped inputs have announced, and ends their origins.
-func withdrawal[T any](leaving []*input[T]) []Event[T] {
-	var events []Event[T]
-	for _, in := range leaving {
-		for _, e := range in.view.entries() {
-			ev := e.deleted(Detached)
-			ev.Cursor = in.view.Cursor(e.key.Origin)
-			events = append(events, ev)
-		}
-		for key := range in.view.skipped {
-			events = append(events, Event[T]{Type: Unskipped, Key: key, Cursor: in.view.Cursor(key.Origin)})
-		}
-		for _, origin := range slices.Sorted(maps.Keys(in.view.cursors)) {
-			events = append(events, Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: origin}, Cursor: in.view.Cursor(origin)})
-		}
 	}
-	return events
+	SortBatch(events)
+	return m.send(events)
 }

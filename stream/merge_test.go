@@ -72,13 +72,13 @@ func TestMergeNeverInterleavesBatches(t *testing.T) {
 	})
 }
 
-func TestAnInputThatFailsAtStartUpEndsTheMergeAndIsNamed(t *testing.T) {
+func TestAMistakeInAnInputEndsTheMergeAndIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, eastPipeline := server("a")
 		west, westPipeline := server()
-		west.Fail(errForbidden)
+		west.Fail(errFatal)
 		err := eventtest.Start(t, stream.Merge(map[string]stream.Pipeline[int]{"east": eastPipeline, "west": westPipeline})).End()
-		if !errors.Is(err, errForbidden) || !strings.Contains(err.Error(), "west") {
+		if !errors.Is(err, errFatal) || !strings.Contains(err.Error(), "west") {
 			t.Errorf("the error is %v", err)
 		}
 	})

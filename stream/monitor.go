@@ -37,6 +37,9 @@ type Stats struct {
 	// UnhealthyFor is how long Health has not been OK, and zero while it is.
 	UnhealthyFor time.Duration
 
+	// DownFor is how long no member of a merge has been OK. Without a merge, it equals UnhealthyFor.
+	DownFor time.Duration
+
 	// StaleTime is the sum of all the time for which Health.Err has been set.
 	StaleTime time.Duration
 
@@ -60,6 +63,7 @@ type Monitor struct {
 	health     Health
 	ended      bool
 	notOKSince time.Time
+	downSince  time.Time
 	staleSince time.Time
 	staleTime  time.Duration
 }
@@ -111,6 +115,9 @@ func (m *Monitor) Stats() Stats {
 	if !m.health.OK() && !m.notOKSince.IsZero() {
 		stats.UnhealthyFor = time.Since(m.notOKSince)
 	}
+	if !m.health.following() && !m.downSince.IsZero() {
+		stats.DownFor = time.Since(m.downSince)
+	}
 	if m.health.Err != nil {
 		stats.StaleTime += time.Since(m.staleSince)
 	}
@@ -121,7 +128,7 @@ func (m *Monitor) begin() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.setHealth(Health{})
-	m.ended, m.notOKSince = false, time.Now()
+	m.ended, m.notOKSince, m.downSince = false, time.Now(), time.Now()
 }
 
 func (m *Monitor) end(err error) {
@@ -130,13 +137,16 @@ func (m *Monitor) end(err error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.setHealth(Health{Synced: m.health.Synced, Err: err})
+	m.setHealth(m.health.ended(err))
 	m.ended = true
 }
 
 func (m *Monitor) setHealth(next Health) {
 	if m.health.OK() && !next.OK() {
 		m.notOKSince = time.Now()
+	}
+	if !next.following() && m.health.following() {
+		m.downSince = time.Now()
 	}
 	switch {
 	case m.health.Err == nil && next.Err != nil:

@@ -86,10 +86,19 @@ func (v *View[T]) set(key Key, e *entry[T]) {
 
 func (v *View[T]) find(key Key) *entry[T] { return v.objects[key.WithName("")][key.Name] }
 
-// Get returns the state of an object, and whether the view has one. An object without a
-// state may still exist: see [View.Skipped].
+// resolve is find for a key that may lack its origin.
+func (v *View[T]) resolve(key Key) *entry[T] {
+	if e := v.find(key); e != nil || key.Origin != "" || v.health.parts == nil {
+		return e
+	}
+	key, _ = v.health.Locate(key, func(k Key) bool { return v.find(k) != nil }) // an ambiguous key finds nothing
+	return v.find(key)
+}
+
+// Get returns the state of an object, and whether the view has one. An object without a state may
+// still exist: see [View.Skipped] and [Health.For]. The key needs no origin if only one member has it.
 func (v *View[T]) Get(key Key) (object T, ok bool) {
-	if e := v.find(key); e != nil {
+	if e := v.resolve(key); e != nil {
 		return e.object, true
 	}
 	return object, false
@@ -97,7 +106,7 @@ func (v *View[T]) Get(key Key) (object T, ok bool) {
 
 // UID returns the UID of an object, or "" if the view does not have the object.
 func (v *View[T]) UID(key Key) string {
-	if e := v.find(key); e != nil {
+	if e := v.resolve(key); e != nil {
 		return e.uid
 	}
 	return ""

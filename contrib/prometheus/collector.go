@@ -1,7 +1,8 @@
 // Package prometheus exports the Stats of streams and queues as Prometheus metrics.
 //
 // It registers nothing and starts nothing: add its collectors to a registry of your
-// choice, and they read the figures at each scrape. No label holds text from a cluster.
+// choice, and they read the figures at each scrape. The only label that can
+// hold text from a cluster is the name of a merge's member.
 //
 // The name is also that of the Prometheus client, so import this package under another, such as kubeprom.
 package prometheus
@@ -33,11 +34,12 @@ type collector[S any] struct {
 	stats   func() S
 	metrics []metric[S]
 	descs   []*prometheus.Desc
+	more    func(S, chan<- prometheus.Metric) // collects the series whose number varies; may be nil
 }
 
 // newCollector makes the name a constant label, so that a registry takes many collectors
 // but refuses two of the same name.
-func newCollector[S any](subsystem, name string, stats func() S, metrics []metric[S]) prometheus.Collector {
+func newCollector[S any](subsystem, name string, stats func() S, metrics []metric[S]) *collector[S] {
 	if stats == nil {
 		return &collector[S]{descs: []*prometheus.Desc{prometheus.NewInvalidDesc(errors.New("the " + subsystem + "'s stats function is nil"))}}
 	}
@@ -62,10 +64,17 @@ func (c *collector[S]) Collect(out chan<- prometheus.Metric) {
 	}
 	stats := c.stats() // once, so that a scrape shows one moment
 	for i, m := range c.metrics {
-		sample, err := prometheus.NewConstMetric(c.descs[i], m.kind, m.read(stats))
-		if err != nil {
-			sample = prometheus.NewInvalidMetric(c.descs[i], err)
-		}
-		out <- sample
+		out <- sample(c.descs[i], m.kind, m.read(stats))
 	}
+	if c.more != nil {
+		c.more(stats, out)
+	}
+}
+
+func sample(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) prometheus.Metric {
+	m, err := prometheus.NewConstMetric(desc, kind, value, labels...)
+	if err != nil {
+		return prometheus.NewInvalidMetric(desc, err)
+	}
+	return m
 }

@@ -56,6 +56,7 @@ func derive(ctx context.Context, change func(*Link)) context.Context {
 // MergeInput returns the context for the input of a merge that has this name.
 func MergeInput(ctx context.Context, name string) context.Context {
 	return derive(ctx, func(l *Link) {
+		l.inMerge = true
 		for i := range l.checkpoints {
 			l.checkpoints[i].Origin = JoinOrigins(l.checkpoints[i].Origin, name)
 		}

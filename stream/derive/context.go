@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/stream"
 )
 
 // A Context records what one call of your function reads. Pass it to Get and Lookup.
@@ -15,6 +16,9 @@ type Context struct {
 	serial uint64 // tells this call apart from all others of the run
 	newest uint64 // the value of made when the call began
 	held   bool   // the call has read something that is not listed yet
+	parked bool   // the call needs a member that has not listed, of a merge that is usable without it
+
+	subject stream.Key // of the object or the group that the call is for
 
 	reads   []*edge // of this call
 	earlier []*edge // of the reader's last call; nil where this call has taken one over
@@ -84,9 +88,9 @@ func (e *edge) unlink(r *run) {
 }
 
 // begin prepares c for a call of r, whose last call has made these reads.
-func (c *Context) begin(r reader, earlier []*edge) {
+func (c *Context) begin(r reader, subject stream.Key, earlier []*edge) {
 	c.inputs.run.calls++
-	*c = Context{inputs: c.inputs, reader: r, serial: c.inputs.run.calls, newest: made.Load(), reads: c.reads, earlier: earlier}
+	*c = Context{inputs: c.inputs, reader: r, subject: subject, serial: c.inputs.run.calls, newest: made.Load(), reads: c.reads, earlier: earlier}
 }
 
 // mayRead ends the run if an input or an index was made wrongly. Number is its value of made.
@@ -135,17 +139,24 @@ func (c *Context) holdFor(t *topic) {
 	c.held = true
 }
 
+// parkFor is holdFor for a wait that may never end, so the first list goes ahead without this result.
+func (c *Context) parkFor(t *topic) {
+	c.read(t)
+	c.parked = true
+}
+
 // end forgets what the call no longer reads, and returns the reads that remain. A call that
 // is held back may have returned early, so it keeps the reads behind its previous result.
 // Otherwise their watches would be closed now and opened again a moment later.
 func (c *Context) end() []*edge {
+	discarded := c.held || c.parked
 	for _, e := range c.reads {
-		e.confirmed = e.confirmed || !c.held
+		e.confirmed = e.confirmed || !discarded
 	}
 	for _, e := range c.earlier {
 		switch {
 		case e == nil:
-		case c.held && e.confirmed:
+		case discarded && e.confirmed:
 			c.reads = append(c.reads, e)
 		default:
 			e.unlink(c.inputs.run)

@@ -13,10 +13,14 @@
 //
 //   - At the end of each batch, the results are your function applied to the latest
 //     settled view of every input. An input that is read in several places runs once.
+//     It starts at its first read, so a chain of reads lists one input after another.
 //   - A change calls the function only for the results that have read it. Reading an
 //     absent object or an empty lookup counts too. An equal result causes no event.
 //   - A result that reads an input that has not listed yet is held back, and its previous
 //     state stands. The first Synced comes when no result is held back.
+//   - An input that is a merge counts as listed once it is [stream.Health.Usable]. A result that needs
+//     one of its other members is held back, but does not delay the first Synced. An index goes on
+//     without such members. [stream.Health.For] says whether a result may depend on a broken member.
 //   - If an on-demand input fails before its first list, only the calls that read it get
 //     the error. Any other input that is stale makes the results stale.
 //

@@ -3,7 +3,6 @@ package derive_test
 import (
 	"context"
 	"fmt"
-	"iter"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -17,7 +16,7 @@ import (
 )
 
 // These are the snippets of docs/joins.md.
-var _ = []any{printZones, secretProblems, podsPerNode}
+var _ = []any{printZones, secretProblems}
 
 func printZones(ctx context.Context, cfg *rest.Config) error {
 	pods := derive.From(kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{Namespace: "prod"})))
@@ -54,18 +53,5 @@ func secretProblems(cfg *rest.Config, ingresses *derive.Input[*networkingv1.Ingr
 			}
 		}
 		return "", false
-	})
-}
-
-func podsPerNode(pods *derive.Input[pod.Summary]) stream.Pipeline[int] {
-	byNode := derive.NewIndex(pods, func(_ stream.Key, p pod.Summary) []stream.Key {
-		return []stream.Key{{Name: p.Node}}
-	})
-	return derive.Group(byNode, func(_ *derive.Context, _ stream.Key, members iter.Seq2[stream.Key, pod.Summary]) (int, bool) {
-		count := 0
-		for range members {
-			count++
-		}
-		return count, true
 	})
 }

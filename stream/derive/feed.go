@@ -3,19 +3,11 @@ package derive
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
-)
-
-// The delays before a pipeline that has failed is run again.
-const (
-	firstRestart = 2 * time.Second
-	lastRestart  = time.Minute
 )
 
 var errEndedEarly = errors.New("derive: an input ended before its first list")
@@ -73,17 +65,15 @@ func (f *feed) close() {
 func follow[T any](f *feed, p stream.Pipeline[T], apply func([]stream.Event[T]), ended func(error) (again bool)) {
 	f.run.feeds.Go(func() {
 		defer f.cancel()
-		for delay := firstRestart; f.ctx.Err() == nil; delay = min(2*delay, lastRestart) {
+		pipe.Repeat(f.ctx, func() bool {
 			err, again := runOnce(f, p, apply), false
 			f.run.inTurn(f.ctx, func() {
 				if again = ended(err); !again {
 					f.retire()
 				}
 			})
-			if !again || pipe.Sleep(f.ctx, delay/2+rand.N(delay/2)) != nil {
-				return
-			}
-		}
+			return again
+		})
 	})
 }
 

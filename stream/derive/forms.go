@@ -8,7 +8,7 @@ import (
 )
 
 // Map makes one result for each object of in, or none if compute returns false.
-// The result has the key and the UID of its object.
+// The result has the key and the UID of its object, and is deleted with the same cause as that.
 func Map[A, B any](in *Input[A], compute func(c *Context, key stream.Key, object A) (B, bool)) stream.Pipeline[B] {
 	pipe.NotNil("derive.Map", in == nil || compute == nil)
 	return pipeline(func(s *stage[B]) {
@@ -48,7 +48,8 @@ func FlatMap[A, B any](in *Input[A], compute func(c *Context, key stream.Key, ob
 // compute returns false. The members are those objects, in the order of their keys.
 //
 // The value is the key of the result, which has no UID. A value without a name, such as
-// the node of a pod that is not scheduled yet, makes no group.
+// the node of a pod that is not scheduled yet, makes no group. The result of a group
+// that has no members left is deleted with the cause Removed.
 func Group[A, B any](by *Index[A, stream.Key], compute func(c *Context, group stream.Key, members iter.Seq2[stream.Key, A]) (B, bool)) stream.Pipeline[B] {
 	pipe.NotNil("derive.Group", by == nil || compute == nil)
 	return pipeline(func(s *stage[B]) {

@@ -44,7 +44,7 @@ func (x *Index[T, V]) in(t *table[T]) *buckets[T, V] {
 		return known.(*buckets[T, V])
 	}
 	b := &buckets[T, V]{
-		table: t, values: x.values, byValue: map[V]*bucket[T, V]{},
+		input: x.input, table: t, values: x.values, byValue: map[V]*bucket[T, V]{},
 		spareNodes: btree.NewFreeListG[*row[T]](btree.DefaultFreeListSize),
 	}
 	t.indexes[x] = b
@@ -54,6 +54,7 @@ func (x *Index[T, V]) in(t *table[T]) *buckets[T, V] {
 
 // buckets is the state of an Index in one run.
 type buckets[T any, V comparable] struct {
+	input      *Input[T]
 	table      *table[T]
 	values     func(stream.Key, T) []V
 	byValue    map[V]*bucket[T, V]
@@ -84,8 +85,15 @@ func (x *buckets[T, V]) bucket(value V) *bucket[T, V] {
 
 // read returns nil if the call is held back.
 func (x *buckets[T, V]) read(c *Context, value V) *bucket[T, V] {
-	if !x.table.complete() {
-		c.holdFor(&x.table.listing)
+	// Any member may have objects with this value. The call goes on without those that have not listed,
+	// and the health says so. Only a result whose own member is missing would be of no use.
+	c.inputs.pool(x.input)
+	switch t := x.table; {
+	case !t.listed:
+		c.holdFor(&t.listing)
+		return nil
+	case !t.last.Synced && !t.last.For(c.subject).Usable():
+		c.parkFor(&t.listing)
 		return nil
 	}
 	b := x.bucket(value)

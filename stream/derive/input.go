@@ -1,6 +1,7 @@
 package derive
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/kubestream/kubestream/internal/pipe"
@@ -35,9 +36,11 @@ func From[T any](p stream.Pipeline[T]) *Input[T] {
 // Get returns the object with this key. If there is none, the error is [ErrNotFound].
 // If the object has never been decodable, the error is that of its Skipped event. If the key
 // has a namespace and the input's objects have none, or the reverse, the error says so.
+// After a merge the key may lack its origin. If several members then have such an object,
+// the error wraps [stream.ErrAmbiguous].
 //
-// If the input has not listed yet, Get returns some other error. The result of that call
-// is discarded, so your function does not have to recognize the case.
+// If the input, or the member that would hold the object, has not listed yet, Get returns some other
+// error. The result of that call is discarded, so your function does not have to recognize the case.
 func (in *Input[T]) Get(c *Context, key stream.Key) (T, error) {
 	var none T
 	if !c.mayRead(in.number) {
@@ -48,6 +51,9 @@ func (in *Input[T]) Get(c *Context, key stream.Key) (T, error) {
 		c.holdFor(&t.listing)
 		return none, errNotListed
 	}
+	if key.Origin != c.subject.Origin || key.Namespace != "" && key.Namespace != c.subject.Namespace {
+		c.inputs.pool(in)
+	}
 	// In a large table, the map costs more than all the rest of a read.
 	r, ok := c.expected().(*row[T])
 	if !ok || r.table != t || r.key != key {
@@ -57,12 +63,16 @@ func (in *Input[T]) Get(c *Context, key stream.Key) (T, error) {
 	if r.present {
 		return r.object, nil
 	}
-	if !t.complete() {
-		c.holdFor(&t.listing)
-		return none, errNotListed
+	key, err := t.locate(c, key)
+	if found := t.rows[key]; found != nil && found.present {
+		return found.object, nil
 	}
-	if err := t.skipped[key].err; err != nil {
+	if err = cmp.Or(err, t.skipped[key].err); err != nil {
 		return none, err
+	}
+	if !t.last.For(key).Synced {
+		c.parkFor(&t.listing)
+		return none, errNotListed
 	}
 	return none, t.shapes.explainMiss(c, key)
 }
@@ -83,11 +93,19 @@ type running interface {
 type inputSet struct {
 	run     *run
 	members []member // few, so a search is faster than a map
+
+	allPooled bool
+
+	// What health has last returned. Each new value would reach the reader as an event.
+	whole         stream.Health
+	listed, valid bool
 }
 
 type member struct {
 	definition
 	running
+	last   stream.Health
+	pooled bool // some result depends on other members of this input than the one that its key names
 }
 
 // use adds an input to the set, and starts it if no other stage of the run has.
@@ -95,7 +113,8 @@ func (s *inputSet) use(def definition) running {
 	if s.run.inputs[def] == nil {
 		s.run.inputs[def] = def.start(s.run)
 	}
-	s.members = append(s.members, member{def, s.run.inputs[def]})
+	s.members = append(s.members, member{definition: def, running: s.run.inputs[def], pooled: s.allPooled})
+	s.valid = false
 	return s.run.inputs[def]
 }
 
@@ -117,15 +136,40 @@ func (s *inputSet) settle() {
 	}
 }
 
-// health gives the reason of the first input that is stale.
-func (s *inputSet) health() stream.Health {
-	whole := stream.Health{Synced: true}
-	for _, in := range s.members {
-		part := in.health()
-		whole.Synced = whole.Synced && part.Synced
-		if whole.Err == nil {
-			whole.Err = part.Err
+// pool makes the health of every result depend on all members of an input, or of every input if def is nil.
+func (s *inputSet) pool(def definition) {
+	s.allPooled = s.allPooled || def == nil
+	for i := range s.members {
+		if in := &s.members[i]; !in.pooled && (s.allPooled || in.definition == def) {
+			in.pooled, s.valid = true, false
 		}
 	}
-	return whole
+}
+
+// health gives the reason of the first input that is stale. Listed says whether the results have had their first list.
+func (s *inputSet) health(listed bool) stream.Health {
+	for i := range s.members {
+		in := &s.members[i]
+		if now := in.health(); !sameHealth(now, in.last) {
+			in.last, s.valid = now, false
+		}
+	}
+	if s.valid && listed == s.listed {
+		return s.whole
+	}
+	for i, in := range s.members {
+		if in.pooled {
+			in.last = in.last.Pooled()
+		}
+		if i == 0 { // the main input
+			s.whole = in.last
+		} else {
+			s.whole = s.whole.And(in.last)
+		}
+	}
+	if !listed {
+		s.whole = s.whole.And(stream.Health{})
+	}
+	s.listed, s.valid = listed, true
+	return s.whole
 }

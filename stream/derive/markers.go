@@ -16,14 +16,18 @@ type markers struct {
 // advance notes that no result is held back, so the results reflect the main input up to its cursor.
 func (m *markers) advance(cursor string) {
 	m.cursor, m.cause, m.pendingCause = cursor, m.pendingCause, 0
+}
+
+// list notes that the results are as complete as the inputs allow.
+func (m *markers) list() {
 	if !m.listed {
 		m.listed, m.cause = true, stream.Listed
 	}
 }
 
 // appendMarkers adds the markers that lead the reader to the present health of the inputs.
-func appendMarkers[B any](batch []stream.Event[B], m *markers, inputs stream.Health) []stream.Event[B] {
-	was, now := m.health, stream.Health{Synced: m.listed && inputs.Synced, Err: inputs.Err}
+func appendMarkers[B any](batch []stream.Event[B], m *markers, now stream.Health) []stream.Event[B] {
+	was := m.health
 	recovered := m.listed && was.Err != nil && now.Err == nil
 	synced := recovered || m.cause == stream.Listed || m.cause == stream.Reset
 	stale := now.Err != nil && (synced || !sameReason(was.Err, now.Err))
@@ -37,11 +41,18 @@ func appendMarkers[B any](batch []stream.Event[B], m *markers, inputs stream.Hea
 		marker.Type, marker.Cause, marker.Err = stream.Stale, 0, now.Err
 		batch = append(batch, marker)
 	}
-	if !synced && !stale && (was.Synced != now.Synced || !sameReason(was.Err, now.Err)) {
+	if !synced && !stale && !sameHealth(was, now) {
 		batch = append(batch, marker)
 	}
 	m.health, m.cause = now, 0
 	return batch
+}
+
+// sameHealth also compares the members of a merge. It compares errors by their text, since they may not be comparable.
+func sameHealth(a, b stream.Health) bool {
+	same := sameReason(a.Err, b.Err)
+	a.Err, b.Err = nil, nil
+	return same && a == b
 }
 
 func sameReason(a, b error) bool {

@@ -48,7 +48,7 @@ func pipeline[B any](form func(*stage[B])) stream.Pipeline[B] {
 		defer r.stop(nil)
 		to := stream.NewEmitter(r.ctx, out)
 		send := func(batch []stream.Event[B]) {
-			r.synced = r.synced || batch[len(batch)-1].Health.Synced
+			r.synced = r.synced || batch[len(batch)-1].Health.Usable()
 			for i := range batch {
 				if to.Send(batch[i]) != nil {
 					return

@@ -24,6 +24,7 @@ type stage[B any] struct {
 	jobs    map[stream.Key]*job[B]
 	due     []*job[B]
 	held    int // the number of jobs that are held back
+	parked  int // the number that wait for a member of a merge
 	yielded []keyed[B]
 
 	results results[B]
@@ -43,8 +44,8 @@ type job[B any] struct {
 	reads  []*edge
 	claims []*claim[B]
 
-	due, held bool
-	unnamed   bool // it has produced a key without a name
+	due, held, parked bool
+	unnamed           bool // it has produced a key without a name
 }
 
 type keyed[B any] struct {
@@ -98,17 +99,21 @@ func (s *stage[B]) drop(key stream.Key, cause stream.Cause) {
 		e.unlink(s.inputs.run)
 	}
 	s.results.replace(j, nil, cause)
-	s.hold(j, false)
+	s.hold(j, false, false)
 	j.due = false
 }
 
-func (s *stage[B]) hold(j *job[B], held bool) {
-	if held && !j.held {
-		s.held++
-	} else if !held && j.held {
-		s.held--
+func (s *stage[B]) hold(j *job[B], held, parked bool) {
+	s.held += oneIf(held) - oneIf(j.held)
+	s.parked += oneIf(parked) - oneIf(j.parked)
+	j.held, j.parked = held, parked
+}
+
+func oneIf(holds bool) int {
+	if holds {
+		return 1
 	}
-	j.held = held
+	return 0
 }
 
 // settle brings the stage's inputs up to date, runs the jobs that are due, and sends what has changed.
@@ -141,11 +146,11 @@ func (s *stage[B]) settle() {
 
 func (s *stage[B]) call(j *job[B]) {
 	c := &s.context
-	c.begin(j, j.reads)
+	c.begin(j, j.key, j.reads)
 	exists := s.compute(c, j)
 	j.reads, j.due = c.end(), false
-	switch s.hold(j, c.held); {
-	case j.held:
+	switch s.hold(j, c.held, c.parked); {
+	case j.held || j.parked:
 	case exists:
 		s.results.replace(j, s.yielded, stream.Filtered)
 	default:
@@ -155,22 +160,27 @@ func (s *stage[B]) call(j *job[B]) {
 }
 
 func (s *stage[B]) yield(key stream.Key, object B) {
+	if subject := &s.context.subject; key.Origin != subject.Origin || key.Namespace != subject.Namespace {
+		s.inputs.pool(nil) // the key no longer says which members the result depends on
+	}
 	s.yielded = append(s.yielded, keyed[B]{key, object})
 }
 
 // publish sends the changes and the markers of this round, as one batch.
 func (s *stage[B]) publish() {
-	caughtUp := s.begin == nil && s.held == 0
 	before := s.markers.cursor
-	if caughtUp {
-		s.markers.advance(s.main.cursor)
+	if s.begin == nil && s.held == 0 {
+		if s.parked == 0 {
+			s.markers.advance(s.main.cursor)
+		}
+		s.markers.list()
 	}
 	batch, cursor := s.batch, s.markers.cursor
 	if s.markers.listed {
 		batch = s.results.appendChanges(batch, cursor)
 	}
 	changes := len(batch)
-	batch = appendMarkers(batch, &s.markers, s.inputs.health())
+	batch = appendMarkers(batch, &s.markers, s.inputs.health(s.markers.listed))
 
 	// A single change needs no batch if it carries the cursor.
 	alone := changes == 1 && batch[0].Cursor == cursor

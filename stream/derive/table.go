@@ -14,14 +14,15 @@ type table[T any] struct {
 
 	rows      map[stream.Key]*row[T]
 	skipped   map[stream.Key]skip // the undecodable objects
-	listing   topic               // read by the calls that wait for the table to be complete
+	listing   topic               // read by the calls that wait for the input, or one of its members, to list
 	indexes   map[any]any         // from an *Index to its *buckets
 	observers []observer[T]
 	shapes    keyShapes
+	merged    bool // some event has had an origin
 }
 
 type status struct {
-	listed bool          // the input has been synced once
+	listed bool          // the input has been usable once
 	last   stream.Health // of the last marker
 	cursor string        // of the empty origin
 }
@@ -59,13 +60,34 @@ func (t *table[T]) settle() {
 
 // health ignores that the input has not listed, since the results that need it are held back.
 func (t *table[T]) health() stream.Health {
-	return stream.Health{Synced: t.last.Synced || !t.listed, Err: t.last.Err}
+	if !t.listed {
+		return stream.Health{Synced: true, Err: t.last.Err}
+	}
+	return t.last
 }
 
-// complete reports whether an object that the table lacks is really absent. That is not so
-// while a new input of a merge is listing. If that input fails, the wait ends and the health
-// shows the failure, so that one forbidden namespace does not freeze all the others.
-func (t *table[T]) complete() bool { return t.listed && (t.last.Synced || t.last.Err != nil) }
+// locate is for a key that has no row. It returns the key with the origin of the member that has the object.
+func (t *table[T]) locate(c *Context, key stream.Key) (stream.Key, error) {
+	if !t.merged && key.Origin == "" || t.skipped[key].err != nil {
+		return key, nil
+	}
+	var asked, elsewhere bool
+	found, err := t.last.Locate(key, func(k stream.Key) bool {
+		asked, elsewhere = true, elsewhere || k != key
+		r := t.rows[k]
+		return r != nil && r.present || t.skipped[k].err != nil
+	})
+	if !asked || elsewhere {
+		c.read(&t.row(withoutOrigin(key)).topic)
+	}
+	return found, err
+}
+
+// withoutOrigin returns the key of the row whose readers want an object of any member.
+func withoutOrigin(key stream.Key) stream.Key {
+	key.Origin = ""
+	return key
+}
 
 func (t *table[T]) row(key stream.Key) *row[T] {
 	r := t.rows[key]
@@ -102,12 +124,11 @@ func (t *table[T]) observe(see observer[T]) {
 }
 
 func (t *table[T]) apply(batch []stream.Event[T]) {
-	wasComplete := t.complete()
+	before := t.last
 	for i := range batch {
 		t.applyEvent(&batch[i])
 	}
-	t.listed = t.listed || t.last.Synced
-	if !wasComplete && t.complete() {
+	if t.listed = t.listed || t.last.Usable(); t.listed && !sameHealth(before, t.last) {
 		t.listing.wake()
 	}
 }
@@ -122,6 +143,10 @@ func (t *table[T]) applyEvent(ev *stream.Event[T]) {
 	}
 	if ev.Key.Origin == "" {
 		t.cursor = cmp.Or(ev.Cursor, t.cursor)
+	} else if t.merged = true; !ev.Type.IsMarker() {
+		if anyOrigin := t.rows[withoutOrigin(ev.Key)]; anyOrigin != nil {
+			anyOrigin.wake()
+		}
 	}
 
 	switch ev.Type {

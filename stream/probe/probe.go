@@ -22,8 +22,11 @@ const leastHoldUp = 10 * time.Second
 //
 // A stream is ready once it has synced. It stops being ready when it ends, or when it has been
 // stale for longer than grace without a break. Choose a long grace: every replica loses the API
-// server at the same moment, and an old view is usually better than no replica at all. Once the
-// handler has seen a merge synced, the same grace applies while that merge lists a new input.
+// server at the same moment, and an old view is usually better than no replica at all.
+//
+// One broken namespace or cluster must not take a replica out. So a merge is ready once it is
+// [stream.Health.Usable], and the grace period runs only while none of its members is OK.
+// The answer counts the members that are OK.
 //
 // A reader that does not take its events has an old view too, and does not learn that the server
 // is lost. So the same grace applies to [stream.Stats].HeldUpFor, but it is at least ten seconds.
@@ -35,8 +38,8 @@ func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
 	for _, stats := range streams {
 		pipe.NotNil("probe.Ready", stats == nil)
 	}
-	// A merge is unsynced again whenever it gains an input, which must not make the replica unready.
-	wasSynced := make([]atomic.Bool, len(streams))
+	// A merge is not usable while all its members are new, which must not make the replica unready.
+	wasUsable := make([]atomic.Bool, len(streams))
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		var lines strings.Builder
 		allReady := len(streams) > 0
@@ -44,7 +47,15 @@ func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
 			lines.WriteString("the probe was given no stream\n")
 		}
 		for i, stats := range streams {
-			state, ready := judge(stats, &wasSynced[i], grace)
+			now := stats()
+			ok, members := countMembers(now.Health)
+			if members > 0 {
+				now.UnhealthyFor = now.DownFor
+			}
+			state, ready := judge(now, ok > 0 && now.DownFor == 0, &wasUsable[i], grace)
+			if members > 0 {
+				state += fmt.Sprintf(" (%d of %d members ok)", ok, members)
+			}
 			allReady = allReady && ready
 			fmt.Fprintf(&lines, "stream %d: %s\n", i+1, state)
 		}
@@ -60,20 +71,30 @@ func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
 	})
 }
 
-func judge(read func() stream.Stats, wasSynced *atomic.Bool, grace time.Duration) (state string, ready bool) {
-	stats := read()
-	if stats.Health.Synced {
-		wasSynced.Store(true)
+func countMembers(health stream.Health) (ok, all int) {
+	for _, member := range health.Members() {
+		if all++; member.OK() {
+			ok++
+		}
+	}
+	return ok, all
+}
+
+func judge(stats stream.Stats, someMemberOK bool, wasUsable *atomic.Bool, grace time.Duration) (state string, ready bool) {
+	if stats.Health.Usable() {
+		wasUsable.Store(true)
 	}
 	switch {
 	case stats.Ended:
 		return "ended", false
-	case !wasSynced.Load():
+	case !wasUsable.Load():
 		return "not synced yet", false
 	case stats.HeldUpFor > max(grace, leastHoldUp):
 		return "held up by its reader for " + stats.HeldUpFor.Truncate(time.Second).String(), false
 	case stats.Health.OK():
 		return "ok", true
+	case someMemberOK:
+		return "ok in part", true
 	}
 
 	state = "stale"

@@ -60,6 +60,10 @@ type follower struct {
 	synced func()
 	notes  []note // of the open batch
 	stale  bool
+
+	// The queue's lock guards these.
+	health  stream.Health
+	unknown map[stream.Key]request // the runs that wait for a member of this input to list
 }
 
 // A note says what has happened to a key.
@@ -76,8 +80,10 @@ func newInput[T any](p stream.Pipeline[T], take func(*follower, *stream.Event[T]
 				take(f, ev)
 			}
 			if !ev.Continues {
-				f.endBatch()
-				if ev.Health.Synced {
+				if f.endBatch(); ev.Type.IsMarker() {
+					f.setHealth(ev.Health)
+				}
+				if ev.Health.Usable() {
 					f.synced()
 				}
 			}

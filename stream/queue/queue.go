@@ -6,7 +6,8 @@
 //
 // The rules:
 //
-//   - Work starts once every input has synced, and goes on while one is stale.
+//   - Work starts once every input has synced, and goes on while one is stale. In a merge, a member
+//     that has failed is not waited for, but its keys do not run until every input has listed it.
 //   - A key is never handled twice at once. If it changes meanwhile, it runs again.
 //   - A change is never delayed, even if its key is waiting for a retry.
 //   - Only the latest run of a key decides whether and when it runs again.
@@ -74,6 +75,7 @@ type Queue struct {
 	// A delay in a workqueue cannot be cancelled, so it would outlive its object. These timers can be.
 	timers map[stream.Key]*time.Timer
 	skips  map[stream.Key]*skip
+	inputs []*follower
 	stats  Stats
 
 	firstLeft int             // the keys of the first lists that have not been handled
@@ -143,10 +145,13 @@ func (q *Queue) serveInputs(ctx context.Context, inputs []Input) error {
 	group, running := errgroup.WithContext(ctx)
 	synced := make(chan struct{}, len(inputs))
 	for i, input := range inputs {
+		f := &follower{
+			queue: q, log: q.log.With(zap.Int("input", i+1)), synced: sync.OnceFunc(func() { synced <- struct{}{} }),
+			unknown: map[stream.Key]request{},
+		}
+		q.inputs = append(q.inputs, f) // no worker has started yet
 		group.Go(func() error {
-			err := input.follow(running, &follower{
-				queue: q, log: q.log.With(zap.Int("input", i+1)), synced: sync.OnceFunc(func() { synced <- struct{}{} }),
-			})
+			err := input.follow(running, f)
 			if err == nil {
 				// The queue stops, since the handler would act on a view that is no longer updated.
 				err = fmt.Errorf("input %d has ended", i+1)

@@ -84,6 +84,9 @@ func (q *Queue) begin(key stream.Key) (req request, ok bool) {
 		skip.missed = true
 		return req, false
 	}
+	if q.holdLocked(key, req) {
+		return req, false
+	}
 	q.stats.Running++
 	return req, true
 }

@@ -53,10 +53,15 @@ func (s *Snapshot[T]) prepare(ev *stream.Event[T]) {
 // apply applies the event that prepare was last given.
 func (s *Snapshot[T]) apply(now epoch, ev *stream.Event[T]) {
 	s.advance(now, ev)
+	s.merged = s.merged || ev.Key.Origin != ""
 	switch {
 	case ev.Type.IsChange():
 		s.change(now, ev)
 	case ev.Type.IsMarker():
+		before, after := s.health, ev.Health
+		if before.Err, after.Err = nil, nil; before != after {
+			s.changes++ // a member has come, gone or changed
+		}
 		s.health = ev.Health
 	case ev.Type == stream.Unskipped:
 		s.unskip(now, ev.Key)

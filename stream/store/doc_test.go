@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -20,14 +21,11 @@ var _ = []any{printPodsOfNode, describe}
 func printPodsOfNode(ctx context.Context, cfg *rest.Config, node string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-
-	var pods store.Store[pod.Summary]
-	byNode := store.NewIndex(&pods, func(p pod.Summary) []string { return []string{p.Node} })
-	go func() { _ = pods.Run(ctx, kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{}))) }()
-
-	if err := store.UntilSynced(ctx, &pods); err != nil {
-		return err // this includes the error of Run, such as missing rights
+	pods, err := store.Start(ctx, kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{})))
+	if err != nil {
+		return err
 	}
+	byNode := store.NewIndex(pods, func(p pod.Summary) []string { return []string{p.Node} })
 	for key, p := range byNode.Lookup(pods.Snapshot(), node) {
 		fmt.Println(key, p.IPs)
 	}
@@ -35,14 +33,11 @@ func printPodsOfNode(ctx context.Context, cfg *rest.Config, node string) error {
 }
 
 func describe(now *store.Snapshot[pod.Summary], key stream.Key) {
-	p, found := now.Get(key)
-	switch health := now.OriginHealth(key.Origin); {
-	case !health.OK():
-		log.Println("the answer is missing or old:", health.Err)
-	case now.Skipped(key) != nil:
-		log.Println("the pod exists, but cannot be decoded:", now.Skipped(key))
-	case !found:
+	switch p, err := now.Find(key); {
+	case errors.Is(err, store.ErrNotFound):
 		log.Println("there is no such pod")
+	case err != nil:
+		log.Println(err) // store.ErrUnknown: stale, not listed yet or undecodable
 	default:
 		log.Println("the pod is", p.Phase)
 	}

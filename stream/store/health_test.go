@@ -37,21 +37,21 @@ func TestEachOriginHasItsOwnHealth(t *testing.T) {
 			var got []string
 			now := s.Snapshot()
 			for origin := range now.Origins() {
-				got = append(got, fmt.Sprint(origin, now.OriginHealth(origin)))
+				got = append(got, fmt.Sprintf("%s{%v}", origin, now.OriginHealth(origin)))
 			}
 			if strings.Join(got, " ") != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		}
-		expect("{true <nil>} east{true <nil>} west{true <nil>}")
+		expect("{ok} east{ok} west{ok}")
 		west.Fail(errLost)
-		expect("{true <nil>} east{true <nil>} west{true watch: connection refused}")
+		expect("{ok} east{ok} west{stale: watch: connection refused}")
 		roster.Delete("", "west")
-		expect("{true <nil>} east{true <nil>}")
+		expect("{ok} east{ok}")
 		roster.Put("", "west", 0)
-		expect("{true <nil>} east{true <nil>} west{false list: connection refused}")
+		expect("{ok} east{ok} west{not synced: list: connection refused}")
 		west.Fail(nil)
-		expect("{true <nil>} east{true <nil>} west{true <nil>}")
+		expect("{ok} east{ok} west{ok}")
 
 		roster.Fail(errFatal)
 		if settle(); !errors.Is(s.Snapshot().OriginHealth("east").Err, errFatal) {

@@ -1,6 +1,9 @@
 package store
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"hash/maphash"
 	"iter"
 
@@ -18,6 +21,7 @@ type Snapshot[T any] struct {
 	health  stream.Health
 
 	changes int  // grows with each change of an object, of a skipped key or of an origin's health
+	merged  bool // some object has had an origin
 	stopped bool // the run that delivered the objects has ended
 
 	// These are set from the end of a run until the next one starts.
@@ -80,12 +84,66 @@ func (s *Snapshot[T]) find(key stream.Key) *entry[T] {
 	return e
 }
 
-// Get returns the object with this key, if there is one. To tell an object that does
-// not exist from one that could not be decoded, call [Snapshot.Skipped].
+// locate is for a key that find has missed. It returns the key with the origin of the member that has the object.
+func (s *Snapshot[T]) locate(key stream.Key) (stream.Key, error) {
+	if !s.merged && key.Origin == "" {
+		return key, nil
+	}
+	return s.health.Locate(key, func(k stream.Key) bool { return s.find(k) != nil || s.skipped.Has(skip{key: k}) })
+}
+
+// resolve is find for a key that may lack its origin.
+func (s *Snapshot[T]) resolve(key stream.Key) *entry[T] {
+	if e := s.find(key); e != nil || !s.merged && key.Origin == "" {
+		return e
+	}
+	key, _ = s.locate(key) // an ambiguous key comes back as it is, and so finds nothing
+	return s.find(key)
+}
+
+// The errors of [Snapshot.Find].
+var (
+	// ErrNotFound means that the object does not exist.
+	ErrNotFound = errors.New("not found")
+
+	// ErrUnknown means that the view does not have the object, and cannot tell whether it exists.
+	ErrUnknown = errors.New("unknown")
+)
+
+// Find returns the last known state of an object, or says why there is none. The error wraps
 //
-// After a merge the key must have its origin. Make it from another key, with [stream.Key.WithName].
+//   - [ErrNotFound] if the object does not exist;
+//   - [ErrUnknown] and the reason, if the object cannot be decoded, or if the stream or the
+//     member of a merge that would hold it is stale or has not listed;
+//   - [stream.ErrAmbiguous] if the key lacks its origin, and several members have such an object.
+func (s *Snapshot[T]) Find(key stream.Key) (object T, err error) {
+	e := s.find(key)
+	if e == nil && !s.skipped.Has(skip{key: key}) {
+		if key, err = s.locate(key); err != nil {
+			return object, err
+		}
+		e = s.find(key)
+	}
+	if e != nil {
+		return e.value.object, nil
+	}
+	health := s.health
+	if s.finished() {
+		health = s.lastHealth
+	}
+	health = health.For(key)
+	switch reason := cmp.Or(s.Skipped(key), health.Err); {
+	case reason != nil:
+		return object, fmt.Errorf("%s is %w: %w", key, ErrUnknown, reason)
+	case !health.Synced:
+		return object, fmt.Errorf("%s is %w: its first list has not arrived", key, ErrUnknown)
+	}
+	return object, ErrNotFound
+}
+
+// Get is [Snapshot.Find] without the reason. Use it only where an unknown object may be treated as an absent one.
 func (s *Snapshot[T]) Get(key stream.Key) (object T, ok bool) {
-	if e := s.find(key); e != nil {
+	if e := s.resolve(key); e != nil {
 		return e.value.object, true
 	}
 	return object, false
@@ -93,7 +151,7 @@ func (s *Snapshot[T]) Get(key stream.Key) (object T, ok bool) {
 
 // UID returns the UID of the object with this key, or "" if there is none.
 func (s *Snapshot[T]) UID(key stream.Key) string {
-	if e := s.find(key); e != nil {
+	if e := s.resolve(key); e != nil {
 		return e.value.uid
 	}
 	return ""
@@ -113,7 +171,11 @@ func (s *Snapshot[T]) Len() int { return s.objects.len }
 // could not be decoded, and nil otherwise. For such an object, [Snapshot.Get] returns the
 // last good state if there was one, and nothing otherwise.
 func (s *Snapshot[T]) Skipped(key stream.Key) error {
-	found, _ := s.skipped.Get(skip{key: key})
+	found, ok := s.skipped.Get(skip{key: key})
+	if !ok && s.skipped.Len() > 0 && s.find(key) == nil {
+		key, _ = s.locate(key)
+		found, _ = s.skipped.Get(skip{key: key})
+	}
 	return found.reason
 }
 
@@ -136,6 +198,9 @@ func (s *Snapshot[T]) Health() stream.Health { return s.health }
 // OriginHealth is [Snapshot.Health] for one input of a merge, such as the Origin of a key.
 // An origin that has not reported yet, or that has left, is not Synced.
 func (s *Snapshot[T]) OriginHealth(origin string) stream.Health {
+	if member := s.health.Of(origin); origin != "" && (member.Synced || member.Err != nil) {
+		return member
+	}
 	at, _ := s.origins.Get(position{origin: origin})
 	if s.stopped {
 		at.health.Err = s.health.Err

@@ -1,7 +1,9 @@
 // Package store keeps the view of a pipeline, so that any goroutine can query it or wait on it.
 //
 // Readers work on a [Snapshot], which never changes and never shows half a batch. Taking one
-// copies no objects and does not wait for a list to be applied, and a lookup allocates nothing.
+// copies no objects and does not wait for a list to be applied, and a lookup with the whole key
+// allocates nothing. An object is changed in place, unless a snapshot was taken since its last change.
+// The store then copies a few kilobytes of its tables, so a store that is rarely read is cheapest.
 package store
 
 import (
@@ -41,6 +43,7 @@ var ErrEnded = errors.New("store: the pipeline has ended")
 // Start returns a store of p once it has synced. The store follows p in the background until ctx
 // ends. If p fails after the sync, the reason is in the health of the snapshots, and waits fail with it.
 //
+// Like [UntilUsable], it does not wait for the members of a merge that have failed.
 // If p or ctx ends before the sync, Start returns the reason and leaves nothing running.
 func Start[T any](ctx context.Context, p stream.Pipeline[T]) (*Store[T], error) {
 	pipe.NotNil("store.Start", p == nil)
@@ -49,7 +52,7 @@ func Start[T any](ctx context.Context, p stream.Pipeline[T]) (*Store[T], error) 
 		defer close(ended)
 		_ = s.Run(ctx, p) // the store keeps the reason
 	}()
-	if err := s.untilSynced(ctx); err != nil {
+	if err := s.untilHealth(ctx, stream.Health.Usable); err != nil {
 		<-ended
 		return nil, err
 	}

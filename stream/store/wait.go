@@ -10,9 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/stream"
 )
 
-// Snapshots yields the view once it has synced, and again whenever its objects or its
+// Snapshots yields the view once it is [stream.Health.Usable], and again whenever its objects or its
 // health have changed. That includes the health of an origin, and the set of skipped keys. A
 // slow reader gets only the newest view. When ctx or the store's pipeline ends, the last pair
 // has the reason and a nil snapshot.
@@ -21,7 +22,7 @@ func (s *Store[T]) Snapshots(ctx context.Context) iter.Seq2[*Snapshot[T], error]
 		var last *Snapshot[T]
 		isNews := func(now *Snapshot[T]) bool {
 			if last == nil {
-				return now.health.Synced
+				return now.health.Usable()
 			}
 			return now.changes != last.changes || now.ended == nil && now.health.OK() != last.health.OK()
 		}
@@ -84,17 +85,27 @@ func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare
 
 // Waitable is a [*Store] of any type.
 type Waitable interface {
-	untilSynced(context.Context) error
+	untilHealth(context.Context, func(stream.Health) bool) error
 }
 
 // UntilSynced waits until each of the stores has synced. A store that has synced counts even
 // if it is stale now. The wait fails as soon as the pipeline of an unsynced store ends. If ctx
 // ends first, the error wraps its cause, and says why a store has not synced.
 func UntilSynced(ctx context.Context, stores ...Waitable) error {
+	return untilEach(ctx, stores, func(h stream.Health) bool { return h.Synced })
+}
+
+// UntilUsable is [UntilSynced], but does not wait for the members of a merge that have failed,
+// provided that one has listed. [Snapshot.Find] reports the objects of the others as unknown.
+func UntilUsable(ctx context.Context, stores ...Waitable) error {
+	return untilEach(ctx, stores, stream.Health.Usable)
+}
+
+func untilEach(ctx context.Context, stores []Waitable, enough func(stream.Health) bool) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for i, s := range stores {
 		group.Go(func() error {
-			if err := s.untilSynced(ctx); err != nil {
+			if err := s.untilHealth(ctx, enough); err != nil {
 				return fmt.Errorf("store: wait for store %d of %d to sync: %w", i+1, len(stores), err)
 			}
 			return nil
@@ -103,12 +114,11 @@ func UntilSynced(ctx context.Context, stores ...Waitable) error {
 	return group.Wait()
 }
 
-func (s *Store[T]) untilSynced(ctx context.Context) error {
-	isSynced := func(now *Snapshot[T]) bool { return now.health.Synced }
-	if isSynced(s.Snapshot()) {
+func (s *Store[T]) untilHealth(ctx context.Context, enough func(stream.Health) bool) error {
+	if enough(s.Snapshot().health) {
 		return nil
 	}
-	_, err := s.await(ctx, isSynced)
+	_, err := s.await(ctx, func(now *Snapshot[T]) bool { return enough(now.health) })
 	return s.explain(err)
 }
 

@@ -146,10 +146,10 @@ func reversed(p pipeline) pipeline {
 	}
 }
 
-func throughBroadcast(p pipeline) pipeline {
-	return func(ctx context.Context, out chan<- event) error {
+func throughBroadcast[T any](p stream.Pipeline[T]) stream.Pipeline[T] {
+	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		var (
-			shared  stream.Broadcast[pod.Summary]
+			shared  stream.Broadcast[T]
 			running sync.WaitGroup
 		)
 		defer running.Wait()

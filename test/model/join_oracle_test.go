@@ -27,6 +27,20 @@ func (s *factSet) sortedKeys() []stream.Key {
 	return slices.SortedFunc(maps.Keys(s.objects), stream.Key.Compare)
 }
 
+// find ignores the origin if only one side has one, unless that makes the key ambiguous.
+func (s *factSet) find(key stream.Key) (object identifiedFact, ok bool) {
+	matches := 0
+	for k, f := range s.objects {
+		if k.Namespace == key.Namespace && k.Name == key.Name && (k.Origin == key.Origin || k.Origin == "" || key.Origin == "") {
+			object, matches = f, matches+1
+		}
+	}
+	if matches != 1 {
+		return identifiedFact{}, false
+	}
+	return object, true
+}
+
 func (s *factSet) members(node stream.Key) iter.Seq2[stream.Key, fact] {
 	return func(yield func(stream.Key, fact) bool) {
 		for _, key := range s.sortedKeys() {
@@ -82,7 +96,7 @@ func (c *oracleCall) get(from int, key stream.Key) (fact, bool) {
 		c.held = true
 		return fact{}, false
 	}
-	object, ok := set.objects[key]
+	object, ok := set.find(key)
 	c.trace = append(c.trace, object)
 	return object.fact, ok
 }

@@ -65,16 +65,16 @@ type joinRead struct {
 
 const joinServers = 4
 
-func newJoinPlan(rng *rand.Rand, depth int, rosters bool) *joinPlan {
+func newJoinPlan(rng *rand.Rand, depth int, merges bool) *joinPlan {
 	p := &joinPlan{}
 	for range 1 + rng.IntN(3) {
 		s := joinSource{shape: "plain", server: rng.IntN(joinServers), keepTrying: rng.IntN(2) == 0}
 		switch n := rng.IntN(10); {
-		case n == 0:
+		case n == 0 && merges:
 			s.shape = "merge"
 		case n == 1 && depth < 2:
-			s.shape, s.join = "join", newJoinPlan(rng, depth+1, rosters)
-		case n < 4 && rosters:
+			s.shape, s.join = "join", newJoinPlan(rng, depth+1, merges)
+		case n < 4 && merges:
 			s.shape = "mergeEach"
 		}
 		p.sources = append(p.sources, s)
