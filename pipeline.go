@@ -8,7 +8,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/kubestream/kubestream/backoff"
-	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/internal/pipe"
@@ -44,9 +43,9 @@ type Options[T any] struct {
 	// and repaired if it is wrong. See [audit.Periodic].
 	AuditInterval time.Duration
 
-	// Checkpoint, if set, makes the pipeline start from the saved view. Only the checkpoint's
+	// Checkpoint, if set, saves what this source says, and lets it resume from that. Only the checkpoint's
 	// Run can run such a pipeline, so use this with [Pipeline], not with [Watch] or [ReadyPods].
-	Checkpoint *checkpoint.Checkpoint[T]
+	Checkpoint checkpoint.Any
 }
 
 // Pipeline lists and watches b, reconnects, and emits what has changed. Nothing
@@ -59,13 +58,9 @@ func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline
 	}
 	log := cmp.Or(opts.Logger, zap.NewNop())
 
-	sourceOptions := source.Options{StallTimeout: opts.StallTimeout, PagedLists: opts.PagedLists, PageSize: opts.PageSize, Logger: log}
-	src := source.ListWatch(b, sourceOptions)
-	if opts.Checkpoint != nil {
-		src = opts.Checkpoint.ListWatch(b, sourceOptions)
-	}
-	feed := backoff.Reconnect(src, backoff.Options{Lost: opts.Lost, Busy: opts.Busy, KeepTrying: opts.KeepTrying, Logger: log})
-	events := dedup.ByState(feed)
+	events := checkpoint.Pipeline(opts.Checkpoint, b,
+		source.Options{StallTimeout: opts.StallTimeout, PagedLists: opts.PagedLists, PageSize: opts.PageSize, Logger: log},
+		backoff.Options{Lost: opts.Lost, Busy: opts.Busy, KeepTrying: opts.KeepTrying, Logger: log})
 	if opts.AuditInterval != 0 {
 		events = audit.Periodic(events, b, opts.AuditInterval, audit.Options[T]{Logger: log})
 	}

@@ -45,8 +45,9 @@ func BenchmarkMergeStart(b *testing.B) {
 
 func mergeOf(b *testing.B, size int, withCheckpoint bool) (runUntilSynced func()) {
 	var opts kubestream.Options[int]
+	saved := checkpoint.New(checkpoint.File(filepath.Join(b.TempDir(), "state")), checkpoint.Options[int]{})
 	if withCheckpoint {
-		opts.Checkpoint = checkpoint.New(checkpoint.File(filepath.Join(b.TempDir(), "state")), checkpoint.Options[int]{})
+		opts.Checkpoint = saved
 	}
 	inputs := map[string]stream.Pipeline[int]{}
 	for i := range size {
@@ -63,7 +64,7 @@ func mergeOf(b *testing.B, size int, withCheckpoint bool) (runUntilSynced func()
 	return func() {
 		var err error
 		if withCheckpoint {
-			err = opts.Checkpoint.Run(b.Context(), stream.Merge(inputs), untilSynced)
+			err = saved.Run(b.Context(), stream.Merge(inputs), untilSynced)
 		} else {
 			err = stream.Merge(inputs).Each(b.Context(), untilSynced)
 		}

@@ -35,9 +35,6 @@ func ByState[T any](feed source.Feed[T]) stream.Pipeline[T] {
 			to: stream.NewEmitter(ctx, out), same: equal.For[T](), meters: scope.Of(ctx).Meters(),
 			table: map[key]*entry[T]{}, skipping: map[key]struct{}{},
 		}
-		// The feed's context leads to d, and a stopped timer or a transport may keep that context for a while.
-		defer func() { *d = deduper[T]{} }()
-		ctx = scope.Restorable(ctx, d.restore)
 		if scope.OutletOf(ctx, out) != nil {
 			return pipe.Drain(ctx, feed, d.apply) // the stream hides the Progress events that run would offer
 		}
@@ -65,7 +62,6 @@ type deduper[T any] struct {
 	health   stream.Health
 
 	list  *list[T] // the list that has not taken effect yet, if any
-	saved *list[T] // loaded from a checkpoint; nil once a watch has opened
 	lists uint64
 	reset bool // a list since the last Synced found the server back in time
 }
@@ -118,13 +114,12 @@ func (d *deduper[T]) flush() error {
 }
 
 func (d *deduper[T]) apply(item *source.Item[T]) error {
-	if d.list != nil && d.list.complete && item.Op <= source.Progress && item.Cause != stream.Resumed {
+	if d.list != nil && d.list.complete && item.Op <= source.Progress {
+		if item.Cause == stream.Resumed {
+			return d.restore()
+		}
 		d.amend(item)
 		return nil
-	}
-	if d.list == nil && d.saved != nil && item.Op <= source.Delete {
-		d.list, d.saved = d.saved, nil
-		return d.apply(item)
 	}
 	switch item.Op {
 	case source.ListBegin:

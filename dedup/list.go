@@ -33,15 +33,15 @@ func (d *deduper[T]) beginList() {
 	d.list = &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}, causes: map[key]stream.Cause{}}
 }
 
-// restore takes the view that a checkpoint has loaded. It counts as the first list if the
-// watch resumes. If the feed lists instead, an object that cannot be decoded keeps the state found here.
-//
-// The feed calls restore on its own goroutine, but before its first item, so no lock is needed.
-func (d *deduper[T]) restore(view *stream.View[T], cursor string) {
-	d.saved = &list[T]{differing: make(map[key]*entry[T], view.Len()), broken: map[key]brokenObject{}, causes: map[key]stream.Cause{}, complete: true, cause: stream.Resumed, cursor: cursor}
-	for k, object := range view.All() {
-		d.saved.differing[key{k.Namespace, k.Name}] = &entry[T]{uid: view.UID(k), object: object}
+// restore applies a list that a checkpoint has played. The changes since its cursor
+// follow, and the stream is not synced before it has them, so Progress closes the batch.
+func (d *deduper[T]) restore() error {
+	l := d.list
+	d.list, d.cursor = nil, l.cursor
+	if err := d.emitDifference(l); err != nil {
+		return err
 	}
+	return d.emit(d.progress())
 }
 
 func (d *deduper[T]) listed(item *source.Item[T]) {
@@ -68,9 +68,6 @@ func (d *deduper[T]) listed(item *source.Item[T]) {
 	switch {
 	case item.Err != nil:
 		d.list.broken[k] = brokenObject{uid: item.UID, err: item.Err}
-		if d.saved != nil && d.saved.differing[k] != nil && d.saved.differing[k].uid == item.UID {
-			d.list.differing[k] = d.saved.differing[k]
-		}
 	case survives && d.same(known.object, item.Object):
 		d.meters.Add(scope.Suppressed, 1)
 	default:
@@ -131,13 +128,10 @@ func (d *deduper[T]) endList(item *source.Item[T]) {
 // that resumes while the reader still has a healthy view causes no event.
 func (d *deduper[T]) watching(item *source.Item[T]) error {
 	l := d.list
-	if l == nil || !l.complete {
-		l = d.saved
-	}
-	d.list, d.saved = nil, nil
+	d.list = nil
 	cause := stream.Resumed
 	switch {
-	case l != nil:
+	case l != nil && l.complete:
 		d.cursor, cause = l.cursor, l.cause
 		if err := d.emitDifference(l); err != nil {
 			return err

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // Lingering is an object that may have been deleted already. See [Linger].
@@ -40,7 +39,7 @@ func Linger[T any](in Pipeline[T], d time.Duration) Pipeline[Lingering[T]] {
 	}
 	return func(ctx context.Context, out chan<- Event[Lingering[T]]) error {
 		l := &lingerer[T]{duration: d, byKey: map[Key]*list.Element{}, cursors: map[string]string{}}
-		return pipe.Queue(scope.Converted(ctx), in, func(events *pipe.Hop[Event[T]]) error {
+		return pipe.Queue(ctx, in, func(events *pipe.Hop[Event[T]]) error {
 			return l.run(ctx, events, NewEmitter(ctx, out))
 		})
 	}

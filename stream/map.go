@@ -5,7 +5,6 @@ import (
 
 	"github.com/kubestream/kubestream/internal/equal"
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // Map replaces every state by what convert makes of it, and drops a Modified whose
@@ -14,14 +13,12 @@ import (
 //
 // Convert never gets a state that an earlier filter has rejected. So the Final of
 // a delete with the cause Filtered is the converted Object.
-//
-// A checkpoint after Map cannot resume, and lists at each start. Use source.Project to avoid that.
 func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
 	pipe.NotNil("stream.Map", in == nil || convert == nil)
 	return func(ctx context.Context, out chan<- Event[B]) error {
 		to := NewEmitter(ctx, out)
 		same := equal.For[B]()
-		return pipe.Drain(scope.Converted(ctx), in, func(from *Event[A]) error {
+		return pipe.Drain(ctx, in, func(from *Event[A]) error {
 			ev := Event[B]{
 				Type: from.Type, Cause: from.Cause, Continues: from.Continues,
 				Key: from.Key, UID: from.UID, Cursor: from.Cursor, Err: from.Err, Health: from.Health,

@@ -114,10 +114,9 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 	// logged to standard error, from the first sync on.
 	logLevel := zap.NewAtomicLevelAt(zap.FatalLevel)
 	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, KeepTrying: f.keepTrying, Logger: newLogger(c.err, logLevel)}
-	if f.checkpoint != "" {
-		opts.Checkpoint = checkpoint.New(checkpoint.File(f.checkpoint), checkpoint.Options[T]{
-			ChangesOnly: true, Label: f.label(t), Equal: v.equal,
-		})
+	saved := checkpoint.New(checkpoint.File(f.checkpoint), checkpoint.Options[T]{ChangesOnly: true, Label: f.label(t)})
+	if f.checkpoint != "" && !t.isSecrets() {
+		opts.Checkpoint = saved // for Secrets, what the source says must not be stored
 	}
 	events := eachNamespace(t, v.backend, func(b source.Backend[T]) stream.Pipeline[T] {
 		p := v.filter(kubestream.Pipeline(b, opts))
@@ -128,7 +127,6 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 		if describer, ok := b.(source.Describer); ok {
 			log = log.With(zap.String("of", describer.Describe().Name))
 		}
-		// The audit comes after the filter, since a checkpoint restores only the objects that passed it.
 		return v.distinct(audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Logger: log}))
 	})
 
@@ -142,13 +140,18 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 			}
 		case ev.Type == stream.Stale && !synced[ev.Key.Origin] && source.ClassOf(ev.Err) == source.Expired:
 			return nil // the checkpoint's cursor is too old, which is routine: the list follows
+		case ev.Type == stream.Modified && v.equal != nil && v.equal(ev.Old, ev.Object):
+			return nil // a restart reports the changes that Distinct had left out
 		}
 		return show(ev)
 	}
-	if opts.Checkpoint != nil {
-		return opts.Checkpoint.Run(ctx, events, handle)
+	switch {
+	case f.checkpoint == "":
+		return events.Each(ctx, handle)
+	case t.isSecrets():
+		events, handle = throughVault(events, handle)
 	}
-	return events.Each(ctx, handle)
+	return saved.Run(ctx, events, handle)
 }
 
 // label is the whole selection. Checkpoints store it, so its spelling must not change.

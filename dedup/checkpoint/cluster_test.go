@@ -1,21 +1,18 @@
 package checkpoint_test
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source/kubetest"
 )
 
-func TestAnotherClusterAtTheSameAddressIsRefused(t *testing.T) {
+func TestAnotherClusterAtTheSameAddressIsListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		one, other := newCluster(t, kubetest.Options{InMemory: true}), newCluster(t, kubetest.Options{InMemory: true})
 		if one.Config().Host != other.Config().Host {
@@ -25,16 +22,8 @@ func TestAnotherClusterAtTheSameAddressIsRefused(t *testing.T) {
 		must(other.Put(configMap("prod", "b", "1")))
 		p := changesOnly(from(settings(one.Config(), "prod")))
 		p.prime(t)
-		before := p.storage.(*shelf).data
-
 		p.recipe = from(settings(other.Config(), "prod"))
-		lines, err := p.run(t)
-		if !errors.Is(err, checkpoint.ErrMismatch) || !strings.Contains(err.Error(), "another cluster") || lines != nil {
-			t.Errorf("got %q, and the error %v", lines, err)
-		}
-		if !bytes.Equal(p.storage.(*shelf).data, before) {
-			t.Error("the checkpoint was changed")
-		}
+		p.expect(t, "deleted prod/a (missed) +", "added prod/b +", "synced (listed)")
 	})
 }
 
@@ -59,12 +48,6 @@ func TestACheckpointFollowsTheRotationOfACA(t *testing.T) {
 		})
 		p.expect(t, "synced (listed)", "added prod/a")
 		p.expect(t, "synced (resumed)")
-
-		// The server has not changed its certificate, so the checkpoint is accepted and the handshake is not.
-		trust(next)
-		if _, err := p.run(t); errors.Is(err, checkpoint.ErrMismatch) || err == nil || !strings.Contains(err.Error(), "x509") {
-			t.Errorf("got the error %v", err)
-		}
 	})
 }
 

@@ -1,182 +1,186 @@
 package checkpoint
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
-	"iter"
-	"os"
-	"slices"
-	"strings"
 
-	kjson "sigs.k8s.io/json"
-
+	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/stream"
 )
 
-// smallFile is the size below which a file is always written whole, in version 1.
-const smallFile = 64 << 10
-
-// A draft is a document or an update that is about to be written.
+// A draft is one save that is about to be written. It shares nothing that can change with the run.
 type draft[T any] struct {
-	about
-	origins []originDraft[T]
+	tables map[string]tableDraft
+
+	// These are only in the first save of a file.
+	about   *about
+	view    *stream.View[T]
+	origins []string
+
+	finished, unfinished [][]stream.Event[T]
+	written              int // how many of the unfinished batches an earlier save has
 }
 
-type originDraft[T any] struct {
-	originHeader
-	objects iter.Seq[savedObject[T]]
+// A tableDraft is the part of a table that a save writes.
+type tableDraft interface {
+	write(*lineWriter)
+
+	// has reports whether it writes this very state, which is given as a pointer.
+	has(key stream.Key, state any) bool
 }
 
-func objectsOf[T any](view *stream.View[T]) iter.Seq[savedObject[T]] {
-	return func(yield func(savedObject[T]) bool) {
-		for key, state := range view.All() {
-			if !yield(savedObject[T]{objectName{key.Namespace, key.Name}, view.UID(key), state}) {
-				return
+type rowsDraft[T any] struct {
+	head    tableHead
+	rows    *stream.View[T]
+	removed []stream.Key
+	same    func(a, b T) bool
+}
+
+func (d *rowsDraft[T]) write(w *lineWriter) {
+	w.line(tableLine, d.head, nil)
+	for _, key := range d.removed {
+		w.line(removeLine, record{Namespace: key.Namespace, Name: key.Name}, nil)
+	}
+	for key, state := range d.rows.All() {
+		w.line(putLine, record{Namespace: key.Namespace, Name: key.Name, UID: d.rows.UID(key)}, &state)
+	}
+}
+
+func (d *rowsDraft[T]) has(key stream.Key, state any) bool {
+	key.Origin = ""
+	row, found := d.rows.Get(key)
+	typed, ok := state.(*T)
+	return found && ok && d.same(row, *typed)
+}
+
+// writeTo encodes one object at a time, so a large view needs no large buffer. It returns the number of lines.
+func (d *draft[T]) writeTo(to io.Writer) (lines int, err error) {
+	sum := sha256.New()
+	w := newLineWriter(io.MultiWriter(to, sum))
+	if d.about != nil {
+		fmt.Fprintf(w.to, "%s %d\n", signature, formatVersion)
+		w.line(aboutLine, d.about, nil)
+	}
+	for _, origin := range sortedKeys(d.tables) {
+		if t := d.tables[origin]; t != nil {
+			t.write(w)
+		} else {
+			w.line(dropLine, record{Origin: origin}, nil)
+		}
+	}
+	if d.view != nil {
+		for key, state := range d.view.All() {
+			d.writeEvent(w, &stream.Event[T]{Type: stream.Added, Key: key, UID: d.view.UID(key), Object: state})
+		}
+		for _, origin := range d.origins {
+			d.writeEvent(w, &stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: d.view.Cursor(origin)})
+		}
+	}
+	for _, batch := range d.finished {
+		d.writeBatch(w, batch)
+	}
+	unfinished := 0
+	for i, batch := range d.unfinished {
+		if i >= d.written {
+			d.writeBatch(w, batch)
+		}
+		for i := range batch {
+			if isSaved(&batch[i]) {
+				unfinished++
 			}
 		}
 	}
-}
-
-// encode returns a whole checkpoint.
-func encode[T any](d *draft[T]) ([]byte, error) {
-	// The header has a fixed length, so it can be filled in afterwards.
-	data := bytes.NewBufferString(header(versionWhole, checksum(nil)))
-	bodyAt := data.Len()
-	if err := d.writeTo(data); err != nil {
-		return nil, err
+	if w.err != nil {
+		return 0, w.err
 	}
-	copy(data.Bytes(), header(versionWhole, checksum(data.Bytes()[bodyAt:])))
-	return data.Bytes(), nil
-}
-
-// saveWhole replaces the file, and returns how many bytes of updates may follow before that is due again.
-func saveWhole[T any](f File, d *draft[T]) (room int64, err error) {
-	err = f.replace(func(file *os.File) error {
-		sum := sha256.New()
-		if _, err := file.WriteString(header(versionWhole, sum.Sum(nil))); err != nil {
-			return err
-		}
-		if err := d.writeTo(io.MultiWriter(file, sum)); err != nil {
-			return err
-		}
-		size, err := file.Seek(0, io.SeekCurrent)
-		if err != nil {
-			return err
-		}
-		version := versionWhole
-		if size >= smallFile {
-			version, room = versionGrown, size
-		}
-		_, err = file.WriteAt([]byte(header(version, sum.Sum(nil))), 0)
-		return err
-	})
-	return room, err
-}
-
-// saveUpdate appends an update to the file, and returns its size.
-func saveUpdate[T any](f File, d *draft[T]) (size int64, err error) {
-	var update bytes.Buffer
-	if err := d.writeTo(&update); err != nil {
+	fmt.Fprintf(w.to, "%s %d ", endLine, unfinished)
+	if err := w.to.Flush(); err != nil {
 		return 0, err
 	}
-	line := fmt.Appendf(nil, "%x %s", checksum(update.Bytes()), update.Bytes())
-	return int64(len(line)), f.append(line)
+	_, err = fmt.Fprintf(to, "%x\n", sum.Sum(nil))
+	return w.lines + 1, err
 }
 
-// writeTo writes d as one line of JSON. It encodes one object at a time, so a large view needs no large buffer.
-func (d *draft[T]) writeTo(w io.Writer) error {
-	slices.SortFunc(d.origins, func(a, b originDraft[T]) int { return strings.Compare(a.Origin, b.Origin) })
-	out := &listWriter{to: w}
-	out.encoder = json.NewEncoder(&out.buffer)
-	out.encoder.SetEscapeHTML(false) // escaping would alter raw JSON, such as managed fields
+// isSaved is false for the events of a skip, unless they move the cursor themselves.
+// A source that has an undecodable object lists at the next start, and reports it anew.
+func isSaved[T any](ev *stream.Event[T]) bool { return !isSkip(ev) || !ev.Continues }
 
-	out.open(d.about, "origins")
-	var (
-		object  savedObject[T]
-		checked bool
-	)
-	for _, origin := range d.origins {
-		out.open(origin.originHeader, "objects")
-		for object = range origin.objects {
-			if !checked {
-				if err := checkReadable(object.State); err != nil {
-					return err
-				}
-				checked = true
-			}
-			if out.add(&object); out.err != nil {
-				return out.err
-			}
+func isSkip[T any](ev *stream.Event[T]) bool { return !ev.Type.IsChange() && !ev.Type.IsMarker() }
+
+func (d *draft[T]) writeBatch(w *lineWriter, batch []stream.Event[T]) {
+	for i := range batch {
+		if isSaved(&batch[i]) {
+			d.writeEvent(w, &batch[i])
 		}
-		out.close()
 	}
-	out.close()
-	out.buffer.WriteByte('\n')
-	out.flush()
-	return out.err
 }
 
-// A listWriter writes JSON objects whose last field is a list, an element at a time.
-type listWriter struct {
-	to      io.Writer
+func (d *draft[T]) writeEvent(w *lineWriter, ev *stream.Event[T]) {
+	r := record{Origin: ev.Key.Origin, Namespace: ev.Key.Namespace, Name: ev.Key.Name, UID: ev.UID, Cursor: ev.Cursor, Continues: ev.Continues}
+	if ev.Type != stream.Synced {
+		r.Cause = ev.Cause.String()
+	}
+	switch t := d.tables[ev.Key.Origin]; {
+	case !ev.Type.IsChange(): // only its cursor will mean anything to the next run
+		r.Namespace, r.Name, r.UID = "", "", ""
+		w.line(stream.Progress.String(), r, nil)
+	case ev.Type == stream.Deleted:
+		w.line(ev.Type.String(), r, &ev.Final)
+	case t != nil && t.has(ev.Key, &ev.Object):
+		r.AsPut = true
+		w.line(ev.Type.String(), r, nil)
+	default:
+		w.line(ev.Type.String(), r, &ev.Object)
+	}
+}
+
+// A lineWriter keeps its first error, and writes nothing after it.
+type lineWriter struct {
+	to      *bufio.Writer
 	buffer  bytes.Buffer
 	encoder *json.Encoder
-	follows bool // the next element is not the first of its list
+	lines   int
 	err     error
 }
 
-// open adds the object head, with one more field that holds the elements up to the matching close.
-func (w *listWriter) open(head any, field string) {
-	if w.add(head); w.err != nil {
+func newLineWriter(to io.Writer) *lineWriter {
+	w := &lineWriter{to: bufio.NewWriterSize(to, 16<<10)}
+	w.encoder = json.NewEncoder(&w.buffer)
+	w.encoder.SetEscapeHTML(false) // escaping would alter raw JSON, such as managed fields
+	return w
+}
+
+// line writes a line. Its state is a pointer, or nil if it has none.
+func (w *lineWriter) line(word string, head, state any) {
+	if w.err != nil {
 		return
 	}
-	w.buffer.Truncate(w.buffer.Len() - len("}"))
-	if !bytes.HasSuffix(w.buffer.Bytes(), []byte("{")) {
-		w.buffer.WriteByte(',')
+	w.buffer.Reset()
+	w.buffer.WriteString(word + " ")
+	if w.err = w.encoder.Encode(head); w.err == nil && state != nil {
+		if err := w.addState(state); err != nil {
+			r, _ := head.(record)
+			w.err = fmt.Errorf("the state of %q cannot be stored as JSON: %w", r.key().String(), err)
+		}
 	}
-	fmt.Fprintf(&w.buffer, "%q:[", field)
-	w.follows = false
-}
-
-func (w *listWriter) add(element any) {
-	const chunk = 64 << 10
-	if w.buffer.Len() > chunk {
-		w.flush()
-	}
-	if w.follows {
-		w.buffer.WriteByte(',')
-	}
-	if w.follows = true; w.err != nil {
-		return
-	}
-	if w.err = w.encoder.Encode(element); w.err == nil {
-		w.buffer.Truncate(w.buffer.Len() - len("\n"))
+	if w.lines++; w.err == nil {
+		_, w.err = w.to.Write(w.buffer.Bytes())
 	}
 }
 
-func (w *listWriter) close() {
-	w.buffer.WriteString("]}")
-	w.follows = true
-}
-
-func (w *listWriter) flush() {
-	if w.err == nil {
-		_, w.err = w.buffer.WriteTo(w.to)
+func (w *lineWriter) addState(state any) error {
+	start := w.buffer.Len()
+	w.buffer.Bytes()[start-1] = '\t' // in place of the newline that the encoder has added
+	if err := w.encoder.Encode(state); err != nil {
+		return err
 	}
-}
-
-// checkReadable catches states that encode but do not decode, while the old checkpoint is still there.
-func checkReadable[T any](state T) error {
-	data, err := json.Marshal(&state)
-	if err == nil {
-		err = kjson.UnmarshalCaseSensitivePreserveInts(data, new(T))
-	}
-	if err != nil {
-		// The decoder's message may quote the state, which may be a Secret.
-		return fmt.Errorf("a %s cannot be written as JSON and read back", typeName[T]())
+	// The encoder accepts any depth, but no decoder does.
+	if text := w.buffer.Bytes()[start:]; len(text) > 2*wire.MaxDepth && !json.Valid(text) {
+		return fmt.Errorf("it is nested deeper than the limit of %d", wire.MaxDepth)
 	}
 	return nil
 }

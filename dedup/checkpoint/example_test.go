@@ -23,16 +23,17 @@ func Example() {
 	var cluster memory.Collection[int]
 	backend := cluster.Backend(nil)
 
-	// One life of the process, which ends after an event of the given type.
-	live := func(last stream.Type) error {
+	// One life of the process, which ends once it has synced.
+	live := func() error {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
 
 		saved := checkpoint.New(checkpoint.File(path), checkpoint.Options[int]{ChangesOnly: true})
 		pipeline := kubestream.Pipeline(backend, kubestream.Options[int]{Checkpoint: saved})
 		return saved.Run(ctx, pipeline, func(ev stream.Event[int]) error {
-			fmt.Println(ev)
-			if ev.Type == last {
+			if ev.Type.IsChange() {
+				fmt.Println(ev)
+			} else if ev.Type == stream.Synced {
 				cancel()
 			}
 			return nil // finished with it
@@ -41,15 +42,13 @@ func Example() {
 
 	cluster.Put("prod", "api", 2)
 	cluster.Put("prod", "web", 3)
-	fmt.Println(live(stream.Synced))
+	fmt.Println(live())
 	cluster.Delete("prod", "web")
-	fmt.Println(live(stream.Deleted))
+	fmt.Println(live())
 	// Output:
 	// added prod/api
 	// added prod/web
-	// synced (listed)
 	// context canceled
-	// synced (resumed)
-	// deleted prod/web (removed)
+	// deleted prod/web (missed)
 	// context canceled
 }

@@ -4,29 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
 )
 
-// Storage keeps the bytes of one checkpoint, for one process at a time. Unless it is a [File],
-// the checkpoint calls Save with the whole view, between two batches, on the handler's goroutine.
-type Storage interface {
-	// Load returns what was last saved, or an error that matches fs.ErrNotExist.
-	Load(ctx context.Context) ([]byte, error)
-
-	// Save replaces the saved bytes, wholly or not at all, and returns once that is durable.
-	Save(ctx context.Context, data []byte) error
-}
-
 // maxFile is over three times the size of 150,000 whole pods, which leaves room for the updates.
 const maxFile = 8 << 30
 
 // File is the Storage at this path. Its folder must exist, and the file gets mode 0600.
 //
-// A checkpoint saves a File in the background. To a large file it appends only what has changed.
-// Otherwise it replaces the file atomically, through a sibling whose name ends in ".tmp".
+// A checkpoint appends only what has changed. Once most of the file is history, it writes
+// a sibling whose name ends in ".tmp" in the background, and renames that over the file.
 // While it runs, it holds a lock on a sibling whose name ends in ".lock".
 type File string
 
@@ -50,6 +41,13 @@ func (f File) lock() (unlock func(), err error) {
 
 // Load implements [Storage].
 func (f File) Load(context.Context) ([]byte, error) {
+	if _, err := f.stat(); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(string(f))
+}
+
+func (f File) stat() (fs.FileInfo, error) {
 	if err := f.checkFolder(); err != nil {
 		return nil, err
 	}
@@ -60,45 +58,54 @@ func (f File) Load(context.Context) ([]byte, error) {
 	case !info.Mode().IsRegular():
 		return nil, errors.New("it is not a regular file")
 	case info.Size() > maxFile:
-		return nil, fmt.Errorf("it is larger than the limit of %d GiB", maxFile>>30)
+		return nil, fmt.Errorf("it is larger than the limit of %d GiB", int64(maxFile>>30))
 	}
-	return os.ReadFile(string(f))
+	return info, nil
 }
 
 // Save implements [Storage].
 func (f File) Save(_ context.Context, data []byte) error {
-	return f.replace(func(file *os.File) error {
-		_, err := file.Write(data)
-		return err
-	})
+	next := f.write(func(to io.Writer) (int, error) { return to.Write(data) })
+	return next.install(f)
 }
 
-func (f File) append(data []byte) error {
-	file, err := os.OpenFile(string(f), os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Sync(), file.Close())
+// A rewrite is the sibling that is to take the place of a file.
+type rewrite struct {
+	file  *os.File
+	lines int
+	err   error
 }
 
-func (f File) replace(write func(*os.File) error) error {
+func (f File) write(contents writeFunc) (next rewrite) {
 	// The name is fixed, so that crashes leave at most one file behind. The file is
 	// created anew, so that it has our mode and is not a link to another file.
 	temporary := string(f) + ".tmp"
 	_ = os.Remove(temporary)
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
+	if next.file, next.err = os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); next.err == nil {
+		next.lines, next.err = contents(next.file)
 	}
-	if err = errors.Join(write(file), file.Sync(), file.Close()); err == nil {
-		err = os.Rename(temporary, string(f))
+	return next
+}
+
+func (r rewrite) install(f File) error {
+	if r.err == nil {
+		r.err = errors.Join(r.file.Sync(), r.file.Close())
 	}
-	if err != nil {
-		_ = os.Remove(temporary)
-		return err
+	if r.err == nil {
+		r.err = os.Rename(r.file.Name(), string(f))
+	}
+	if r.err != nil {
+		r.discard()
+		return r.err
 	}
 	return syncFolder(filepath.Dir(string(f)))
+}
+
+func (r rewrite) discard() {
+	if r.file != nil {
+		_ = r.file.Close()
+		_ = os.Remove(r.file.Name())
+	}
 }
 
 // syncFolder makes a rename durable.

@@ -1,72 +1,111 @@
 package checkpoint
 
 import (
-	"crypto/sha256"
-	"fmt"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/stream"
 )
 
-// A checkpoint is one line of header, then a JSON document with the whole view:
+// A checkpoint starts with the line "kubestream-checkpoint 3". One or more saves follow, and each
+// adds to those before it. A save is a run of lines. Each has a word, a JSON object, and perhaps
+// a tab and a state. The state stands alone so that it may be nested as deeply as the API server allows.
 //
-//	kubestream-checkpoint VERSION SHA-256-OF-THE-DOCUMENT
-//	DOCUMENT
+//	about    {"type":"pod.Summary"}                        only in the first save
+//	table    {"origin":"east","query":"…","cursor":"812"}  a source's table; the next two change it
+//	put      {"name":"web-0","uid":"…"}  STATE
+//	remove   {"name":"web-1"}
+//	drop     {"origin":"west"}                             that table has gone
+//	added    {"origin":"east","name":"web-0","asPut":true} an event of the reader; these add up to its view
+//	modified, deleted, progress                            likewise
+//	end UNFINISHED CHECKSUM
 //
-// In version 2, lines of updates may follow. Each holds what has changed since the line before it:
+// UNFINISHED is how many of the latest events the reader may not have finished. CHECKSUM is the SHA-256 of all
+// that lies between it and the save before. If the last of several saves is incomplete, a crash has interrupted it.
 //
-//	SHA-256-OF-THE-UPDATE UPDATE
-//
-// Every later release must read every version. testdata has a file of each.
+// Every later release must read every version. legacy.go has the earlier ones, and testdata has files of each.
 const (
-	signature    = "kubestream-checkpoint"
-	versionWhole = 1
-	versionGrown = 2
+	signature     = "kubestream-checkpoint"
+	formatVersion = 3
+
+	aboutLine  = "about"
+	tableLine  = "table"
+	putLine    = "put"
+	removeLine = "remove"
+	dropLine   = "drop"
+	endLine    = "end"
 )
 
-func header(version int, sum []byte) string {
-	return fmt.Sprintf("%s %d %x\n", signature, version, sum)
-}
-
-func checksum(data []byte) []byte {
-	sum := sha256.Sum256(data)
-	return sum[:]
-}
-
-// about is a document or an update, apart from its origins.
+// about says whose view this is.
 type about struct {
-	Type   string `json:"type,omitempty"`
-	Shape  string `json:"shape,omitempty"`
-	Layout string `json:"layout,omitempty"`
-	Label  string `json:"label,omitempty"`
-
-	// Left is only in updates. These origins are removed before the rest of the update is applied.
-	Left []string `json:"left,omitempty"`
+	Type  string `json:"type"`
+	Label string `json:"label,omitempty"`
 }
 
-func aboutOf[T any](label string) about {
-	return about{Type: typeName[T](), Shape: shapeOf[T](false), Layout: shapeOf[T](true), Label: label}
-}
-
-// originHeader is an origin, apart from its objects.
-type originHeader struct {
-	Origin       string   `json:"origin,omitempty"`
-	Server       string   `json:"server,omitempty"`
-	Query        string   `json:"query,omitempty"`
+// An identity is all that decides what a source's table holds.
+type identity struct {
+	Type         string   `json:"type"`
+	Layout       string   `json:"layout"`
+	Release      string   `json:"release,omitempty"`
+	Server       string   `json:"server"`
+	Query        string   `json:"query"`
 	Fingerprints []string `json:"fingerprints,omitempty"`
-	Cursor       string   `json:"cursor"`
-
-	// Derived is true if the objects did not come from a source that was given the checkpoint.
-	Derived bool `json:"derived,omitempty"`
-
-	// Deleted is only in updates.
-	Deleted []objectName `json:"deleted,omitempty"`
 }
 
-type objectName struct {
+func identityOf[T any]() identity {
+	return identity{Type: typeName[T](), Layout: layoutOf[T](), Release: release()}
+}
+
+func (id identity) withSource(d source.Description) identity {
+	id.Server, id.Query, id.Fingerprints = d.Server, d.Query, d.Fingerprints
+	return id
+}
+
+func (id identity) equal(other identity) bool {
+	return id.Type == other.Type && id.Layout == other.Layout && id.Release == other.Release &&
+		id.Server == other.Server && id.Query == other.Query && slices.Equal(id.Fingerprints, other.Fingerprints)
+}
+
+// release is the version of this library. Another version may decode or summarize the same object in another way.
+var release = sync.OnceValue(func() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append([]*debug.Module{&info.Main}, info.Deps...) {
+			if strings.HasSuffix(module.Path, "/kubestream") && module.Version != "(devel)" {
+				return module.Version
+			}
+		}
+	}
+	return ""
+})
+
+type tableHead struct {
+	Origin string `json:"origin,omitempty"`
+	identity
+
+	// Cursor is empty if the source cannot resume.
+	Cursor string `json:"cursor,omitempty"`
+
+	// Whole is true if the table starts anew with this save.
+	Whole bool `json:"whole,omitempty"`
+}
+
+// A record is the JSON object of every other line.
+type record struct {
+	Origin    string `json:"origin,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
+	Name      string `json:"name,omitempty"`
+	UID       string `json:"uid,omitempty"`
+	Cursor    string `json:"cursor,omitempty"`
+	Cause     string `json:"cause,omitempty"`
+	Continues bool   `json:"continues,omitempty"`
+
+	// AsPut stands for the state that the origin's table has for this key.
+	AsPut bool `json:"asPut,omitempty"`
 }
 
-type savedObject[T any] struct {
-	objectName
-	UID   string `json:"uid,omitempty"`
-	State T      `json:"state"`
+func (r record) key() stream.Key {
+	return stream.Key{Origin: r.Origin, Namespace: r.Namespace, Name: r.Name}
 }

@@ -27,7 +27,7 @@ type record struct {
 	Weight  int64      `json:"weight"`
 }
 
-// recordServers are the servers that testdata/version-1 was saved from.
+// recordServers are the servers that the files testdata/version-* were saved from.
 func recordServers() recipe[record] {
 	east, west := newServer[record](), newServer[record]()
 	east.Put("prod", "a", record{netip.MustParseAddr("10.0.0.1"), math.MaxInt64})
@@ -36,33 +36,39 @@ func recordServers() recipe[record] {
 	return merged(map[string]source.Backend[record]{"east": east, "west": west})
 }
 
-func TestAFileOfVersion1OpensAndResumes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := &program[record]{
-			storage: &shelf{data: must(os.ReadFile("testdata/version-1"))},
-			opts:    checkpoint.Options[record]{Label: "ready"},
-			recipe:  recordServers(),
-		}
-		p.prime(t)
-		var got []string
-		for _, ev := range p.events {
-			switch ev.Type {
-			case stream.Added:
-				got = append(got, fmt.Sprint(ev, " ", ev.UID, " ", ev.Object))
-			case stream.Progress:
-			default:
-				got = append(got, ev.String())
+func TestAFileOfEachVersionOpensWhole(t *testing.T) {
+	for version, cause := range map[string]string{"1": "listed", "2": "listed", "3": "resumed"} {
+		synctest.Test(t, func(t *testing.T) {
+			p := &program[record]{
+				storage: &shelf{data: must(os.ReadFile("testdata/version-" + version))},
+				opts:    checkpoint.Options[record]{Label: "ready"},
+				recipe:  recordServers(),
 			}
-		}
-		slices.Sort(got)
-		want := []string{
-			"added east:prod/a uid-2 {10.0.0.1 9223372036854775807}", "added west:b uid-2 {fd00::1 2}",
-			"synced east: (resumed)", "synced west: (resumed)",
-		}
-		if !slices.Equal(got, want) {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	})
+			p.prime(t)
+			var got []string
+			for _, ev := range p.events {
+				if ev.Type == stream.Added {
+					got = append(got, fmt.Sprint(ev, " ", ev.UID, " ", ev.Object))
+				} else if ev.Type != stream.Progress {
+					got = append(got, ev.String())
+				}
+			}
+			slices.Sort(got)
+			want := []string{
+				"added east:prod/a uid-2 {10.0.0.1 9223372036854775807}", "added west:b uid-2 {fd00::1 2}",
+				"synced east: (" + cause + ")", "synced west: (" + cause + ")",
+			}
+			if !slices.Equal(got, want) {
+				t.Errorf("version %s: got %q, want %q", version, got, want)
+			}
+		})
+	}
+}
+
+// sealLines makes a checkpoint of version 3 with one save.
+func sealLines(unfinished int, lines string) []byte {
+	data := fmt.Appendf(nil, "kubestream-checkpoint 3\n%s\nend %d ", lines, unfinished)
+	return fmt.Appendf(data, "%x\n", sha256.Sum256(data))
 }
 
 func seal(version int, body []byte) []byte {
@@ -103,10 +109,12 @@ func TestADamagedFileIsRefusedAndLeftUntouched(t *testing.T) {
 		wantRefusal(t, p, nil, checkpoint.ErrDamaged, "does not start")
 		wantRefusal(t, p, []byte("apiVersion: v1\n"), checkpoint.ErrDamaged, "does not start")
 		wantRefusal(t, p, good[:len(good)-1], checkpoint.ErrDamaged, "checksum")
-		wantRefusal(t, p, slices.Concat(good, good), checkpoint.ErrDamaged, "checksum")
+		wantRefusal(t, p, slices.Concat(good, good), checkpoint.ErrDamaged, "not JSON")
+		wantRefusal(t, p, sealLines(0, "about {"), checkpoint.ErrDamaged, "not JSON")
+		wantRefusal(t, p, sealLines(1, "about {\"type\":\"int\"}\ndeleted {\"name\":\"a\"}\t1"), checkpoint.ErrDamaged, "does not follow")
 		wantRefusal(t, p, seal(1, []byte("{")), checkpoint.ErrDamaged, "not JSON")
-		wantRefusal(t, p, seal(1, []byte(`{"type":"int","origins":[null]}`)), checkpoint.ErrDamaged, "origin")
-		wantRefusal(t, p, seal(1, []byte(`{"type":"int","origins":[{},{}]}`)), checkpoint.ErrDamaged, "origin")
+		wantRefusal(t, p, seal(1, []byte(`{"type":"int","origins":[7]}`)), checkpoint.ErrDamaged, "not JSON")
+		wantRefusal(t, p, append(seal(1, []byte("{}")), ' '), checkpoint.ErrDamaged, "checksum")
 	})
 }
 
@@ -131,24 +139,12 @@ func TestEveryCutAndEveryFlippedBitIsNoticed(t *testing.T) {
 
 func TestAFileForSomethingElseIsRefusedAndLeftUntouched(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		same, otherQuery, otherCluster := numbers("a"), numbers("a"), numbers("a")
-		otherQuery.description.Query, otherCluster.description.Server = "pods in test", "https://two"
-		both := func(west source.Backend[int]) recipe[int] {
-			return merged(map[string]source.Backend[int]{"east": same, "west": west})
-		}
-		single, merge := saved(t, from(same)), saved(t, both(same))
-		same.Put("", "b", 2) // something to save
-		labelled := changesOnly(from(same))
+		same := numbers("a")
+		good, labelled := saved(t, from(same)), changesOnly(from(same))
 		labelled.opts.Label = "only ready"
-
-		wantRefusal(t, changesOnly(from(otherQuery)), single, checkpoint.ErrMismatch, `"pods in prod", not "pods in test"`)
-		wantRefusal(t, changesOnly(from(otherCluster)), single, checkpoint.ErrMismatch, `"https://one", not "https://two"`)
-		wantRefusal(t, changesOnly(from(newServer[string]())), single, checkpoint.ErrMismatch, `"int", not "string"`)
-		wantRefusal(t, labelled, single, checkpoint.ErrMismatch, "only ready")
-		wantRefusal(t, changesOnly(from(same)), seal(3, bodyOf(single)), checkpoint.ErrMismatch, "version 3")
-		wantRefusal(t, changesOnly(both(otherQuery)), merge, checkpoint.ErrMismatch, "pods in test")
-		wantRefusal(t, changesOnly(both(same)), single, checkpoint.ErrMismatch, "not for a merge")
-		wantRefusal(t, changesOnly(from(same)), merge, checkpoint.ErrMismatch, `a merge of ["east" "west"]`)
+		wantRefusal(t, changesOnly(from(newServer[string]())), good, checkpoint.ErrMismatch, `"int", not "string"`)
+		wantRefusal(t, labelled, good, checkpoint.ErrMismatch, "only ready")
+		wantRefusal(t, changesOnly(from(same)), seal(4, bodyOf(good)), checkpoint.ErrMismatch, "version 4")
 	})
 }
 
@@ -170,13 +166,20 @@ func TestATypeThatHasGainedAFieldKeepsItsViewAndIsListed(t *testing.T) {
 
 func FuzzLoad(f *testing.F) {
 	good := must(os.ReadFile("testdata/version-1"))
-	f.Add(good, false)
-	f.Add(bodyOf(good), true)
-	f.Add(must(os.ReadFile("testdata/version-2")), false)
-	f.Add([]byte(`{"type":"checkpoint_test.record","label":"ready","origins":[{"origin":"gone","objects":[{"name":"a"},{"name":"a"}]}]}`), true)
-	f.Fuzz(func(t *testing.T, data []byte, sealed bool) {
-		if sealed { // or hardly any input would get past the checksum
+	f.Add(good, uint8(0))
+	f.Add(bodyOf(good), uint8(1))
+	f.Add(must(os.ReadFile("testdata/version-2")), uint8(0))
+	latest := must(os.ReadFile("testdata/version-3"))
+	lines, _, _ := bytes.Cut(bodyOf(latest), []byte("\nend "))
+	f.Add(latest, uint8(0))
+	f.Add(lines, uint8(2))
+	f.Add(lines, uint8(4))
+	f.Add([]byte(`{"type":"checkpoint_test.record","label":"ready","origins":[{"origin":"gone","objects":[{"name":"a"},{"name":"a"}]}]}`), uint8(1))
+	f.Fuzz(func(t *testing.T, data []byte, sealing uint8) {
+		if sealing == 1 { // or hardly any input would get past the checksum
 			data = seal(1, data)
+		} else if sealing > 1 {
+			data = sealLines(int(sealing-2), string(data))
 		}
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

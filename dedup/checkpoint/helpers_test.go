@@ -120,6 +120,7 @@ type program[T any] struct {
 	opts    checkpoint.Options[T]
 	recipe  recipe[T]
 	failAt  string // the event at which the handler fails
+	crashAt string // the event from which on nothing more reaches the storage of the next run
 
 	checker sourcetest.Checker[T]
 	events  []stream.Event[T] // of the last run
@@ -143,6 +144,9 @@ func (p *program[T]) run(t *testing.T) (lines []string, err error) {
 	err = c.Run(ctx, p.recipe(c), func(ev stream.Event[T]) error {
 		if ev.String() == p.failAt {
 			return errCrash
+		}
+		if ev.String() == p.crashAt {
+			p.storage = p.storage.(*shelf).afterCrash()
 		}
 		if inBatch || ev.Type != stream.Progress || ev.Cause != 0 {
 			p.events, lines = append(p.events, ev), append(lines, eventtest.Line(ev))

@@ -2,172 +2,216 @@ package checkpoint
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/kubestream/kubestream/stream"
 )
 
-// After a restart the pipeline announces every object afresh, but the reader already has the
-// loaded views. So the changes of a loaded origin are held back until that origin has
-// synced or left. The reader then gets the difference from the loaded view.
+// After a restart the pipeline announces every object afresh, but the reader already has the saved view.
+// So the changes of a saved origin are held back until it arrives: until its table has been played, or its
+// source has listed. The reader then gets the difference. Each origin arrives by itself, so none waits for another.
 
-// reconcile takes the next event while some origin is still in its loaded state.
-func (r *run[T]) reconcile(ctx context.Context, ev *stream.Event[T]) error {
-	origin := ev.Key.Origin
-	loaded := r.saver.loaded[origin] != nil
-	if loaded {
-		if r.fresh[origin] == nil {
-			r.fresh[origin] = new(stream.View[T])
-		}
-		r.fresh[origin].Apply(*ev)
-	}
-	if !loaded || !ev.Type.IsChange() {
-		r.pending = append(r.pending, *ev)
-	}
-	switch {
-	case ev.Continues:
-		return nil
-	case len(r.pending) == 0:
-		return nil // a held change outside any batch
-	}
-	batch := r.pending
-	r.pending = nil
-	return r.reconcileBatch(ctx, batch)
+type heldOrigin[T any] struct {
+	fresh stream.View[T] // what the pipeline has announced
+	spoke bool           // it has sent a marker, so it is still an input
 }
 
-// reconcileBatch takes a whole batch, without the changes that are held back.
-func (r *run[T]) reconcileBatch(ctx context.Context, batch []stream.Event[T]) error {
-	last := batch[len(batch)-1]
+func (r *run[T]) holdBack(ev *stream.Event[T]) bool {
+	h := r.held[ev.Key.Origin]
+	if h == nil {
+		return false
+	}
+	h.spoke = h.spoke || ev.Type.IsMarker()
+	h.fresh.Apply(*ev)
+	return ev.Type.IsChange()
+}
+
+// reconcile returns what the reader has to get for a batch, whose held changes are left out.
+func (r *run[T]) reconcile(ctx context.Context, batch []stream.Event[T]) ([]stream.Event[T], error) {
+	if len(r.held) == 0 && len(r.kept) == 0 {
+		return batch, nil
+	}
+	last := *lastOf(batch)
 	arrived, left := r.outcomes(batch)
-	var (
-		events   []stream.Event[T]
-		resolved = slices.Sorted(maps.Keys(arrived))
-	)
-	for _, origin := range resolved {
-		changes, err := r.difference(origin, arrived[origin])
-		if err != nil {
-			return err
-		}
-		events = append(events, changes...)
-	}
-	for _, origin := range slices.Sorted(maps.Keys(left)) {
-		events = append(events, r.withdrawal(origin, left[origin], last.Health)...)
-		resolved = append(resolved, origin)
-	}
-	for _, ev := range batch {
-		if left[ev.Key.Origin] && ev.Cursor != "" {
-			ev.Cursor = r.saver.loaded[ev.Key.Origin].Cursor // the reader never saw this run of the input
-		} else if _, synced := arrived[ev.Key.Origin]; !synced && r.saver.loaded[ev.Key.Origin] != nil {
-			ev.Cursor = "" // the changes up to it are still held back
-		}
-		events = append(events, ev)
-	}
-	if len(events) > len(batch) {
-		stream.SortBatch(events)
-	}
-
-	for _, origin := range resolved {
-		if err := r.replay(ctx, origin); err != nil {
-			return err
-		}
-	}
-	for i := range events {
-		if err := r.deliver(ctx, &events[i]); err != nil {
-			return err
-		}
-	}
-
-	for _, origin := range resolved {
-		if _, gone := left[origin]; gone {
-			r.saver.resolve(origin, nil)
-		} else {
-			r.saver.resolve(origin, r.fresh[origin])
-		}
-		delete(r.fresh, origin)
-	}
 	for i := range batch {
-		if err := r.saver.record(&batch[i]); err != nil {
-			return err
+		if origin := batch[i].Key.Origin; r.held[origin] != nil && !arrived[origin] {
+			batch[i].Cursor = "" // the changes up to it are still held back
 		}
 	}
-	return nil
+	if !r.begun {
+		if len(arrived)+len(left) == 0 && !slices.ContainsFunc(batch, showsServer) {
+			r.health = last.Health
+			return nil, r.deliver(ctx, batch...)
+		}
+		if err := r.begin(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	batch, changes := r.releaseKept(batch)
+	if len(arrived)+len(left) > 0 {
+		changes = append(changes, r.difference(batch, arrived, left)...)
+	}
+	if len(changes) == 0 {
+		return batch, nil
+	}
+	if !last.Type.IsMarker() {
+		batch = append(batch, stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: last.Key.Origin}, Cursor: last.Cursor, Health: last.Health})
+	}
+	batch = append(changes, batch...)
+	stream.SortBatch(batch)
+	return batch, nil
 }
 
-// outcomes returns the loaded origins that sync in this batch, with the cause, and
-// those that are no longer inputs, with whether the batch has their Detached marker.
-func (r *run[T]) outcomes(batch []stream.Event[T]) (arrived map[string]stream.Cause, left map[string]bool) {
-	arrived, left = map[string]stream.Cause{}, map[string]bool{}
-	for i := range batch {
-		ev := &batch[i]
-		_, synced := arrived[ev.Key.Origin]
-		switch {
-		case r.saver.loaded[ev.Key.Origin] == nil:
-		case ev.Type == stream.Synced:
-			arrived[ev.Key.Origin] = ev.Cause
-			delete(left, ev.Key.Origin)
-		case ev.Type == stream.Progress && ev.Cause == stream.Detached && !synced:
-			left[ev.Key.Origin] = true
+// showsServer reports whether an event shows that a server has been reached.
+func showsServer[T any](ev stream.Event[T]) bool {
+	return isNews(&ev) || ev.Type != stream.Stale && ev.Type != stream.Progress
+}
+
+// begin gives the reader what the last run left: its view, unless the reader has kept that, its cursors, and the unfinished events.
+// It waits until some server has been reached, so a program that cannot start acts on nothing.
+func (r *run[T]) begin(ctx context.Context) error {
+	defer func() { r.begun = true }()
+	if !r.opts.ChangesOnly {
+		for key, state := range r.view.All() {
+			ev := stream.Event[T]{Type: stream.Added, Continues: true, Key: key, UID: r.view.UID(key), Cursor: r.view.Cursor(key.Origin), Object: state}
+			if err := r.deliver(ctx, ev); err != nil {
+				return err
+			}
 		}
 	}
-	if !batch[len(batch)-1].Health.Synced {
+	for i, origin := range sortedKeys(r.origins) {
+		ev := stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: r.view.Cursor(origin)}
+		ev.Continues = !r.opts.ChangesOnly && i < len(r.origins)-1
+		if err := r.deliver(ctx, ev); err != nil {
+			return err
+		}
+	}
+	return r.deliverUnfinished(ctx)
+}
+
+// outcomes returns the held origins that arrive with this batch, and those
+// that are no longer inputs, with whether the batch has their Detached marker.
+func (r *run[T]) outcomes(batch []stream.Event[T]) (arrived, left map[string]bool) {
+	arrived, left = map[string]bool{}, map[string]bool{}
+	for i := range batch {
+		ev, origin := &batch[i], batch[i].Key.Origin
+		switch {
+		case r.held[origin] == nil || !ev.Type.IsMarker():
+		case endsOrigin(ev):
+			if !arrived[origin] {
+				left[origin] = true
+			}
+		// A Synced without an origin may be that of a roster, and the addresses of a merge have no origin either.
+		case ev.Type == stream.Synced && origin != "", ev.Cursor != "" && r.tables.hasPlayed(origin):
+			arrived[origin] = true
+			delete(left, origin)
+		}
+	}
+	if last := lastOf(batch); !last.Type.IsMarker() || !last.Health.Synced {
 		return arrived, left
 	}
-	for origin := range r.saver.loaded {
-		switch _, synced := arrived[origin]; {
-		case synced || left[origin]:
-		case r.fresh[origin] != nil || r.saver.loaded[origin].Derived && origin == "":
-			arrived[origin] = stream.Listed // its keys span the inputs, as addresses do, so it has no Synced of its own
-		default:
+	for origin, h := range r.held {
+		switch {
+		case arrived[origin] || left[origin]:
+		case origin == "" || h.fresh.Len() > 0:
+			arrived[origin] = true // its keys span the inputs, so it has no Synced of its own
+		case !h.spoke:
 			left[origin] = false
 		}
 	}
 	return arrived, left
 }
 
-func (r *run[T]) difference(origin string, cause stream.Cause) ([]stream.Event[T], error) {
-	saved, fresh := r.saver.loaded[origin], r.fresh[origin]
-	if fresh == nil {
-		fresh = new(stream.View[T])
+// difference returns the changes that lead from the saved view of these origins to their present one, and lets them go.
+func (r *run[T]) difference(batch []stream.Event[T], arrived, left map[string]bool) (events []stream.Event[T]) {
+	if r.saved == nil {
+		r.splitSaved()
 	}
-	changes := saved.view.Diff(fresh, r.same)
-
-	// A source that has resumed announces the saved states, and they must arrive as they were.
-	who, _ := r.claims.source(origin)
-	modified := func(ev stream.Event[T]) bool { return ev.Type == stream.Modified }
-	if len(changes) > 0 && who.resumed && cause == stream.Resumed && fresh.Cursor(origin) == saved.Cursor &&
-		slices.ContainsFunc(saved.view.Diff(fresh, nil), modified) {
-		return nil, fmt.Errorf("resume %s: a stage of the pipeline changes states that it has changed already: "+
-			"convert states with stream.Map or source.Project, not in a stage of your own", nameOf(r.storage))
-	}
-	return changes, nil
-}
-
-// withdrawal takes back the loaded view of an origin that is no longer an input.
-func (r *run[T]) withdrawal(origin string, hasMarker bool, health stream.Health) []stream.Event[T] {
-	saved := r.saver.loaded[origin]
-	events := saved.view.Diff(new(stream.View[T]), r.same)
-	for i := range events {
-		events[i].Cause, events[i].Cursor = stream.Detached, saved.Cursor
-	}
-	if hasMarker {
-		return events
-	}
-	return append(events, stream.Event[T]{Type: stream.Progress, Cause: stream.Detached, Key: stream.Key{Origin: origin}, Cursor: saved.Cursor, Health: health})
-}
-
-// replay delivers the loaded view of an origin as a batch, unless the reader has kept its own state.
-func (r *run[T]) replay(ctx context.Context, origin string) error {
-	saved := r.saver.loaded[origin]
-	if r.opts.ChangesOnly || saved.view.Len() == 0 {
-		return nil
-	}
-	for key, state := range saved.view.All() {
-		ev := stream.Event[T]{Type: stream.Added, Continues: true, Key: key, UID: saved.view.UID(key), Cursor: saved.Cursor, Object: state}
-		if err := r.deliver(ctx, &ev); err != nil {
-			return err
+	skipped := map[stream.Key]string{}
+	for i := range batch {
+		ev := &batch[i]
+		if ev.Type == stream.Skipped {
+			skipped[ev.Key] = ev.UID
+		}
+		if left[ev.Key.Origin] {
+			ev.Cursor = r.view.Cursor(ev.Key.Origin) // the reader never saw this run of the input
 		}
 	}
-	return r.deliver(ctx, &stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: saved.Cursor, Health: r.health})
+	for origin := range arrived {
+		fresh := &r.held[origin].fresh
+		r.tables.dropUnless(origin, func(t *tableStatus) bool { return t.describer != nil }) // it would fall behind the view
+		r.tables.advance(origin, fresh.Cursor(origin))
+		for _, ev := range r.release(origin).Diff(fresh, nil) {
+			uid, isSkipped := skipped[ev.Key]
+			switch {
+			case ev.Cause != stream.Missed:
+			case isSkipped && uid == ev.UID:
+				r.kept[ev.Key] = stream.Event[T]{Type: stream.Added, Key: ev.Key, UID: ev.UID, Object: ev.Object}
+				continue
+			case r.tables.holds(ev.Key, ev.UID):
+				ev.Cause = stream.Filtered
+			}
+			events = append(events, ev)
+		}
+	}
+	for _, origin := range sortedKeys(left) {
+		cursor := r.view.Cursor(origin)
+		for _, ev := range r.release(origin).Diff(new(stream.View[T]), nil) {
+			ev.Cause, ev.Cursor = stream.Detached, cursor
+			events = append(events, ev)
+		}
+		if hasMarker := left[origin]; !hasMarker {
+			events = append(events, stream.Event[T]{
+				Type: stream.Progress, Cause: stream.Detached, Key: stream.Key{Origin: origin}, Cursor: cursor, Health: lastOf(batch).Health,
+			})
+		}
+	}
+	return events
+}
+
+// splitSaved makes a view of each held origin, in one pass however many origins there are.
+func (r *run[T]) splitSaved() {
+	r.saved = map[string]*stream.View[T]{}
+	if len(r.held) == 1 && len(r.origins) == 1 && r.held[sortedKeys(r.origins)[0]] != nil {
+		r.saved[sortedKeys(r.origins)[0]] = &r.view // a single stream needs no copy
+		return
+	}
+	for origin := range r.held {
+		r.saved[origin] = new(stream.View[T])
+	}
+	for key, state := range r.view.All() {
+		if view := r.saved[key.Origin]; view != nil {
+			view.Apply(stream.Event[T]{Type: stream.Added, Key: key, UID: r.view.UID(key), Object: state})
+		}
+	}
+}
+
+func (r *run[T]) release(origin string) (saved *stream.View[T]) {
+	saved = r.saved[origin]
+	delete(r.saved, origin)
+	delete(r.held, origin)
+	return saved
+}
+
+// releaseKept deals with the saved objects that were undecodable when their source listed. The reader still has them,
+// but the pipeline has never announced them. So when such a skip ends, only the checkpoint can tell what has changed.
+func (r *run[T]) releaseKept(batch []stream.Event[T]) (rest, changes []stream.Event[T]) {
+	var before, after stream.View[T]
+	rest = slices.DeleteFunc(batch, func(ev stream.Event[T]) bool {
+		kept, ok := r.kept[ev.Key]
+		if !ok || ev.Type == stream.Skipped && ev.UID == kept.UID {
+			return false
+		}
+		before.Apply(kept)
+		after.Apply(stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor})
+		if ev.Type.IsChange() {
+			after.Apply(ev)
+		}
+		return ev.Type.IsChange()
+	})
+	for key := range before.All() {
+		delete(r.kept, key)
+	}
+	return rest, before.Diff(&after, nil)
 }

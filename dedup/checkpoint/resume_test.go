@@ -34,7 +34,7 @@ func whileDown(s *server[int]) {
 func TestResume(t *testing.T) {
 	var (
 		replay     = []string{"added changed +", "added gone +", "added reborn +", "added same +", "progress"}
-		history    = []string{"synced (resumed)", "modified changed", "deleted gone (removed)", "deleted reborn (removed)", "added reborn", "added new"}
+		history    = []string{"modified changed", "deleted gone (removed)", "deleted reborn (removed)", "added reborn", "added new", "synced (resumed)"}
 		difference = []string{"deleted gone (missed) +", "deleted reborn (replaced) +", "modified changed +", "added new +", "added reborn +", "synced (listed)"}
 	)
 	for name, tc := range map[string]struct {
@@ -80,8 +80,8 @@ func TestAnEmptyViewResumesToo(t *testing.T) {
 
 func TestAFilteredViewResumes(t *testing.T) {
 	for name, want := range map[string][]string{
-		"valid":   {"synced (resumed)", "added hidden", "deleted shown (filtered)"},
-		"expired": {"stale", "deleted shown (missed) +", "added hidden +", "synced (listed)"},
+		"valid":   {"added hidden", "deleted shown (filtered)", "synced (resumed)"},
+		"expired": {"stale", "deleted shown (filtered) +", "added hidden +", "synced (listed)"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -126,22 +126,6 @@ func TestACoalescedViewResumes(t *testing.T) {
 	})
 }
 
-func TestTheOwnComparisonAppliesAcrossARestart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		sameParity := func(a, b int) bool { return a%2 == b%2 }
-		s := numbers("a", "b")
-		p := changesOnly(func(c *checkpoint.Checkpoint[int]) stream.Pipeline[int] {
-			return stream.Distinct(kubestream.Pipeline(s, kubestream.Options[int]{Checkpoint: c}), sameParity)
-		})
-		p.opts.Equal = sameParity
-		p.prime(t)
-		s.Put("", "a", 11)
-		s.Put("", "b", 11)
-		s.Compact()
-		p.expect(t, "stale", "modified b +", "synced (listed)")
-	})
-}
-
 // after makes a server unreachable for a while, which puts its events last.
 func after(s *server[int], d time.Duration) {
 	s.Fail(errLost)
@@ -158,7 +142,7 @@ func TestEachInputOfAMergeResumesFromItsOwnCursor(t *testing.T) {
 		west.Compact()
 		got := must(p.run(t))
 		for origin, want := range map[string][]string{
-			"east": {"synced east: (resumed)", "deleted east:b (removed)"},
+			"east": {"deleted east:b (removed)", "synced east: (resumed)"},
 			"west": {"stale west:", "deleted west:a (missed) +", "synced west: (listed)"},
 		} {
 			if own := slices.DeleteFunc(slices.Clone(got), func(line string) bool { return !strings.Contains(line, origin) }); !slices.Equal(own, want) {
@@ -246,7 +230,7 @@ func TestARestoredObjectThatIsUndecodableKeepsItsLastGoodState(t *testing.T) {
 		must(cluster.PutCorrupt(web, "status.phase"))
 		cluster.Expire()
 		time.AfterFunc(time.Minute, func() { must(cluster.Delete(web)) })
-		p.expect(t, "stale", "skipped prod/web +", "synced (listed)", "deleted prod/web (removed)")
+		p.expect(t, "stale", "skipped prod/web +", "synced (listed)", "deleted prod/web (removed) +", "unskipped prod/web +", "progress")
 	})
 }
 

@@ -2,87 +2,79 @@ package checkpoint
 
 import (
 	"context"
-	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/kubestream/kubestream/stream"
 )
 
-// idleFactor stretches the interval for a save that would only move the cursor.
-const idleFactor = 30
+const (
+	// idleFactor stretches the interval for a save that would only move the cursor.
+	idleFactor = 30
 
-// A run is one call of Checkpoint.Run.
+	// Changes that wait for a save are gathered for as long as the last save took, so that one save serves many.
+	longestGathering = 100 * time.Millisecond
+	mostGathered     = 4096
+)
+
+// A run is one call of Checkpoint.Run. It takes whole batches from the pipeline, saves those that
+// must not be forgotten, and then hands them to the reader.
 type run[T any] struct {
-	*Checkpoint[T]
+	*saver[T]
+	opts   Options[T]
 	handle func(stream.Event[T]) error
-	claims *claims[T]
-	saver  *saver[T]
+	health stream.Health // as last delivered
+	batch  []stream.Event[T]
 
-	// The rest is needed only while the reader still has some loaded view.
-	same    func(old, current T) bool
-	health  stream.Health              // as last delivered
-	fresh   map[string]*stream.View[T] // what the pipeline has announced for the loaded origins
-	pending []stream.Event[T]          // the other events of the open batch
+	gathering <-chan time.Time // nil unless some batch waits for a save
+	lastSave  time.Duration
+	nextSave  *time.Timer
+	due       time.Time // zero while no save is planned
+
+	// The rest is for reconcile.go.
+	begun bool                           // the reader has got what the last run left
+	held  map[string]*heldOrigin[T]      // the saved origins that have not arrived yet
+	saved map[string]*stream.View[T]     // the reader's view of each of them
+	kept  map[stream.Key]stream.Event[T] // the saved objects that cannot be decoded now, each as Added
 }
 
-func (c *Checkpoint[T]) load(ctx context.Context, handle func(stream.Event[T]) error) (*run[T], error) {
-	if err := checkStorable[T](); err != nil {
-		return nil, err
+func newRun[T any](s *saver[T], opts Options[T], handle func(stream.Event[T]) error) *run[T] {
+	r := &run[T]{saver: s, opts: opts, handle: handle, held: map[string]*heldOrigin[T]{}, kept: map[stream.Key]stream.Event[T]{}}
+	for origin := range s.origins {
+		r.held[origin] = new(heldOrigin[T])
 	}
-	now := aboutOf[T](c.opts.Label)
-	loaded, err := loadOrigins[T](ctx, c.storage, now)
-	if err != nil {
-		return nil, err
+	for _, batch := range s.unfinished {
+		for i := range batch {
+			if origin := batch[i].Key.Origin; r.held[origin] == nil {
+				r.held[origin] = new(heldOrigin[T])
+			}
+		}
 	}
-	claims := &claims[T]{unclaimed: maps.Clone(loaded), sources: map[string]claimant{}}
-	return &run[T]{
-		Checkpoint: c, handle: handle, claims: claims,
-		saver: &saver[T]{storage: c.storage, about: now, claims: claims, loaded: loaded, views: map[string]*stream.View[T]{}},
-		same:  c.opts.Equal, fresh: map[string]*stream.View[T]{},
-	}, nil
+	r.begun = len(r.held) == 0
+	return r
 }
 
 func (r *run[T]) consume(ctx context.Context, events <-chan stream.Event[T]) error {
-	timer := time.NewTimer(0)
-	timer.Stop()
-	defer timer.Stop()
-	var (
-		due     time.Time // zero while no save is planned
-		inBatch bool
-	)
+	r.nextSave = time.NewTimer(math.MaxInt64)
+	defer r.nextSave.Stop()
 	for {
-		// Saves begin and end only between batches, and one at a time.
-		var (
-			tick  <-chan time.Time
-			saved <-chan saveResult
-		)
-		if !inBatch {
-			if saved = r.saver.underWay; saved == nil {
-				tick = timer.C
-			}
-		}
 		var err error
 		select {
-		case <-tick:
-			due, err = time.Time{}, r.saver.save(ctx)
-		case result := <-saved:
-			err = r.saver.finish(result)
+		case <-r.nextSave.C:
+			r.due, err = time.Time{}, r.saveAndTidy(ctx)
+		case result := <-r.rewritten:
+			err = r.finishRewrite(result)
+		case <-r.gathering:
+			err = r.saveAndDeliver(ctx)
 		case ev, open := <-events:
-			if !open {
+			switch {
+			case open:
+				err = r.next(ctx, &ev)
+			case r.gathering == nil:
 				return nil
-			}
-			err = r.next(ctx, &ev)
-			wait := r.opts.Interval
-			if ev.Type == stream.Progress && !inBatch {
-				wait = min(wait, math.MaxInt64/idleFactor) * idleFactor
-			}
-			if inBatch = ev.Continues; inBatch {
-				break
-			}
-			if at := time.Now().Add(wait); due.IsZero() || at.Before(due) {
-				due = at
-				timer.Reset(wait)
+			default:
+				return r.saveAndDeliver(ctx)
 			}
 		}
 		if err != nil {
@@ -92,22 +84,86 @@ func (r *run[T]) consume(ctx context.Context, events <-chan stream.Event[T]) err
 }
 
 func (r *run[T]) next(ctx context.Context, ev *stream.Event[T]) error {
-	if len(r.saver.loaded) > 0 {
-		return r.reconcile(ctx, ev)
+	if !r.holdBack(ev) {
+		r.batch = append(r.batch, *ev)
 	}
-	if err := r.deliver(ctx, ev); err != nil {
+	if ev.Continues || len(r.batch) == 0 {
+		return nil
+	}
+	batch, err := r.reconcile(ctx, r.batch)
+	if r.batch = nil; err != nil || len(batch) == 0 {
 		return err
 	}
-	return r.saver.record(ev)
+	r.take(batch)
+
+	switch {
+	case r.gathering == nil && !slices.ContainsFunc(batch, r.mustBeSavedFirst):
+		return r.deliverUnfinished(ctx)
+	case r.lastSave == 0 || len(r.unfinished) >= mostGathered:
+		return r.saveAndDeliver(ctx)
+	case r.gathering == nil:
+		r.gathering = time.After(min(r.lastSave, longestGathering))
+	}
+	return nil
 }
 
-func (r *run[T]) deliver(ctx context.Context, ev *stream.Event[T]) error {
+// mustBeSavedFirst reports whether a crash right after the reader has handled ev could leave the reader wrong for good.
+// If the server undoes the change while the process is down, a list shows no difference from an earlier save.
+// A reader that gets the whole view at each start is put right by that, except for the objects that the view lacks.
+func (r *run[T]) mustBeSavedFirst(ev stream.Event[T]) bool {
+	return ev.Type == stream.Added || r.opts.ChangesOnly && ev.Type.IsChange()
+}
+
+func (r *run[T]) saveAndDeliver(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if ev.Type.IsMarker() {
-		r.health = ev.Health
+	began := time.Now()
+	if err := r.save(ctx); err != nil {
+		return err
 	}
-	ev.Health = r.health
-	return r.handle(*ev)
+	r.gathering, r.lastSave = nil, time.Since(began)
+	return r.deliverUnfinished(ctx)
+}
+
+func (r *run[T]) deliverUnfinished(ctx context.Context) error {
+	for len(r.unfinished) > 0 {
+		batch := r.unfinished[0]
+		if err := r.deliver(ctx, batch...); err != nil {
+			return err
+		}
+		r.finishNext()
+		r.planSave(batch)
+	}
+	if r.backlog > mostTracked {
+		return r.saveAndTidy(ctx)
+	}
+	return nil
+}
+
+func (r *run[T]) deliver(ctx context.Context, events ...stream.Event[T]) error {
+	for _, ev := range events {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if ev.Type.IsMarker() && r.begun {
+			r.health = ev.Health
+		}
+		ev.Health = r.health
+		if err := r.handle(ev); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run[T]) planSave(after []stream.Event[T]) {
+	wait := r.opts.Interval
+	if onlyMovesCursor(after) {
+		wait = min(wait, math.MaxInt64/idleFactor) * idleFactor
+	}
+	if at := time.Now().Add(wait); r.due.IsZero() || at.Before(r.due) {
+		r.due = at
+		r.nextSave.Reset(wait)
+	}
 }

@@ -21,7 +21,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/internal/rig/eventtest"
@@ -41,7 +40,7 @@ func TestAnEventThatTheHandlerFailedComesAgain(t *testing.T) {
 			t.Fatalf("Run returned %v", err)
 		}
 		p.failAt = ""
-		p.expect(t, "synced (resumed)", "deleted b (removed)")
+		p.expect(t, "deleted b (removed)", "synced (resumed)")
 	})
 }
 
@@ -62,12 +61,15 @@ func TestABatchThatTheHandlerDidNotFinishComesAgainWhole(t *testing.T) {
 		var got []string
 		c := checkpoint.New(p.storage, p.opts)
 		err := c.Run(t.Context(), p.recipe(c), func(ev stream.Event[int]) error {
-			if got = append(got, ev.String()); ev.Type == stream.Synced {
+			if ev.Type != stream.Progress {
+				got = append(got, ev.String())
+			}
+			if ev.Type == stream.Synced {
 				return io.EOF
 			}
 			return nil
 		})
-		if want := []string{"stale", "deleted a (missed)", "deleted b (missed)", "synced (listed)"}; !errors.Is(err, io.EOF) || !slices.Equal(got, want) {
+		if want := []string{"deleted a (missed)", "deleted b (missed)", "synced (resumed)"}; !errors.Is(err, io.EOF) || !slices.Equal(got, want) {
 			t.Errorf("got %q and %v, want %q", got, err, want)
 		}
 	})
@@ -76,8 +78,7 @@ func TestABatchThatTheHandlerDidNotFinishComesAgainWhole(t *testing.T) {
 func TestAChangeIsSavedWithinTheIntervalAndAnIdleStreamIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, storage := numbers("a"), new(shelf)
-		p := changesOnly(from(s))
-		p.storage = storage
+		p := &program[int]{storage: storage, recipe: from(s)}
 		var runner sync.WaitGroup
 		runner.Go(func() { p.prime(t) })
 		defer runner.Wait()
@@ -89,16 +90,17 @@ func TestAChangeIsSavedWithinTheIntervalAndAnIdleStreamIsNot(t *testing.T) {
 				t.Errorf("there were %d saves, want %d", got, want)
 			}
 		}
-		wantSavesAfter(2*time.Second, 1)
-		wantSavesAfter(2*time.Minute, 1)
+		wantSavesAfter(0, 1) // before the list is delivered
+		wantSavesAfter(2*time.Second, 2)
+		wantSavesAfter(2*time.Minute, 2)
 
 		s.Put("", "a", 1) // only the cursor moves
-		wantSavesAfter(59*time.Second, 1)
-		wantSavesAfter(time.Second, 2)
+		wantSavesAfter(59*time.Second, 2)
+		wantSavesAfter(time.Second, 3)
 
 		for i := range 10 { // a steady flow does not put it off
 			s.Put("", "a", i+2)
-			wantSavesAfter(time.Second, 2+(i+1)/2)
+			wantSavesAfter(time.Second, 3+(i+1)/2)
 		}
 		restarted := &program[int]{storage: storage.afterCrash(), recipe: from(s)}
 		if restarted.expect(t, "added a +", "progress", "synced (resumed)"); restarted.events[0].Object != 11 {
@@ -121,7 +123,7 @@ func TestNothingIsSavedBeforeTheFirstSync(t *testing.T) {
 func TestAFailedSaveEndsTheRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		full := errors.New("no space left")
-		for _, interval := range []time.Duration{time.Second, math.MaxInt64} { // while it runs, and at its end
+		for _, interval := range []time.Duration{time.Second, math.MaxInt64} {
 			p := &program[int]{storage: &shelf{failure: full}, opts: checkpoint.Options[int]{Interval: interval}, recipe: from(numbers("a"))}
 			if _, err := p.run(t); !errors.Is(err, full) {
 				t.Errorf("Run returned %v", err)
@@ -162,10 +164,10 @@ func TestATypeThatJSONWouldCutDownIsRefusedBeforeAnyEvent(t *testing.T) {
 
 func TestAStateThatCouldNotBeLoadedIsNotSaved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, storage := newServer[*unstructured.Unstructured](), new(shelf)
-		s.Put("", "a", &unstructured.Unstructured{Object: map[string]any{"password": "hunter2"}}) // it has no kind
-		_, err := (&program[*unstructured.Unstructured]{storage: storage, recipe: from(s)}).run(t)
-		if err == nil || strings.Contains(err.Error(), "hunter2") || storage.saves != 0 {
+		s, storage := newServer[any](), new(shelf)
+		s.Put("", "deep", nested(10_001, "hunter2"))
+		_, err := (&program[any]{storage: storage, recipe: from(s)}).run(t)
+		if err == nil || !strings.Contains(err.Error(), `"deep"`) || strings.Contains(err.Error(), "hunter2") || storage.saves != 0 {
 			t.Errorf("got %v, after %d saves", err, storage.saves)
 		}
 	})

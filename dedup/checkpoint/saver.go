@@ -2,236 +2,188 @@ package checkpoint
 
 import (
 	"context"
-	"fmt"
+	"errors"
+	"io/fs"
 	"slices"
-	"sync"
 
 	"github.com/kubestream/kubestream/stream"
 )
 
-const (
-	// mostChanged is the number of changed objects above which a save writes the whole view.
-	mostChanged = 10_000
+// settled is the view that the reader has finished with.
+type settled[T any] struct {
+	view    stream.View[T]
+	origins map[string]struct{} // those that have an object or a cursor
+}
 
-	// mostWaiting is the number of events after which the reader waits for a slow save.
-	mostWaiting = 100_000
-)
+func (s *settled[T]) finish(ev *stream.Event[T]) {
+	s.view.Apply(*ev)
+	switch {
+	case endsOrigin(ev):
+		delete(s.origins, ev.Key.Origin)
+	case s.origins == nil && isNews(ev):
+		s.origins = map[string]struct{}{ev.Key.Origin: {}}
+	case isNews(ev):
+		s.origins[ev.Key.Origin] = struct{}{}
+	}
+}
 
-// A saver keeps the view that the reader has finished with, and saves it.
-//
-// It saves a File in the background. A save of the whole view reads the views
-// without a lock, so the events that arrive meanwhile wait in a queue.
+func endsOrigin[T any](ev *stream.Event[T]) bool {
+	return ev.Type == stream.Progress && ev.Cause == stream.Detached
+}
+
+// isNews reports whether an event changes what there is to save.
+func isNews[T any](ev *stream.Event[T]) bool {
+	return ev.Type.IsChange() || ev.Cursor != "" || endsOrigin(ev)
+}
+
+func lastOf[T any](batch []stream.Event[T]) *stream.Event[T] { return &batch[len(batch)-1] }
+
+// A saver keeps the reader's view and the batches on their way to the reader, and saves them with the tables.
 type saver[T any] struct {
-	storage Storage
+	settled[T]
 	about   about
-	claims  *claims[T]
+	storage Storage
+	medium  medium
+	tables  *tables
 
-	loaded  map[string]*loadedOrigin[T] // the origins of which the reader still has the loaded view; these never change
-	views   map[string]*stream.View[T]  // the other origins
-	unsaved bool
+	finished   [][]stream.Event[T] // these are in the view, but not yet in the file
+	backlog    int                 // the number of their events
+	unfinished [][]stream.Event[T]
+	written    int // how many of the unfinished batches are in the file
+	unsaved    bool
 
-	waiting  []func() // updates of the views that are not applied yet
-	finished int      // how many of those are of finished batches
-	inBatch  bool
-	direct   bool // the open batch goes straight into the views, which therefore cannot be saved
-
-	changed    map[string]map[stream.Key]struct{} // since the last save, by origin; nil if the next save must be whole
-	left       []string                           // the origins that have left since then
-	changes    int
-	room       int64             // how many more bytes may be appended to the file
-	underWay   <-chan saveResult // nil if no save is
-	frozen     bool              // that save is reading the views
-	background sync.WaitGroup
-	failure    error
+	file      *logFile // the medium again, if it can be appended to
+	appends   bool     // the file is ready for that
+	outdated  bool     // it has states from a file of an earlier format, which may hold more than the program saves now
+	rewritten <-chan rewrite
+	failure   error
 }
 
-type saveResult struct {
-	room int64
-	err  error
+func load[T any](ctx context.Context, storage Storage, label string) (*saver[T], error) {
+	if err := checkStorable[T](); err != nil {
+		return nil, err
+	}
+	from, err := mediumOf(ctx, storage)
+	if err != nil {
+		return nil, err
+	}
+	s := &saver[T]{about: about{typeName[T](), label}, storage: storage, medium: from}
+	s.file, _ = from.(*logFile)
+	s.tables = &tables{storage: storage, medium: from, byOrigin: map[string]anyTable{}, unsaved: map[string]struct{}{}}
+
+	saved, err := read[T](from, &s.about)
+	if errors.Is(err, fs.ErrNotExist) {
+		return s, nil
+	} else if err != nil {
+		return nil, err
+	}
+	s.settled, s.unfinished, s.written = saved.settled, saved.unfinished, len(saved.unfinished)
+	saved.giveTables(s.tables, func(string) bool { return true })
+	s.tables.unread = saved.unread
+	if s.file != nil {
+		s.file.lines, s.appends, s.outdated = saved.lines, !saved.legacy && !saved.torn, saved.legacy
+	}
+	return s, nil
 }
 
-// record takes an event that the reader has handled.
-func (s *saver[T]) record(ev *stream.Event[T]) error {
-	if !s.inBatch {
-		// If the reader never finishes this batch, the views as they were before it may still have to be saved.
-		s.direct = !s.frozen && (!s.unsaved || !ev.Continues)
-	}
-	if s.direct {
-		s.apply(ev)
-	} else {
-		ev := *ev
-		s.waiting = append(s.waiting, func() { s.apply(&ev) })
-	}
-	if s.inBatch = ev.Continues; s.inBatch {
-		return nil
-	}
-	s.finished = len(s.waiting)
-	if s.frozen && s.finished > mostWaiting {
-		return s.finish(<-s.underWay)
-	}
-	s.catchUp()
-	return nil
-}
-
-// resolve replaces the loaded view of an origin, between two batches. With a nil view, it removes the origin.
-func (s *saver[T]) resolve(origin string, view *stream.View[T]) {
-	delete(s.loaded, origin)
-	s.claims.forget(origin)
-	s.waiting = append(s.waiting, func() {
-		if s.unsaved, s.changed = true, nil; view != nil {
-			s.views[origin] = view
-		}
-	})
-	s.finished = len(s.waiting)
-	s.catchUp()
-}
-
-func (s *saver[T]) catchUp() {
-	if s.frozen {
-		return
-	}
-	for _, update := range s.waiting[:s.finished] {
-		update()
-	}
-	s.waiting, s.finished = nil, 0
-}
-
-func (s *saver[T]) apply(ev *stream.Event[T]) {
-	origin := ev.Key.Origin
-	if s.loaded[origin] != nil {
-		return
-	}
-	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
-		delete(s.views, origin)
-		delete(s.changed, origin)
-		s.unsaved, s.left = true, append(s.left, origin)
-		return
-	}
-	view := s.views[origin]
-	if view == nil {
-		view = new(stream.View[T])
-		s.views[origin] = view
-	}
-	news := ev.Type.IsChange() || ev.Type == stream.Synced || ev.Cursor != "" && ev.Cursor != view.Cursor(origin)
-	view.Apply(*ev)
-	if s.unsaved = s.unsaved || news; !news || s.changed == nil {
-		return
-	}
-	if s.changed[origin] == nil {
-		s.changed[origin] = map[stream.Key]struct{}{}
-	}
-	if _, again := s.changed[origin][ev.Key]; ev.Type.IsChange() && !again {
-		s.changed[origin][ev.Key] = struct{}{}
-		if s.changes++; s.changes > mostChanged {
-			s.changed = nil
+// take notes a batch that the reader is about to get.
+func (s *saver[T]) take(batch []stream.Event[T]) {
+	s.unfinished = append(s.unfinished, batch)
+	for i := range batch {
+		ev := &batch[i]
+		s.unsaved = s.unsaved || isNews(ev)
+		switch {
+		case endsOrigin(ev):
+			s.tables.dropUnless(ev.Key.Origin, func(t *tableStatus) bool { return t.running }) // the input may be back already
+		case ev.Cursor != "" && (ev.Type.IsMarker() || !ev.Continues):
+			s.tables.advance(ev.Key.Origin, ev.Cursor)
 		}
 	}
 }
 
-// save saves whatever is new. For a File it only begins to, and the result comes on underWay.
+// finishNext notes that the reader has finished the oldest batch.
+func (s *saver[T]) finishNext() {
+	batch := s.unfinished[0]
+	s.unfinished[0], s.unfinished = nil, s.unfinished[1:]
+	for i := range batch {
+		s.finish(&batch[i])
+	}
+	switch last := len(s.finished) - 1; {
+	case s.written > 0:
+		s.written, s.unsaved = s.written-1, true
+	case !s.appends || !s.unsaved:
+	case last >= 0 && onlyMovesCursor(s.finished[last]) && batch[0].Key.Origin == s.finished[last][0].Key.Origin && batch[0].Cursor != "":
+		s.finished[last], s.backlog = batch, s.backlog+len(batch)-1
+	default:
+		s.finished, s.backlog = append(s.finished, batch), s.backlog+len(batch)
+	}
+}
+
+func onlyMovesCursor[T any](batch []stream.Event[T]) bool {
+	return len(batch) == 1 && batch[0].Type == stream.Progress && batch[0].Cause == 0
+}
+
+// save returns once all that the saver has taken is durable.
 func (s *saver[T]) save(ctx context.Context) error {
-	if !s.unsaved || s.claims.anyRefused() {
-		return nil
+	if !s.unsaved || s.failure != nil {
+		return s.failure
 	}
-	file, isFile := s.storage.(File)
-	if !isFile {
-		data, err := encode(s.whole())
-		if err == nil {
-			err = s.storage.Save(ctx, data)
-		}
-		if err != nil {
-			return fmt.Errorf("save %s: %w", nameOf(s.storage), err)
-		}
-		s.unsaved, s.left = false, nil
-		return nil
-	}
-
-	results := make(chan saveResult, 1)
-	s.underWay, s.frozen = results, s.changed == nil || s.room <= 0
-	if s.frozen {
-		next := s.whole()
-		s.background.Go(func() {
-			room, err := saveWhole(file, next)
-			results <- saveResult{room, err}
-		})
+	var err error
+	if s.appends {
+		next := &draft[T]{tables: s.tables.takeChanges(), finished: s.finished, unfinished: s.unfinished, written: s.written}
+		err = s.file.append(next.writeTo)
 	} else {
-		next, room := s.update(), s.room
-		s.background.Go(func() {
-			size, err := saveUpdate(file, next)
-			results <- saveResult{room - size, err}
-		})
+		err = s.medium.replace(ctx, s.whole(false).writeTo)
 	}
-	s.unsaved, s.changed, s.left, s.changes = false, map[string]map[stream.Key]struct{}{}, nil, 0
+	if err != nil && s.file == nil && ctx.Err() != nil {
+		return context.Cause(ctx) // the last save will try again
+	}
+	s.finished, s.backlog, s.written, s.unsaved, s.appends = nil, 0, len(s.unfinished), false, s.file != nil
+	s.failure = failedTo("save", s.storage, err)
+	return s.failure
+}
+
+func (s *saver[T]) whole(keepChanges bool) *draft[T] {
+	return &draft[T]{
+		about: &s.about, tables: s.tables.snapshot(keepChanges),
+		view: s.view.Clone(), origins: sortedKeys(s.origins), unfinished: slices.Clone(s.unfinished),
+	}
+}
+
+func (s *saver[T]) wantsRewrite() bool {
+	return s.appends && s.rewritten == nil && (s.outdated || s.file.isBloated(s.view.Len()+len(s.origins)+s.tables.size()))
+}
+
+// saveAndTidy saves, and starts to rewrite a file that is mostly history. Until that is done, saves go on in the old file.
+func (s *saver[T]) saveAndTidy(ctx context.Context) error {
+	if err := s.save(ctx); err != nil || !s.wantsRewrite() {
+		return err
+	}
+	s.rewritten, s.outdated = s.file.startRewrite(s.whole(true).writeTo), false
 	return nil
 }
 
-func (s *saver[T]) finish(result saveResult) error {
-	s.underWay, s.frozen, s.room = nil, false, result.room
-	s.catchUp()
-	if result.err != nil {
-		s.failure = fmt.Errorf("save %s: %w", nameOf(s.storage), result.err)
+func (s *saver[T]) finishRewrite(result rewrite) error {
+	s.rewritten = nil
+	if s.failure != nil {
+		result.discard()
+	} else {
+		s.failure = failedTo("save", s.storage, s.file.finishRewrite(result))
 	}
 	return s.failure
 }
 
-// saveLast saves the batches that the reader has finished, and waits until that is done.
+func (s *saver[T]) abandonRewrite() {
+	if s.rewritten != nil {
+		(<-s.rewritten).discard()
+	}
+}
+
 func (s *saver[T]) saveLast(ctx context.Context) error {
-	if s.underWay != nil {
-		_ = s.finish(<-s.underWay) // the error is kept in failure
+	if s.rewritten != nil {
+		_ = s.finishRewrite(<-s.rewritten) // save returns the error
+	} else if s.wantsRewrite() {
+		s.appends, s.unsaved = false, true // or a process that never lives for a whole interval would never rewrite
 	}
-	if s.failure != nil || s.inBatch && s.direct {
-		return s.failure
-	}
-	if err := s.save(ctx); err != nil || s.underWay == nil {
-		return err
-	}
-	return s.finish(<-s.underWay)
-}
-
-func (s *saver[T]) whole() *draft[T] {
-	next := &draft[T]{about: s.about}
-	// An input that is slow to sync keeps its loaded view, and does not keep the others from being saved.
-	for _, saved := range s.loaded {
-		next.origins = append(next.origins, originDraft[T]{originHeader: saved.originHeader, objects: objectsOf(saved.view)})
-	}
-	for origin, view := range s.views {
-		if header, needed := s.header(origin); needed {
-			next.origins = append(next.origins, originDraft[T]{originHeader: header, objects: objectsOf(view)})
-		}
-	}
-	return next
-}
-
-// update copies what has changed, so that the views stay free while it is saved.
-func (s *saver[T]) update() *draft[T] {
-	next := &draft[T]{about: about{Left: s.left}}
-	for origin, keys := range s.changed {
-		header, needed := s.header(origin)
-		if !needed {
-			next.Left = append(next.Left, origin)
-			continue
-		}
-		var objects []savedObject[T]
-		for key := range keys {
-			if state, ok := s.views[origin].Get(key); ok {
-				objects = append(objects, savedObject[T]{objectName{key.Namespace, key.Name}, s.views[origin].UID(key), state})
-			} else {
-				header.Deleted = append(header.Deleted, objectName{key.Namespace, key.Name})
-			}
-		}
-		next.origins = append(next.origins, originDraft[T]{originHeader: header, objects: slices.Values(objects)})
-	}
-	return next
-}
-
-// header describes an origin. An origin is not needed if it has no objects and cannot resume, like the roster of a merge.
-func (s *saver[T]) header(origin string) (header originHeader, needed bool) {
-	view := s.views[origin]
-	who, claimed := s.claims.source(origin)
-	now := who.describe()
-	header = originHeader{
-		Origin: origin, Server: now.Server, Query: now.Query, Fingerprints: now.Fingerprints,
-		Cursor: view.Cursor(origin), Derived: !claimed,
-	}
-	return header, view.Len() > 0 || claimed && header.Cursor != ""
+	return s.save(ctx)
 }

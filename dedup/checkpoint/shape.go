@@ -5,60 +5,89 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"io"
 	"reflect"
 	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	kjson "sigs.k8s.io/json"
+
+	"github.com/kubestream/kubestream/internal/wire"
 )
 
 func typeName[T any]() string { return reflect.TypeFor[T]().String() }
 
-// sameTypeName ignores the fields of an anonymous struct, which are part of its name. The shape covers them.
+// sameTypeName ignores the fields of an anonymous struct, which are part of its name. The layout covers them.
 func sameTypeName(a, b string) bool {
 	a, _, aAnonymous := strings.Cut(a, "struct {")
 	b, _, bAnonymous := strings.Cut(b, "struct {")
 	return a == b && aAnonymous == bAnonymous
 }
 
-// shapeOf is a digest of T's fields. When a program or its API types gain one, the
-// saved states lack it, so the view is kept but has to be listed again.
-//
-// Without exact, the digest is the one that older files have. It misses some changes of a field's type.
-func shapeOf[T any](exact bool) string {
-	var text strings.Builder
-	seen := map[reflect.Type]int{}
-	var walk func(reflect.Type)
-	walk = func(t reflect.Type) {
-		fmt.Fprintf(&text, "%s;", t.Kind())
-		switch {
-		case exact && seen[t] != 0:
-			fmt.Fprintf(&text, "#%d;", seen[t])
-		case exact && codesItself(t):
-			fmt.Fprintf(&text, "%s;", t)
-		}
-		if seen[t] != 0 {
-			return
-		}
-		seen[t] = len(seen) + 1
-		if exact {
-			defer text.WriteString("end;")
-			if t.Kind() == reflect.Map {
-				walk(t.Key())
+// layoutOf is a digest of T's fields. When a program or its API types gain one, the saved states lack it, so the source has to list.
+func layoutOf[T any]() string {
+	t := reflect.TypeFor[T]()
+	layout, known := layouts.Load(t)
+	if !known {
+		sum := sha256.New()
+		writeLayout(sum, t, map[reflect.Type]int{})
+		layout = fmt.Sprintf("%.8x", sum.Sum(nil))
+		layouts.Store(t, layout)
+	}
+	return layout.(string)
+}
+
+// layouts spares each input of a large merge the walk through an API type.
+var layouts sync.Map
+
+func writeLayout(w io.Writer, t reflect.Type, seen map[reflect.Type]int) {
+	if seen[t] != 0 {
+		fmt.Fprintf(w, "#%d;", seen[t])
+		return
+	}
+	seen[t] = len(seen) + 1
+	if fmt.Fprintf(w, "%s(", t.Kind()); codesItself(t) {
+		fmt.Fprintf(w, "%s;", t)
+	}
+	switch t.Kind() {
+	case reflect.Map:
+		writeLayout(w, t.Key(), seen)
+		fallthrough
+	case reflect.Pointer, reflect.Slice, reflect.Array:
+		writeLayout(w, t.Elem(), seen)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if field.IsExported() || field.Anonymous {
+				fmt.Fprintf(w, "%s %s ", field.Name, field.Tag.Get("json"))
+				writeLayout(w, field.Type, seen)
 			}
 		}
-		switch t.Kind() {
-		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-			walk(t.Elem())
-		case reflect.Struct:
-			for field := range t.Fields() {
-				if field.IsExported() || field.Anonymous {
-					fmt.Fprintf(&text, "%s %s ", field.Name, field.Tag.Get("json"))
-					walk(field.Type)
+	default:
+	}
+	fmt.Fprint(w, ")")
+}
+
+// newStateDecoder returns the function that decodes a saved state. Whole objects go through the
+// decoder that lists use, so that they share their equal parts and take no more memory than after a list.
+func newStateDecoder[T any]() func(uid string, data []byte) (T, error) {
+	_, isObject := any(*new(T)).(runtime.Object)
+	_, isMap := any(*new(T)).(map[string]any)
+	if isObject || isMap {
+		if plan, err := wire.NewPlan(reflect.TypeFor[T](), nil, wire.Options{}); err == nil {
+			decoder := plan.NewDecoder()
+			return func(uid string, data []byte) (state T, err error) {
+				if string(data) != "null" {
+					err = decoder.Decode(wire.Raw{Format: wire.JSON, Body: data, UID: uid}, reflect.ValueOf(&state).Elem())
 				}
+				return state, err
 			}
-		default:
 		}
 	}
-	walk(reflect.TypeFor[T]())
-	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text.String())))
+	return func(_ string, data []byte) (state T, err error) {
+		err = kjson.UnmarshalCaseSensitivePreserveInts(data, &state)
+		return state, err
+	}
 }
 
 // checkStorable refuses a type of which JSON would drop a part. Its saved view would

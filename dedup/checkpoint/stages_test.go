@@ -3,45 +3,125 @@ package checkpoint_test
 import (
 	"context"
 	"net/netip"
-	"os"
-	"strings"
+	"path/filepath"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/address"
+	"github.com/kubestream/kubestream/stream/pod"
 )
 
-func TestAfterAMapEachStartListsAndGivesOnlyTheDifference(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := numbers("a", "b")
-		p := changesOnly(func(c *checkpoint.Checkpoint[int]) stream.Pipeline[int] {
-			return stream.Map(from(s)(c), func(n int) int { return 10 * n })
+// through is a recipe whose stage converts the source's states.
+func through[A, B any](b source.Backend[A], stage func(stream.Pipeline[A]) stream.Pipeline[B]) recipe[B] {
+	return func(c *checkpoint.Checkpoint[B]) stream.Pipeline[B] {
+		return stage(kubestream.Pipeline(b, kubestream.Options[A]{Checkpoint: c}))
+	}
+}
+
+func wantLists[T any](t *testing.T, s *server[T], want int32) {
+	t.Helper()
+	if got := s.lists.Load(); got != want {
+		t.Errorf("there were %d lists, want %d", got, want)
+	}
+}
+
+func TestAMapResumesWithoutAListEvenIfItsFunctionHasChanged(t *testing.T) {
+	for _, storage := range []checkpoint.Storage{new(shelf), checkpoint.File(filepath.Join(t.TempDir(), "state"))} {
+		synctest.Test(t, func(t *testing.T) {
+			s, base := numbers("a", "b"), 10
+			p := changesOnly(through(s, func(in stream.Pipeline[int]) stream.Pipeline[string] {
+				return stream.Map(in, func(n int) string { return strconv.FormatInt(int64(n), base) })
+			}))
+			p.storage = storage
+			p.prime(t)
+			s.Put("", "b", 3)
+			p.expect(t, "modified b", "synced (resumed)")
+			base = 2
+			if p.expect(t, "modified b +", "progress", "synced (resumed)"); p.events[0].Old != "3" || p.events[0].Object != "11" {
+				t.Errorf("got %+v", p.events[0])
+			}
+			p.expect(t, "synced (resumed)")
+			wantLists(t, s, 1)
 		})
+	}
+}
+
+func TestAUsersStageThatConvertsStatesResumes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := numbers("a")
+		p := changesOnly(through(s, func(in stream.Pipeline[int]) stream.Pipeline[int] {
+			return func(ctx context.Context, out chan<- stream.Event[int]) error {
+				to := stream.NewEmitter(ctx, out)
+				return in.Each(ctx, func(ev stream.Event[int]) error {
+					ev.Object *= 10
+					return to.Send(ev)
+				})
+			}
+		}))
 		p.prime(t)
-		s.Put("", "b", 3)
-		if p.expect(t, "modified b +", "synced (listed)"); p.events[0].Old != 20 || p.events[0].Object != 30 {
-			t.Errorf("got %+v", p.events[0])
-		}
+		p.expect(t, "synced (resumed)")
+		wantLists(t, s, 1)
 	})
 }
 
-func TestAUsersStageThatConvertsStatesAgainIsRefusedBeforeAnyEvent(t *testing.T) {
+func TestLingerResumesWithoutAList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := numbers("a", "b")
+		p := changesOnly(through(s, func(in stream.Pipeline[int]) stream.Pipeline[stream.Lingering[int]] {
+			return stream.Linger(in, time.Minute)
+		}))
+		p.prime(t)
+		s.Delete("", "b")
+		p.expect(t, "modified b", "synced (resumed)", "deleted b (removed)")
+		wantLists(t, s, 1)
+	})
+}
+
+// The roster syncs before the inputs do. Its Synced has no origin, like the addresses, and must not count as theirs.
+func TestTheAddressesOfAMergeResumeWithoutAListAndWithoutAGap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, roster := newServer[pod.Summary](), numbers("east")
+		s.Put("", "a", pod.Summary{IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Ready: true, Serving: true})
+		p := changesOnly(func(c *checkpoint.Checkpoint[netip.AddrPort]) stream.Pipeline[netip.AddrPort] {
+			return address.OfPods(stream.MergeEach(kubestream.Pipeline(roster), func(stream.Key) stream.Pipeline[pod.Summary] {
+				return kubestream.Pipeline(s, kubestream.Options[pod.Summary]{Checkpoint: c})
+			}), "80")
+		})
+		p.expect(t, "synced (listed)", "added 192.0.2.1:80 +", "synced east: (listed)")
+		p.expect(t, "synced (listed)", "synced east: (resumed)")
+		wantLists(t, s, 1)
+	})
+}
+
+// The source is then far ahead of the reader, and must not keep every change for it.
+func TestAReaderThatIsFarBehindACoalesceResumesToTheRightView(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := numbers("a")
-		p := changesOnly(func(c *checkpoint.Checkpoint[int]) stream.Pipeline[int] {
-			return func(ctx context.Context, out chan<- stream.Event[int]) error {
-				return from(s)(c).Each(ctx, func(ev stream.Event[int]) error {
-					ev.Object *= 10
-					return stream.Send(ctx, out, ev)
-				})
+		p := changesOnly(through(s, func(in stream.Pipeline[int]) stream.Pipeline[int] {
+			return stream.Coalesce(in, stream.CoalesceOptions{Debounce: time.Hour})
+		}))
+		time.AfterFunc(time.Minute, func() {
+			for i := range 12_000 {
+				if s.Put("", "a", i); i%100 == 0 {
+					synctest.Wait()
+				}
 			}
 		})
+		p.expect(t, "added a +", "synced (listed)")
+		p.recipe = from(s)
 		p.prime(t)
-		if got, err := p.run(t); len(got) > 0 || err == nil || !strings.Contains(err.Error(), "stream.Map") {
-			t.Errorf("got %q and %v", got, err)
+		var view stream.View[int]
+		for _, ev := range p.events {
+			view.Apply(ev)
+		}
+		if a, _ := view.Get(stream.Key{Name: "a"}); a != 11_999 {
+			t.Errorf("a is %d", a)
 		}
 	})
 }
@@ -69,22 +149,6 @@ func TestAnyChangeOfTheTypesFieldsLeadsToAList(t *testing.T) {
 		{
 			type state struct{ A []string }
 			afterUpgrade(t, old, state{[]string{"1"}}, listed...)
-		}
-	})
-}
-
-func TestAnOlderFileWhoseQueryLacksTheNamespaceLeadsToAList(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		body := strings.ReplaceAll(string(bodyOf(must(os.ReadFile("testdata/version-1")))), `"server":"https://one","query":"pods in prod"`, `"query":"pods"`)
-		east := newServer[record]()
-		east.description.Server = ""
-		p := &program[record]{
-			storage: &shelf{data: seal(1, []byte(body))},
-			opts:    checkpoint.Options[record]{Label: "ready"},
-			recipe:  merged(map[string]source.Backend[record]{"east": east}),
-		}
-		if got := must(p.run(t)); got[len(got)-1] != "synced east: (listed)" {
-			t.Errorf("got %q", got)
 		}
 	})
 }

@@ -20,7 +20,6 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// large has enough data for its file to be appended to.
 func large() *server[string] {
 	s := newServer[string]()
 	for i := range 70 {
@@ -38,12 +37,14 @@ func replayed(t *testing.T, data []byte, r recipe[string]) map[stream.Key]string
 	for _, ev := range p.events {
 		if ev.Type == stream.Added && ev.Continues {
 			view[ev.Key] = ev.Object
+		} else if len(view) > 0 {
+			break
 		}
 	}
 	return view
 }
 
-func TestALargeFileGrowsByItsChangesAndIsRewrittenOnceItHasDoubled(t *testing.T) {
+func TestAFileGrowsByItsChangesAndIsRewrittenOnceItIsMostlyHistory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "state")
 		s := large()
@@ -60,14 +61,20 @@ func TestALargeFileGrowsByItsChangesAndIsRewrittenOnceItHasDoubled(t *testing.T)
 		s.Put("", "o1", "changed")
 		s.Delete("", "o2")
 		second := saved()
-		if !bytes.HasPrefix(second, first) || len(second) == len(first) || len(second) > len(first)+500 {
+		if !bytes.HasPrefix(second, first) || len(second) == len(first) || len(second) > len(first)+2000 {
 			t.Errorf("a save of two changes took the file from %d to %d bytes", len(first), len(second))
 		}
-		for i := range 10 {
-			s.Put("", "o1", strings.Repeat(fmt.Sprint(i), len(first)/4))
-			if size := len(saved()); size > 3*len(first) {
-				t.Fatalf("the file has grown from %d to %d bytes", len(first), size)
-			}
+		for i := range 1000 { // some of these fall into a rewrite
+			s.Put("", "o1", strings.Repeat(fmt.Sprint(i%10), 100))
+			s.Put("", "o3", fmt.Sprint(i))
+			time.Sleep(100 * time.Millisecond)
+		}
+		last := saved()
+		if lines := bytes.Count(last, []byte("\n")); lines > 700 {
+			t.Errorf("the file has grown to %d lines", lines)
+		}
+		if view := replayed(t, last, from(s)); len(view) != 69 || view[stream.Key{Name: "o3"}] != "999" {
+			t.Errorf("the file holds %d objects, with o3=%s", len(view), view[stream.Key{Name: "o3"}])
 		}
 
 		o1, o2 := stream.Key{Name: "o1"}, stream.Key{Name: "o2"}
@@ -78,7 +85,7 @@ func TestALargeFileGrowsByItsChangesAndIsRewrittenOnceItHasDoubled(t *testing.T)
 			t.Errorf("after an interrupted save, the file holds %d objects, and not those of the save before", len(view))
 		}
 		damaged := slices.Concat(second[:len(second)-2], []byte("\n"), second[len(first):])
-		wantRefusal(t, changesOnly(from(s)), damaged, checkpoint.ErrDamaged, "update 1")
+		wantRefusal(t, changesOnly(from(s)), damaged, checkpoint.ErrDamaged, "checksum in line")
 	})
 }
 
@@ -115,24 +122,8 @@ func TestTheUpdatesOfAMergeAddUpToItsView(t *testing.T) {
 			want.Apply(ev)
 		}
 		data := must(os.ReadFile(path))
-		if got := replayed(t, data, merge); !maps.Equal(got, maps.Collect(want.All())) || bytes.Count(data, []byte("\n")) < 20 {
+		if got := replayed(t, data, merge); !maps.Equal(got, maps.Collect(want.All())) || bytes.Count(data, []byte("\n")) < 80 {
 			t.Errorf("the file has %d lines and %d objects; the reader has %d", bytes.Count(data, []byte("\n")), len(got), want.Len())
-		}
-	})
-}
-
-func TestAFileOfVersion2OpensAndResumes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := &program[record]{
-			storage: &shelf{data: must(os.ReadFile("testdata/version-2"))},
-			opts:    checkpoint.Options[record]{Label: "ready"},
-			recipe:  recordServers(),
-		}
-		lines := must(p.run(t))
-		slices.Sort(lines)
-		want := []string{"added east:prod/a +", "added west:b +", "progress east:", "progress west:", "synced east: (resumed)", "synced west: (resumed)"}
-		if !slices.Equal(lines, want) {
-			t.Errorf("got %q, want %q", lines, want)
 		}
 	})
 }

@@ -5,15 +5,14 @@
 // A stage that runs another pipeline must decide what that pipeline is to its own output:
 //
 //	the input's objects are     run it with   counters  relists  checkpoint
-//	passed on, or dropped       ctx           pass      pass     resumes
+//	kept, changed or dropped    ctx           pass      pass     resumes
 //	passed on under an origin   MergeInput    pass      pass     resumes, under that origin
 //	mixed with other origins    Merging       pass      cut      resumes
-//	given other states or keys  Converted     pass      pass     is checked, but lists
 //	only consulted              SideInput     pass      cut      cut
 //	served to other runs        Shared        relayed   relayed  cut
 //
 // The stages that use what travels add themselves with [Metered], [Audited],
-// [Checkpointed], [Restorable] and [WithOutlet].
+// [Checkpointed] and [WithOutlet].
 package scope
 
 import (
@@ -33,7 +32,6 @@ type Link struct {
 	inMerge     bool
 	merged      *atomic.Bool
 	checkpoints []Checkpoint
-	table       any
 	outlet      any
 	savedCursor string
 }
@@ -75,24 +73,12 @@ func JoinOrigins(outer, inner string) string {
 	return outer + "/" + inner
 }
 
-// Converted returns the context for an input whose states or keys the stage replaces.
-// A checkpoint saves the stage's results, so the input cannot start from them.
-func Converted(ctx context.Context) context.Context {
-	return derive(ctx, func(l *Link) {
-		for i := range l.checkpoints {
-			l.checkpoints[i].Converted = true
-		}
-	})
-}
-
 // SideInput returns the context for an input whose objects do not appear in the stage's
 // output, such as the roster of a merge or an input of a join. Only the counters pass.
 func SideInput(ctx context.Context) context.Context {
 	return derive(ctx, func(l *Link) {
 		l.relists, l.audited, l.merged = nil, false, nil
-		for i := range l.checkpoints {
-			l.checkpoints[i].Run = nil
-		}
+		l.cutCheckpoints()
 	})
 }
 
@@ -149,16 +135,22 @@ type Checkpoint struct {
 	// Origin is the origin that the source's events have when they reach the checkpoint.
 	Origin string
 
-	// Converted is true if a stage on the way replaces the source's states.
-	Converted bool
-
 	id any
 }
 
-// Checkpointed returns the context for the pipeline that the checkpoint id runs. It puts its own
-// saved states in the stream, so for any later checkpoint it counts as a stage that converts.
+// Checkpointed returns the context for the pipeline that the checkpoint id runs. It puts its own saved view
+// in the stream, which may be ahead of a later checkpoint's tables. So the sources cannot resume from those.
 func Checkpointed(ctx context.Context, id, run any) context.Context {
-	return derive(Converted(ctx), func(l *Link) { l.checkpoints = append(l.checkpoints, Checkpoint{id: id, Run: run}) })
+	return derive(ctx, func(l *Link) {
+		l.cutCheckpoints()
+		l.checkpoints = append(l.checkpoints, Checkpoint{id: id, Run: run})
+	})
+}
+
+func (l *Link) cutCheckpoints() {
+	for i := range l.checkpoints {
+		l.checkpoints[i].Run = nil
+	}
 }
 
 // Checkpoint returns the checkpoint id, if that is running this pipeline.
@@ -169,19 +161,4 @@ func (l Link) Checkpoint(id any) (Checkpoint, bool) {
 		}
 	}
 	return Checkpoint{}, false
-}
-
-// Restorable returns the context for the feed of a stage whose table can start from a saved view.
-func Restorable[V any](ctx context.Context, restore func(view V, cursor string)) context.Context {
-	return derive(ctx, func(l *Link) { l.table = restore })
-}
-
-// Restore gives a saved view to the table that the feed fills, and reports whether there is such
-// a table. The feed must call it before it sends its first item.
-func Restore[V any](l Link, view V, cursor string) bool {
-	restore, ok := l.table.(func(V, string))
-	if ok {
-		restore(view, cursor)
-	}
-	return ok
 }

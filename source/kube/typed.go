@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,38 +76,14 @@ func objectType[T Object, L runtime.Object]() reflect.Type {
 	return t
 }
 
-// Describe names the client's namespace too, so that a checkpoint notices when that changes.
+// Describe gives no Server, since the client does not tell it. A checkpoint therefore lists at each start.
 func (b *typedBackend[T, L]) Describe() source.Description {
-	description, q := b.describe(b.query), b.query
-	q.Namespace = cmp.Or(q.Namespace, namespaceOf(b.client))
-	description.Query = b.describe(q).Query
-	return description
-}
-
-// namespaceOf returns the namespace that a client is bound to, or "" if it has none or does not tell.
-func namespaceOf(client any) string {
-	switch client := client.(type) {
-	case interface{ GetNamespace() string }: // a generated client
-		return client.GetNamespace()
-	case interface{ Namespace() string }: // its fake
-		return client.Namespace()
-	}
-	// The dynamic client has no such method.
-	if v := reflect.Indirect(reflect.ValueOf(client)); v.Kind() == reflect.Struct && strings.HasPrefix(v.Type().PkgPath(), "k8s.io/client-go/dynamic") {
-		if field := v.FieldByName("namespace"); field.Kind() == reflect.String {
-			return field.String()
-		}
-	}
-	return ""
-}
-
-func (*typedBackend[T, L]) describe(q Query) source.Description {
 	t := reflect.TypeFor[T]()
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	resource, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: t.Name()})
-	return q.describe(strings.Replace(resource.Resource, "unstructureds", "objects", 1), "")
+	return b.query.describe(strings.Replace(resource.Resource, "unstructureds", "objects", 1), "")
 }
 
 // A typedRun is what the backend remembers for one run of a pipeline.
@@ -125,7 +100,7 @@ func (*typedRun[T, L]) close() {}
 
 func (b *typedBackend[T, L]) runOf(run *source.Run) *typedRun[T, L] {
 	r, _ := b.runs.of(run, b.start)
-	run.Use(source.Abilities{Name: b.describe(b.query).Name, Compare: CompareCursors, Head: r.head, Lags: r.lags, Prove: r.prove})
+	run.Use(source.Abilities{Name: b.Describe().Name, Compare: CompareCursors, Head: r.head, Lags: r.lags, Prove: r.prove})
 	return r
 }
 

@@ -53,11 +53,12 @@ func (v *Violation) Error() string {
 type Checker[T any] struct {
 	same, alike func(a, b T) bool // alike allows for a Map, which makes its closures anew for Old
 
-	view   map[stream.Key]announced[T]
-	skips  map[stream.Key]bool
-	health stream.Health   // of the last marker
-	stale  map[string]bool // by origin
-	synced bool            // some origin has been
+	view     map[stream.Key]announced[T]
+	skips    map[stream.Key]bool
+	health   stream.Health   // of the last marker
+	stale    map[string]bool // by origin
+	synced   bool            // some origin has been
+	restored bool            // a marker has had a cursor, as after the saved view of a checkpoint
 
 	inBatch bool
 	cursors map[string]string // of the open batch, by origin
@@ -211,8 +212,9 @@ func (c *Checker[T]) marker(ev *stream.Event[T]) error {
 
 func (c *Checker[T]) batch(ev *stream.Event[T]) error {
 	marker := ev.Type.IsMarker()
+	c.restored = c.restored || marker && ev.Cursor != ""
 	if !c.inBatch && !ev.Continues {
-		if !marker && !c.synced {
+		if !marker && !c.synced && !c.restored {
 			return breach(3, ev, "is outside a batch before the first Synced")
 		}
 		return nil

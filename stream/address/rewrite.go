@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -19,7 +18,7 @@ func rewrite[A, B any](in stream.Pipeline[A], port string, start func(*lacking) 
 		}
 		l := &lacking{port: port, reported: map[stream.Key]error{}, news: map[stream.Key]verdict{}}
 		to, apply, synced := stream.NewEmitter(ctx, out), start(l), false
-		return in.Batches(scope.Converted(ctx), func(batch []stream.Event[A]) error {
+		return in.Batches(ctx, func(batch []stream.Event[A]) error {
 			events := apply(batch)
 			events = append(events, skips[B](l)...)
 			// Once the stream works, a port that goes missing is a change in the cluster, which must not end it.

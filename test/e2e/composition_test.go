@@ -202,7 +202,7 @@ func TestASameTypeMapUnderACheckpointIsRight(t *testing.T) {
 	})
 }
 
-func TestATypedCheckpointOfAnotherNamespaceIsRefused(t *testing.T) {
+func TestATypedCheckpointOfAnotherNamespaceGivesThatNamespace(t *testing.T) {
 	path := checkpoint.File(filepath.Join(t.TempDir(), "f"))
 	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
 		must(server.Put(readyPodIn("prod", "p", "10.0.0.1")))
@@ -212,7 +212,7 @@ func TestATypedCheckpointOfAnotherNamespaceIsRefused(t *testing.T) {
 			saved := checkpoint.New(path, checkpoint.Options[*corev1.Pod]{Label: "my-cluster"})
 			b := kube.Typed[*corev1.Pod](client.Pods(ns), kube.Query{})
 			view, err := runCheckpoint(t, saved, kubestream.Pipeline(b, kubestream.Options[*corev1.Pod]{Checkpoint: saved}))
-			if errors.Is(err, checkpoint.ErrMismatch) != (ns == "staging") {
+			if _, has := view.Get(stream.Key{Namespace: ns, Name: ns[:1]}); !has || view.Len() != 1 {
 				t.Errorf("watching %s gave %d objects, and ended with %v", ns, view.Len(), err)
 			}
 		}

@@ -68,6 +68,10 @@ func (b *backend) askHead(ctx context.Context, cursor string) (head string, err 
 	return head, err
 }
 
+func (*backend) Describe() source.Description {
+	return source.Description{Server: "the model's", Query: "pods"}
+}
+
 func compareCursors(a, b string) (int, error) {
 	a, _, _ = strings.Cut(a, ".")
 	b, _, _ = strings.Cut(b, ".")

@@ -36,6 +36,8 @@ func (h *history) build(n *node, savers []saver) pipeline {
 		return func(ctx context.Context, out chan<- event) error {
 			return own.Run(ctx, in, func(ev event) error { return stream.Send(ctx, out, ev) })
 		}
+	case changing:
+		return stream.Filter(h.build(n.inputs[0], savers), keeping(h.filter))
 	case audited:
 		// The audit lists what the stages would make of each object, and an empty summary for one that they drop.
 		expected := source.Project(h.open(n.paths[0].index), func(listed pod.Summary) pod.Summary {

@@ -37,6 +37,7 @@ type history struct {
 	attached []bool      // by server
 	dropping atomic.Bool // the wrapped backends lose events
 	disk     disk
+	filter   func(state) bool // the changing filter of this process
 	process  *process
 	began    time.Time
 
@@ -130,13 +131,15 @@ func (h *history) start() {
 	p := &process{ended: make(chan struct{})}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
 	h.process = p
+	h.filter = pick(h.rng, filters)
 	r := h.newReader("reader", h.rng)
+	r.filter = h.filter
 	p.readers = []*reader{r}
 
 	var savers []saver
 	if h.plan.has(checkpoints) {
 		savers = []saver{checkpoint.New(&h.disk, checkpoint.Options[pod.Summary]{ChangesOnly: h.plan.has(changesOnly)})}
-		if h.disk.reader, h.disk.crashed = r, false; h.plan.has(changesOnly) {
+		if h.disk.boot(r); h.plan.has(changesOnly) {
 			r.inherit(h.disk.saved)
 		}
 	}
@@ -145,7 +148,10 @@ func (h *history) start() {
 	switch {
 	case savers != nil:
 		run = func() error {
-			return savers[0].Run(p.ctx, r.track(events), func(ev event) error { return r.handle(p.ctx, ev) })
+			return savers[0].Run(p.ctx, r.track(events), func(ev event) error {
+				h.disk.enter(ev)
+				return r.handle(p.ctx, ev)
+			})
 		}
 	case h.plan.has(broadcast):
 		p.group.Go(func() { _ = p.shared.Run(p.ctx, events) }) // the subscribers get its error
@@ -258,6 +264,9 @@ func (h *history) probe(wait time.Duration) (healthy bool, alarms int) {
 		r.locked(func() {
 			h.fail(r.checkCurrent(origins, func(origin string) bool { return !h.plan.has(noProgress) && h.exact(origin) }))
 			h.fail(r.checkSkippedNow(origins))
+			if h.plan.has(checkpoints) && r.health.OK() {
+				h.fail(h.disk.checkLedger(r.view))
+			}
 			healthy = healthy && r.health.OK()
 		})
 		r.hurry(false)

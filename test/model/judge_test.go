@@ -16,6 +16,7 @@ type judge struct {
 	plan    *plan
 	truths  map[string]*truth // by origin
 	checker sourcetest.Checker[pod.Summary]
+	filter  func(state) bool // what the changing filter is in this run
 
 	picture
 	batch      []event
@@ -174,7 +175,7 @@ func (j *judge) startsAnew(batch []event, origin string, rewound bool) bool {
 	}
 	for i := range batch {
 		if ev := &batch[i]; ev.Key.Origin == origin && ev.Type == stream.Synced {
-			return ev.Cause == stream.Reset || rewound && (restarts || j.plan.has(checkpoints, saving) && !j.plan.resumes())
+			return ev.Cause == stream.Reset || rewound && (restarts || j.plan.has(checkpoints, saving) && (!j.plan.resumes() || j.truths[origin].everBroken()))
 		}
 	}
 	return false
@@ -245,6 +246,10 @@ func (j *judge) checkPicture(p picture) error {
 
 func (j *judge) allows(origin string, at *moment, slot int, got object) bool {
 	truly, shows := at.objects[slot], j.plan.paths[origin].shows
+	if j.plan.has(changing) && j.synced[origin] && !truly.broken {
+		// Until then, the view may still be that of an earlier filter.
+		shows = j.plan.paths[origin].unfiltered.then(filtering(j.filter))
+	}
 	explains := func(s state) bool { return shows.of(s)&only(got.state) != 0 }
 	switch {
 	case got.uid == "":

@@ -184,6 +184,11 @@ func resumeWithoutList(h *history, servers []*server) {
 		}
 		return sum
 	}
+	for _, s := range servers {
+		if head, _, _ := s.now(); head.hasBroken() {
+			return // only a list can tell whether the next program decodes it
+		}
+	}
 	before := lists()
 	h.restart("restarts with valid cursors")
 	if healthy, _ := h.probe(stallTimeout / 2); !healthy || lists() != before {

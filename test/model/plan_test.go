@@ -14,6 +14,7 @@ const (
 	origin    = "source"
 	filter    = "filter"
 	filterIP  = "filter-ip"
+	changing  = "filter-changing"
 	mapper    = "map"
 	rotate    = "map-rotate"
 	partial   = "map-partial"
@@ -52,9 +53,13 @@ const (
 // effects is the model of the stages. The others leave the view as it is.
 var effects = map[string]effect{
 	filter: filtering(isReady), filterIP: filtering(hasIPv4),
-	mapper: mapping(withoutNode), project: mapping(withoutNode), rotate: mapping(nextAddress),
+	changing: effectOf(func(s state) outcomes { return only(s) | absent }),
+	mapper:   mapping(withoutNode), project: mapping(withoutNode), rotate: mapping(nextAddress),
 	distinct: ignoring(sameButNode), coarse: ignoring(sameAddress),
 }
+
+// filters are what the changing filter may be. Each start of the process draws one.
+var filters = []func(state) bool{isReady, hasIPv4, func(state) bool { return true }, func(s state) bool { return !s.ready }}
 
 // unary is what a graph's stages are drawn from. The usual ones are there more than once.
 var unary = []string{
@@ -83,6 +88,8 @@ type path struct {
 	switches []int
 	shows    effect
 	final    effect // on a Final, which no filter holds back
+
+	unfiltered effect // what it shows before the changing filter
 }
 
 func (p *path) has(names ...string) bool {
@@ -90,6 +97,9 @@ func (p *path) has(names ...string) bool {
 }
 
 func (p *path) pass(stage string) {
+	if stage == changing {
+		p.unfiltered = p.shows
+	}
 	if p.stages = append(p.stages, stage); effects[stage] != nil {
 		p.shows = p.shows.then(effects[stage])
 	}
@@ -127,7 +137,7 @@ func (p *plan) nets() bool { return p.has(coalesce, debounce, broadcast, relay) 
 
 // resumes reports whether a restart with valid cursors should need no list.
 func (p *plan) resumes() bool {
-	return p.has(checkpoints) && !p.has(mapper, rotate, partial, closure, linger, addressed, relay, twice, saving, audited)
+	return p.has(checkpoints) && !p.has(project, wrapped, relay, twice, saving, audited)
 }
 
 func newPlan(rng *rand.Rand) *plan { return newPlanOf(rng, 2) }
@@ -154,6 +164,9 @@ func newPlanOf(rng *rand.Rand, mostServers int) *plan {
 
 	if p.maybe(rng, &p.parts, checkpoints, 20) {
 		p.maybe(rng, &p.parts, changesOnly, 50)
+		if !p.has(addressed) && rng.IntN(2) == 0 {
+			p.graph = p.add(changing, p.graph)
+		}
 	} else {
 		p.maybe(rng, &p.parts, broadcast, 15)
 	}

@@ -3,13 +3,10 @@ package model_test
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"maps"
 	"math/rand/v2"
 	"sync"
 	"time"
 
-	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
@@ -171,41 +168,4 @@ func (r *reader) checkEnd(ctx context.Context, err error) error {
 		return broken(10, "the stream ended with %v, and not with its context's cause", err)
 	}
 	return nil
-}
-
-// A disk is a checkpoint's storage. With each save it notes the view that the reader had finished with.
-type disk struct {
-	mu      sync.Mutex
-	reader  *reader
-	data    []byte
-	saved   picture
-	crashed bool
-}
-
-func (d *disk) Load(context.Context) ([]byte, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.data == nil {
-		return nil, fs.ErrNotExist
-	}
-	return d.data, nil
-}
-
-func (d *disk) Save(ctx context.Context, data []byte) error {
-	d.mu.Lock()
-	switch r := d.reader; {
-	case r == nil:
-		d.data = data
-	case !d.crashed:
-		r.locked(func() { d.data, d.saved = data, picture{maps.Clone(r.view), maps.Clone(r.cursors)} })
-	}
-	d.mu.Unlock()
-	_ = pipe.Sleep(ctx, time.Millisecond)
-	return nil
-}
-
-func (d *disk) crash() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.crashed = true
 }

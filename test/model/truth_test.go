@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -115,6 +116,22 @@ func (t *truth) now() (head *moment, rewound, shaken bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.head, t.rewinds > 0, t.shaken
+}
+
+// everBroken reports whether the server has had an undecodable object. A checkpoint that was saved then makes its source list.
+func (t *truth) everBroken() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, m := range t.moments {
+		if m.hasBroken() {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *moment) hasBroken() bool {
+	return slices.ContainsFunc(m.objects[:], func(o object) bool { return o.broken })
 }
 
 // record needs the lock.

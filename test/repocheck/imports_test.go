@@ -32,7 +32,7 @@ var layout = map[string][]string{
 	"source/sourcetest": onSource,
 	"backoff":           onSource,
 	"dedup":             onSource,
-	"dedup/checkpoint":  onSource,
+	"dedup/checkpoint":  {"stream", "source", "backoff", "dedup"},
 }
 
 func builtOnTheLibrary(folder string) bool {
