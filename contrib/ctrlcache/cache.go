@@ -7,7 +7,7 @@
 // watch of each informer are replaced: package informer says what that changes for handlers.
 //
 // [Configure] makes the cache decode only the fields that you name, and keeps such partial
-// objects from being written back. [Ready] reports a stale cache to the readiness probe.
+// objects from being written back. [Ready] and [Stats] report the health of each kind.
 //
 // The package works with controller-runtime v0.22 to v0.25.
 package ctrlcache
@@ -36,6 +36,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/contrib/informer"
@@ -49,12 +50,11 @@ type Options struct {
 	// "spec.containers.image". Other kinds stay whole. The paths apply to typed and
 	// unstructured objects, but not to metadata-only ones.
 	//
-	// The name, namespace, UID, resource version and owner references are always kept. Every
-	// other field reads as empty unless it is named, so also name what controller-runtime
-	// reads: metadata.generation for its predicate, and the fields of your indexes.
+	// The identity, times, owners, finalizers and generation are always kept, and so is the status
+	// of a custom resource. Every other field reads as empty, so also name those that your indexes read.
 	//
-	// Use [Configure], or else set the manager's NewClient to [NewClient]. With the stock client,
-	// an Update of a cached object erases in the cluster every field that is not kept.
+	// The server refuses such an object in an Update: see [informer.IsPartial]. The client of
+	// [Configure] or [NewClient] also checks patches, and can update a status that is kept whole.
 	Only map[client.Object][]string
 
 	// OwnConnections makes the streams connect as the rest.Config says, and ignore the
@@ -113,18 +113,27 @@ type informerID struct {
 	unstructured, metadata bool
 }
 
+func (id informerID) describe(source informer.Source) string {
+	name := source.Resource.String()
+	if source.Query.Namespace != "" {
+		name += " in " + source.Query.Namespace
+	}
+	switch {
+	case id.unstructured:
+		return name + " (unstructured)"
+	case id.metadata:
+		return name + " (metadata)"
+	default:
+		return name
+	}
+}
+
 func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *streamCache, err error) {
 	if cfg == nil {
 		return nil, errors.New("the rest.Config is nil")
 	}
 	cfg = new(*cfg)
 	cfg.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
-	streamConfig := cfg
-	if opts.HTTPClient != nil && !options.OwnConnections {
-		if streamConfig, err = throughClient(cfg, opts.HTTPClient); err != nil {
-			return nil, err
-		}
-	}
 	if opts.Scheme == nil {
 		opts.Scheme = scheme.Scheme
 	}
@@ -135,7 +144,10 @@ func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *s
 	}
 	c := &streamCache{
 		scheme: opts.Scheme, mapper: opts.Mapper,
-		source: informer.Source{Config: streamConfig, Options: options.Stream, NewInformer: opts.NewInformer},
+		source: informer.Source{Config: cfg, Options: options.Stream, NewInformer: opts.NewInformer},
+	}
+	if !options.OwnConnections {
+		c.source.HTTPClient = opts.HTTPClient
 	}
 	if c.only, err = parseOnly(options.Only, opts.Scheme); err != nil {
 		return nil, err
@@ -172,14 +184,15 @@ func (c *streamCache) newInformer(stock toolscache.ListerWatcher, example runtim
 	}
 	if err == nil {
 		t.Informer = source.New(resync, indexers)
-		if t.name = source.Resource.String(); source.Query.Namespace != "" {
-			t.name += " in " + source.Query.Namespace
-		}
+		t.name = t.id.describe(source)
 	} else { // this function cannot fail, so the watch error handler is told, as in the stock cache
 		t.Informer = informer.New(func(context.Context, chan<- stream.Event[runtime.Object]) error { return err }, resync, indexers)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if slices.ContainsFunc(c.informers, func(other tracked) bool { return other.name == t.name }) {
+		t.name += " at " + t.id.kind.Version
+	}
 	c.informers = append(c.informers, t)
 	return t.Informer
 }
@@ -201,8 +214,7 @@ func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, e
 		return source, err
 	}
 	if !bookmarks {
-		source.Config = withoutBookmarks(source.Config)
-		source.Options.PagedLists = true // a streaming list ends with a bookmark
+		source = withoutBookmarks(source)
 	}
 	if partial := c.only[id.kind]; partial != nil && !id.metadata {
 		source.Query.Only = partial.paths
@@ -212,12 +224,18 @@ func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, e
 
 func (c *streamCache) Start(ctx context.Context) error {
 	if len(c.only) > 0 && !c.hasClient.Load() {
-		log.Log.WithName("ctrlcache").Info("The cache holds partial objects, and an Update of one would erase its other fields. Use ctrlcache.Configure, or set NewClient to ctrlcache.NewClient.")
+		log.Log.WithName("ctrlcache").Info("The cache holds partial objects, and a merge patch of a partial list would erase its other fields. Use ctrlcache.Configure, or set NewClient to ctrlcache.NewClient.")
 	}
 	if !c.running.Swap(true) {
 		defer c.running.Store(false)
 	}
 	return c.Cache.Start(ctx)
+}
+
+// NeedLeaderElection gives the stock cache's answer to a manager that runs this as a second cache.
+func (c *streamCache) NeedLeaderElection() bool {
+	stock, answers := c.Cache.(manager.LeaderElectionRunnable)
+	return !answers || stock.NeedLeaderElection()
 }
 
 func (c *streamCache) RemoveInformer(ctx context.Context, object client.Object) error {

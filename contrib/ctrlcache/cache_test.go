@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	goruntime "runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,7 +16,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
@@ -141,6 +145,51 @@ func TestOnlyTheNamedFieldsAreKept(t *testing.T) {
 	}
 }
 
+func TestATerminatingPodIsNotShownAsLive(t *testing.T) {
+	server := serve(t, kubetest.Options{})
+	pod := newPod("a", "web", "web")
+	pod.DeletionTimestamp, pod.Finalizers = new(metav1.Now()), []string{"example.com/hold"}
+	must(server.Put(pod))
+	only := map[client.Object][]string{&corev1.Pod{}: {"spec.nodeName"}}
+	c := started(t, ctrlcache.With(ctrlcache.Options{Only: only}), server.Config(), cache.Options{})
+	if got := contents(t, c, &corev1.PodList{})[0].(*corev1.Pod); got.DeletionTimestamp == nil || got.CreationTimestamp.IsZero() || len(got.Finalizers) != 1 {
+		t.Errorf("the cache has %v", got.ObjectMeta)
+	}
+}
+
+// The usual way to save memory once turned sharing off, and so cost memory.
+func TestStrippingManagedFieldsDoesNotCostMemory(t *testing.T) {
+	const pods = 1000
+	server := serve(t, kubetest.Options{})
+	for n := range pods {
+		pod := newPod("a", fmt.Sprint("web-", n), "web")
+		fields := &metav1.FieldsV1{}
+		check(t, fields.UnmarshalJSON([]byte(`{"f:status":{"f:phase":{}}}`)))
+		pod.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubelet", FieldsType: "FieldsV1", FieldsV1: fields}}
+		size := corev1.ResourceList{"cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi")}
+		for _, name := range []string{"app", "proxy"} {
+			pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: name, Resources: corev1.ResourceRequirements{Requests: size, Limits: size}})
+		}
+		must(server.Put(pod))
+	}
+	heap := func() int {
+		var m goruntime.MemStats
+		goruntime.GC()
+		goruntime.GC()
+		goruntime.ReadMemStats(&m)
+		return int(m.HeapAlloc)
+	}
+	perPod := func(opts cache.Options) int {
+		before := heap()
+		must(started(t, ctrlcache.New, server.Config(), opts).GetInformer(t.Context(), &corev1.Pod{}))
+		return (heap() - before) / pods
+	}
+	perPod(cache.Options{}) // the server keeps what it encodes for the first client
+	if whole, stripped := perPod(cache.Options{}), perPod(cache.Options{DefaultTransform: cache.TransformStripManagedFields()}); stripped > whole {
+		t.Errorf("a pod takes %d B whole, and %d B with TransformStripManagedFields", whole, stripped)
+	}
+}
+
 func TestMistakesInOnlyAreRefusedBeforeAnyRequest(t *testing.T) {
 	server := serve(t, kubetest.Options{})
 	untyped := &unstructured.Unstructured{}
@@ -166,8 +215,9 @@ func TestMistakesInOnlyAreRefusedBeforeAnyRequest(t *testing.T) {
 // podsAndSecrets needs no discovery, whose connection would outlive a bubble.
 func podsAndSecrets() meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(nil)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
+	for _, kind := range []string{"Pod", "PodList", "Secret"} {
+		mapper.Add(corev1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeNamespace)
+	}
 	return mapper
 }
 
@@ -191,9 +241,9 @@ func TestOwnConnectionsReplaceOneThatHasStalled(t *testing.T) {
 func TestACustomResourceCanBePartialToo(t *testing.T) {
 	server := serve(t, kubetest.Options{Resources: []kubetest.Resource{{Group: "example.com", Kind: "Widget", Type: &widget{}}}})
 	must(server.Put(&widget{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: podCount{2}, Status: podCount{1}}))
-	only := map[client.Object][]string{&widget{}: {"spec.pods"}}
+	only := map[client.Object][]string{&widget{}: {"metadata.labels"}}
 	c := started(t, ctrlcache.With(ctrlcache.Options{Only: only}), server.Config(), cache.Options{Scheme: widgetScheme(t)})
-	if got := contents(t, c, &widgetList{})[0].(*widget); got.Name != "web" || got.Spec.Pods != 2 || got.Status.Pods != 0 {
+	if got := contents(t, c, &widgetList{})[0].(*widget); got.Name != "web" || got.Spec.Pods != 0 || got.Status.Pods != 1 {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -235,6 +285,36 @@ func TestReadinessFollowsTheStreams(t *testing.T) {
 		expect(0, "ready")
 		stop()
 		expect(time.Minute, "the cache is not running")
+	})
+}
+
+func TestStatsHaveEachInformerUnderItsOwnName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := serve(t, kubetest.Options{InMemory: true})
+		must(server.Put(newPod("a", "web", "web")))
+		c := started(t, ctrlcache.New, server.Config(), cache.Options{
+			Mapper: podsAndSecrets(), DefaultFieldSelector: fields.OneTermEqualSelector("metadata.namespace", "a"),
+		})
+		for _, list := range listsOf(&corev1.PodList{}, "Pod") {
+			contents(t, c, list)
+		}
+		server.Inject(kubetest.Fault{Code: http.StatusForbidden, Resource: "secrets"})
+		must(c.GetInformer(t.Context(), &corev1.Secret{}, cache.BlockUntilSynced(false)))
+		time.Sleep(time.Minute)
+
+		stats := ctrlcache.Stats(c)
+		for _, name := range []string{"pods in a", "pods in a (unstructured)", "pods in a (metadata)"} {
+			if !stats[name].Health.OK() || stats[name].Added != 1 {
+				t.Errorf("%s: %+v", name, stats[name])
+			}
+		}
+		if err := stats["secrets in a"].Health.Err; !apierrors.IsForbidden(err) {
+			t.Errorf("the health of secrets has the error %v", err)
+		}
+		check(t, c.RemoveInformer(t.Context(), &corev1.Secret{}))
+		if stats := ctrlcache.Stats(c); len(stats) != 3 {
+			t.Errorf("after RemoveInformer the stats are %v", stats)
+		}
 	})
 }
 

@@ -3,12 +3,14 @@ package ctrlcache
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
@@ -22,15 +24,15 @@ var ErrPartialObject = errors.New("the cache keeps only some fields of this kind
 // is the stock one, but refuses these writes of a partial object, which would erase the
 // fields that the cache does not keep:
 //
-//   - Update, also of the status or another subresource;
+//   - Update, also of a subresource, except for a status that is kept whole;
 //   - a server-side apply of the object, or a client.Merge patch;
 //   - a patch from client.MergeFrom or client.StrategicMergeFrom that replaces a list, or
 //     removes a field, that is not kept whole.
 //
-// An object is not partial if it has neither UID nor resource version, as when you have built
-// it yourself. Nor is one that came from the API server, as from the manager's GetAPIReader.
-// The client recognizes that by its creation time or managed fields, so leave at least one of
-// these two out of [Options.Only].
+// An object is partial if [informer.IsPartial] says so. One that you have built yourself is
+// not, and nor is one from the manager's GetAPIReader.
+//
+// The status of a built-in kind is updated by a patch that replaces it, so that needs the right to patch.
 //
 // Two cases cannot be checked: a client.RawPatch, and an apply configuration that was
 // extracted from a partial object. Make those from a whole object.
@@ -90,8 +92,8 @@ func (only partialKinds) checkApply(req *http.Request) error {
 	if err := yaml.Unmarshal(data, &applied); err != nil {
 		return fmt.Errorf("ctrlcache: read the object to apply: %w", err)
 	}
-	if partial := only[applied.GroupVersionKind()]; partial.mayHold(&applied) {
-		return partial.refuse("apply", &applied, "the rest would be erased; apply a new object with no UID or resource version, or patch with client.MergeFrom")
+	if partial := only[applied.GroupVersionKind()]; partial.holds(&applied) {
+		return partial.refuse("apply", &applied, "the rest would be erased; apply a new object, or patch with client.MergeFrom")
 	}
 	return nil
 }
@@ -101,13 +103,13 @@ type guardedClient struct {
 	only partialKinds
 }
 
-// partialKindOf returns nil unless object may be a partial one.
+// partialKindOf returns nil unless object is a partial one.
 func (c guardedClient) partialKindOf(object client.Object) *partialKind {
 	if _, metadata := object.(*metav1.PartialObjectMetadata); metadata || len(c.only) == 0 {
 		return nil
 	}
 	kind, _ := c.GroupVersionKindFor(object) // the stock client reports a failure
-	if partial := c.only[kind]; partial.mayHold(object) {
+	if partial := c.only[kind]; partial.holds(object) {
 		return partial
 	}
 	return nil
@@ -142,7 +144,7 @@ func (c guardedClient) Patch(ctx context.Context, object client.Object, patch cl
 }
 
 func (c guardedClient) Status() client.SubResourceWriter {
-	return guardedWriter{c.Client.Status(), c}
+	return guardedWriter{c.Client.Status(), c, "status"}
 }
 
 func (c guardedClient) SubResource(name string) client.SubResourceClient {
@@ -150,20 +152,45 @@ func (c guardedClient) SubResource(name string) client.SubResourceClient {
 	return struct {
 		client.SubResourceReader
 		client.SubResourceWriter
-	}{inner, guardedWriter{inner, c}}
+	}{inner, guardedWriter{inner, c, name}}
 }
 
 type guardedWriter struct {
 	client.SubResourceWriter
 	guard guardedClient
+	name  string
 }
 
 func (s guardedWriter) Update(ctx context.Context, object client.Object, opts ...client.SubResourceUpdateOption) error {
-	body := new(client.SubResourceUpdateOptions).ApplyOptions(opts).SubResourceBody
-	if err := s.guard.checkUpdate(cmp.Or(body, object)); err != nil {
+	options := new(client.SubResourceUpdateOptions).ApplyOptions(opts)
+	body := cmp.Or(options.SubResourceBody, object)
+	switch partial := s.guard.partialKindOf(body); {
+	case partial == nil, s.name == "status" && partial.custom: // the server takes only the status of a custom resource
+		return s.SubResourceWriter.Update(ctx, object, opts...)
+	case s.name == "status" && partial.fields.child("status").isWhole():
+		return s.replaceStatus(ctx, body, options.UpdateOptions)
+	default:
+		return s.guard.checkUpdate(body)
+	}
+}
+
+// replaceStatus stands in for an update, from which the server would also take the labels and annotations.
+func (s guardedWriter) replaceStatus(ctx context.Context, object client.Object, options client.UpdateOptions) error {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
 		return err
 	}
-	return s.SubResourceWriter.Update(ctx, object, opts...)
+	steps := []map[string]any{{"op": "add", "path": "/status", "value": content["status"]}}
+	if version := object.GetResourceVersion(); version != "" { // so that a conflict is still one
+		steps = append(steps, map[string]any{"op": "replace", "path": "/metadata/resourceVersion", "value": version})
+	}
+	data, err := json.Marshal(steps)
+	if err != nil {
+		return err
+	}
+	return s.SubResourceWriter.Patch(ctx, object, client.RawPatch(types.JSONPatchType, data), &client.SubResourcePatchOptions{
+		PatchOptions: client.PatchOptions{DryRun: options.DryRun, FieldManager: options.FieldManager, FieldValidation: options.FieldValidation},
+	})
 }
 
 func (s guardedWriter) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {

@@ -10,9 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/kubestream/kubestream/contrib/informer"
 	"github.com/kubestream/kubestream/source/kube"
 )
 
@@ -23,6 +25,7 @@ type partialKind struct {
 	name   string
 	paths  string // for kube.Query
 	fields field  // the whole object
+	custom bool   // the kind is not one of Kubernetes itself
 }
 
 func parseOnly(only map[client.Object][]string, scheme *runtime.Scheme) (partialKinds, error) {
@@ -40,12 +43,7 @@ func parseOnly(only map[client.Object][]string, scheme *runtime.Scheme) (partial
 		case strings.Join(paths, "") == "":
 			return nil, fmt.Errorf("the kind %s has no paths in Options.Only: leave it out to keep all fields, or name metadata.name to keep none", kind.Kind)
 		}
-		// Without its owners, an object would silently never reach a controller that uses Owns.
-		partial := &partialKind{name: kind.Kind, paths: strings.Join(paths, ",") + ",metadata.ownerReferences"}
-		partial.fields.kept, err = kube.ParsePaths(partial.paths)
-		if typed, unknown := scheme.New(kind); err == nil && unknown == nil {
-			err = partial.fields.kept.Check(typed)
-		}
+		partial, err := newPartialKind(kind, strings.Join(paths, ","), scheme)
 		if err != nil {
 			return nil, fmt.Errorf("the paths of %s in Options.Only: %w", kind.Kind, err)
 		}
@@ -54,17 +52,28 @@ func parseOnly(only map[client.Object][]string, scheme *runtime.Scheme) (partial
 	return kinds, nil
 }
 
-// mayHold reports whether object may have come from the cache. It is false if p is nil.
-func (p *partialKind) mayHold(object metav1.Object) bool {
-	if p == nil || (object.GetUID() == "" && object.GetResourceVersion() == "") {
-		return false
+// alwaysKept has the fields that a stream keeps unasked, and that a patch may therefore replace.
+const alwaysKept = ",metadata.ownerReferences,metadata.finalizers"
+
+func newPartialKind(kind schema.GroupVersionKind, paths string, scheme *runtime.Scheme) (*partialKind, error) {
+	named, err := kube.ParsePaths(paths)
+	if typed, unknown := scheme.New(kind); err == nil && unknown == nil {
+		err = named.Check(typed)
 	}
-	// Only the server sets these two fields, so one that the cache drops proves a whole object.
-	metadata := p.fields.child("metadata")
-	hasTime := !object.GetCreationTimestamp().Time.IsZero() && metadata.child("creationTimestamp").isDropped()
-	hasManagers := len(object.GetManagedFields()) > 0 && metadata.child("managedFields").isDropped()
-	return !hasTime && !hasManagers
+	if err != nil {
+		return nil, err
+	}
+	builtIn, _ := clientgoscheme.Scheme.New(kind)
+	p := &partialKind{name: kind.Kind, paths: paths, custom: kube.ResourceOf(builtIn).Name == ""}
+	if p.custom {
+		paths += ",status" // which package informer keeps
+	}
+	p.fields.kept, err = kube.ParsePaths(paths + alwaysKept)
+	return p, err
 }
+
+// holds reports whether object has come from the cache. It is false if p is nil.
+func (p *partialKind) holds(object metav1.Object) bool { return p != nil && informer.IsPartial(object) }
 
 func (p *partialKind) refuse(verb string, object client.Object, reason string) error {
 	name := strings.TrimPrefix(client.ObjectKeyFromObject(object).String(), "/")

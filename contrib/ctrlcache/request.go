@@ -1,6 +1,7 @@
 package ctrlcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -9,9 +10,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 
+	"github.com/kubestream/kubestream/contrib/informer"
 	"github.com/kubestream/kubestream/source/kube"
 )
 
@@ -58,34 +59,9 @@ func queryOf(stock toolscache.ListerWatcher) (q kube.Query, bookmarks bool, err 
 	return q, values.Get(bookmarksParameter) == "true", nil
 }
 
-// throughClient returns a config whose requests go through httpClient.
-// That client has its own credentials and TLS settings, which replace those of cfg.
-func throughClient(cfg *rest.Config, httpClient *http.Client) (*rest.Config, error) {
-	server, _, err := rest.DefaultServerUrlFor(cfg)
-	if err != nil {
-		return nil, err
-	}
-	untimed := *httpClient
-	untimed.Timeout = 0 // it would cut every watch; a stream has its stall timeout instead
-
-	through := rest.AnonymousClientConfig(cfg)
-	through.Host, through.TLSClientConfig, through.Dial, through.Proxy = server.String(), rest.TLSClientConfig{}, nil, nil
-	through.Transport = roundTripperFunc(func(req *http.Request) (*http.Response, error) {
-		req = req.Clone(req.Context())
-		req.Header.Del("User-Agent") // the client sets its own only if there is none
-		resp, err := untimed.Do(req)
-		if withURL, ok := errors.AsType[*url.Error](err); ok {
-			err = withURL.Err // the URL differs at each try, and the same failure would look like a new one
-		}
-		return resp, err
-	})
-	return through, nil
-}
-
-// withoutBookmarks returns a config whose watches ask for no bookmarks.
-func withoutBookmarks(cfg *rest.Config) *rest.Config {
-	without := *cfg
-	without.Wrap(func(next http.RoundTripper) http.RoundTripper {
+// withoutBookmarks returns a source whose watches ask for no bookmarks.
+func withoutBookmarks(source informer.Source) informer.Source {
+	drop := func(next http.RoundTripper) http.RoundTripper {
 		return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
 			req = req.Clone(req.Context())
 			values := req.URL.Query()
@@ -93,6 +69,14 @@ func withoutBookmarks(cfg *rest.Config) *rest.Config {
 			req.URL.RawQuery = values.Encode()
 			return next.RoundTrip(req)
 		})
-	})
-	return &without
+	}
+	if source.HTTPClient != nil {
+		source.HTTPClient = new(*source.HTTPClient)
+		source.HTTPClient.Transport = drop(cmp.Or(source.HTTPClient.Transport, http.DefaultTransport))
+	} else {
+		source.Config = new(*source.Config)
+		source.Config.Wrap(drop)
+	}
+	source.Options.PagedLists = true // a streaming list ends with a bookmark
+	return source
 }

@@ -13,11 +13,8 @@ type (
 	watcher = source.Watcher[runtime.Object]
 )
 
-// edit is source.Project for a function that can fail. The stream then skips that object.
-func edit(b source.Backend[runtime.Object], change func(runtime.Object) (runtime.Object, error)) source.Backend[runtime.Object] {
-	return editing{b, change}
-}
-
+// editing is source.Project for a function that can fail. The stream then skips that object.
+// Unlike Project, it leaves it to the query to say whether the objects are shared.
 type editing struct {
 	source.Backend[runtime.Object]
 	change func(runtime.Object) (runtime.Object, error)
@@ -35,10 +32,7 @@ func (e editing) List(ctx context.Context, req source.ListRequest, visit func(it
 }
 
 func (e editing) Watch(ctx context.Context, req source.WatchRequest) (watcher, error) {
-	return e.wrap(e.Backend.Watch(ctx, req))
-}
-
-func (e editing) wrap(w watcher, err error) (watcher, error) {
+	w, err := e.Backend.Watch(ctx, req)
 	if err != nil {
 		return nil, err
 	}

@@ -28,9 +28,8 @@ func Example() {
 	cfg := server.Config()
 	ctx, cancel := context.WithCancel(context.Background())
 
-	factory := informers.NewSharedInformerFactory(kubernetes.NewForConfigOrDie(cfg), time.Hour)
-	factory.InformerFor(&corev1.Pod{}, informer.Source{Config: cfg, Resource: kube.ResourceOf(&corev1.Pod{})}.Func())
-	pods := factory.Core().V1().Pods().Lister() // now runs on kubestream
+	factory := informer.NewFactory(kubernetes.NewForConfigOrDie(cfg), time.Hour, informers.WithNamespace("default"))
+	pods := factory.Core().V1().Pods().Lister()
 
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
@@ -48,11 +47,11 @@ func ExampleSource() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	factory := informers.NewSharedInformerFactory(kubernetes.NewForConfigOrDie(cfg), time.Hour)
+	factory := informer.NewFactory(kubernetes.NewForConfigOrDie(cfg), time.Hour)
 
 	factory.InformerFor(&corev1.Pod{}, informer.Source{
 		Config:   cfg,
 		Resource: kube.ResourceOf(&corev1.Pod{}),
-		Query:    kube.Query{Namespace: "prod", Only: "metadata.labels,spec.nodeName,status.conditions"},
+		Query:    kube.Query{Only: "metadata.labels,spec.nodeName,status.conditions"},
 	}.Func())
 }

@@ -3,15 +3,20 @@ package informer_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/contrib/informer"
@@ -19,6 +24,19 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 )
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(logr.Discard())
+	utilruntime.ErrorHandlers = nil // one of them sleeps by the real clock, which a bubble's is far behind
+	os.Exit(m.Run())
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
 
 // resync is never zero here, since client-go v0.34 would then wait on a channel from outside the bubble.
 const resync = time.Hour
@@ -34,9 +52,12 @@ type rig struct {
 }
 
 // simulate also finds leaked goroutines, since a bubble waits for all of its own.
-func simulate(t *testing.T, test func(*rig)) {
+func simulate(t *testing.T, test func(*rig)) { simulateWith(t, kubetest.Options{}, test) }
+
+func simulateWith(t *testing.T, opts kubetest.Options, test func(*rig)) {
+	opts.InMemory = true
 	synctest.Test(t, func(t *testing.T) {
-		server, err := kubetest.NewServer(kubetest.Options{InMemory: true})
+		server, err := kubetest.NewServer(opts)
 		r := &rig{Server: server, t: t}
 		r.check(err)
 		t.Cleanup(server.Close)
@@ -85,20 +106,21 @@ func (r *rig) remove(name string) {
 	r.check(err)
 }
 
+func (r *rig) note(verb string, object any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		verb, object = "tombstone", tombstone.Obj
+	}
+	r.calls = append(r.calls, fmt.Sprintf("%s %s=%s", verb, object.(metav1.Object).GetName(), object.(metav1.Object).GetLabels()["state"]))
+}
+
 func (r *rig) listen(i cache.SharedIndexInformer) {
 	r.t.Helper()
-	note := func(verb string, object any) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			verb, object = "tombstone", tombstone.Obj
-		}
-		r.calls = append(r.calls, fmt.Sprintf("%s %s=%s", verb, object.(metav1.Object).GetName(), object.(metav1.Object).GetLabels()["state"]))
-	}
 	_, err := i.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
-		AddFunc:    func(object any, initial bool) { note(map[bool]string{true: "list", false: "add"}[initial], object) },
-		UpdateFunc: func(_, object any) { note("update", object) },
-		DeleteFunc: func(object any) { note("delete", object) },
+		AddFunc:    func(object any, initial bool) { r.note(map[bool]string{true: "list", false: "add"}[initial], object) },
+		UpdateFunc: func(_, object any) { r.note("update", object) },
+		DeleteFunc: func(object any) { r.note("delete", object) },
 	})
 	r.check(err)
 	r.check(i.SetWatchErrorHandler(func(reflector *cache.Reflector, err error) {
@@ -118,6 +140,24 @@ func (r *rig) run(i *informer.Informer) {
 		cancel()
 		running.Wait()
 	})
+}
+
+func (r *rig) clientset() kubernetes.Interface { return kubernetes.NewForConfigOrDie(r.Config()) }
+
+type startable interface {
+	Start(<-chan struct{})
+	Shutdown()
+}
+
+func (r *rig) start(factory startable) {
+	factory.Start(r.t.Context().Done())
+	r.t.Cleanup(factory.Shutdown)
+}
+
+func (r *rig) runReflector(reflector *cache.Reflector) {
+	var running sync.WaitGroup
+	running.Go(func() { reflector.RunWithContext(r.t.Context()) })
+	r.t.Cleanup(running.Wait)
 }
 
 // expect lets any backoff pass, and checks the handler's calls since the last time.

@@ -1,15 +1,23 @@
-// Package informer runs client-go's SharedIndexInformer on kubestream. Existing listers,
-// indexers, handlers, resyncs and transforms work unchanged, since the informer is
-// client-go's own. Only its list and watch are replaced.
+// Package informer runs client-go's informers on kubestream. Existing listers, indexers,
+// handlers, resyncs and transforms work unchanged, since each informer is client-go's own.
+// Only its list and watch are replaced.
 //
-// Use a [Source] for the objects of one resource, and [New] or [Func] for a pipeline that
-// you have built. These things differ from a stock informer:
+//	in place of                                              call
+//	informers.NewSharedInformerFactoryWithOptions            NewFactory
+//	a generated factory's informer of a custom resource      Use
+//	dynamicinformer.NewFilteredDynamicSharedInformerFactory  NewDynamicFactory
+//	metadatainformer.NewFilteredSharedInformerFactory        NewMetadataFactory
+//	cache.NewReflector                                       NewReflector
+//	cache.NewSharedIndexInformer                             Source.New, or New for your own pipeline
+//
+// These things differ from a stock informer:
 //
 //   - An object that was recreated under its name is a delete and an add, never an update.
 //   - A delete carries the object itself, even if it was missed during an outage.
 //   - A relist calls handlers only for the objects that have changed.
 //   - The watch error handler is called when the stream goes stale, and for each object
 //     that cannot be decoded. Such an object keeps its last good state.
+//   - Stored objects share the parts that are equal, so handlers get copies.
 //
 // If the pipeline fails, the watch error handler gets the error, and the informer runs the
 // pipeline again after its usual backoff.
@@ -24,6 +32,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -37,41 +46,30 @@ import (
 type Informer struct {
 	cache.SharedIndexInformer
 
-	open     opener
-	bookmark runtime.Object // an empty object of a type that the reflector accepts
-	monitor  stream.Monitor
-
-	// reflector never runs. Watch error handlers expect one, and read its name.
-	reflector *cache.Reflector
-
-	// transformsAtSource is true if open applies the transform. Otherwise client-go does.
-	transformsAtSource bool
+	driver driver
+	source *Source // nil if the pipeline is the user's own
+	copies *copies // nil if no stored object shares anything
 
 	mu        sync.Mutex
 	transform cache.TransformFunc
 	onError   cache.WatchErrorHandlerWithContext
-	current   *run
-	started   bool
-	stopped   bool
 }
-
-// An opener prepares one run of the pipeline, for the reflector's options and the informer's transform.
-type opener func(metav1.ListOptions, cache.TransformFunc) (runner, error)
 
 // New returns an informer of the objects of p. The arguments resync and indexers are those
 // of cache.NewSharedIndexInformer. If p is a merge, no two of its inputs may have an object
 // with the same namespace and name.
 //
 // A transform gets a deep copy of each object, and p still keeps the original. If the
-// transform is there to save memory, use a [Source], or set Only in the query of p.
+// transform is there to save memory, use a [Source].
 func New[T runtime.Object](p stream.Pipeline[T], resync time.Duration, indexers cache.Indexers) *Informer {
-	i := &Informer{open: func(_ metav1.ListOptions, transform cache.TransformFunc) (runner, error) {
+	i := &Informer{copies: &copies{}}
+	i.driver.open = func(metav1.ListOptions, func(error)) (runner, error) {
 		if p == nil {
 			return nil, errors.New("informer: the pipeline is nil")
 		}
-		return runnerOf(p, transform != nil), nil
-	}}
-	i.build(reflect.TypeFor[T]().String(), resync, indexers)
+		return runnerOf(p, i.currentTransform() != nil), nil
+	}
+	i.build(cache.SharedIndexInformerOptions{ResyncPeriod: resync, Indexers: indexers, ObjectDescription: reflect.TypeFor[T]().String()})
 	return i
 }
 
@@ -92,52 +90,65 @@ func byNamespace() cache.Indexers {
 }
 
 // build makes client-go's informer, unless i has one already.
-func (i *Informer) build(description string, resync time.Duration, indexers cache.Indexers) {
-	i.onError = cache.DefaultWatchErrorHandler
-	i.reflector = cache.NewReflectorWithOptions(i.listerWatcher(), nil, nil, cache.ReflectorOptions{Name: "kubestream", TypeDescription: description})
+func (i *Informer) build(options cache.SharedIndexInformerOptions) {
+	// This reflector never runs. Watch error handlers expect one, and read its name.
+	reflector := cache.NewReflectorWithOptions(i.driver.listerWatcher(), nil, nil, cache.ReflectorOptions{
+		Name: "kubestream", TypeDescription: options.ObjectDescription,
+	})
+	i.onError, i.driver.isRecreated = cache.DefaultWatchErrorHandler, i.isRecreated
+	i.driver.report = func(ctx context.Context, err error) {
+		i.mu.Lock()
+		onError := i.onError
+		i.mu.Unlock()
+		onError(ctx, reflector, err)
+	}
 	if i.SharedIndexInformer != nil {
 		return
 	}
-	if indexers == nil {
-		indexers = cache.Indexers{} // or AddIndexers would panic
+	if options.Indexers == nil {
+		options.Indexers = cache.Indexers{} // or AddIndexers would panic
 	}
 	// With no example object the reflector accepts any type, so a transform may change it.
-	i.bookmark = &metav1.PartialObjectMetadata{}
-	i.SharedIndexInformer = cache.NewSharedIndexInformerWithOptions(i.listerWatcher(), nil, cache.SharedIndexInformerOptions{
-		ResyncPeriod: resync, Indexers: indexers, ObjectDescription: description,
-	})
+	i.driver.bookmark = &metav1.PartialObjectMetadata{}
+	i.SharedIndexInformer = cache.NewSharedIndexInformerWithOptions(i.driver.listerWatcher(), nil, options)
+}
+
+// isRecreated reports whether an earlier run has stored another object under this one's name.
+func (i *Informer) isRecreated(object runtime.Object) bool {
+	stored, _, _ := i.GetStore().Get(object)
+	old, oldErr := meta.Accessor(stored)
+	current, err := meta.Accessor(object)
+	return oldErr == nil && err == nil && old.GetUID() != current.GetUID()
 }
 
 // Stats returns the health and the counters of the informer's stream.
-func (i *Informer) Stats() stream.Stats { return i.monitor.Stats() }
+func (i *Informer) Stats() stream.Stats { return i.driver.monitor.Stats() }
 
 // Run is [Informer.RunWithContext] with a channel in place of the context.
 func (i *Informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForChannel(stop)) }
 
 // RunWithContext runs the informer until ctx ends. It returns once the pipeline has stopped.
 func (i *Informer) RunWithContext(ctx context.Context) {
-	i.mu.Lock()
-	first := !i.started
-	i.started = true
-	i.mu.Unlock()
-
-	i.SharedIndexInformer.RunWithContext(ctx)
-	if !first {
-		return // client-go has refused to run twice, and the first call is still running
+	ctx, cancel := context.WithCancel(ctx)
+	if i.driver.bind(ctx) { // client-go refuses a second call, which must not stop the first
+		defer i.driver.stopRun()
 	}
+	defer cancel()
+	i.SharedIndexInformer.RunWithContext(ctx)
+}
+
+func (i *Informer) currentTransform() cache.TransformFunc {
 	i.mu.Lock()
-	i.stopped = true
-	last := i.current
-	i.mu.Unlock()
-	last.Stop()
+	defer i.mu.Unlock()
+	return i.transform
 }
 
 // SetTransform sets the function that may edit or replace each object before it is stored.
 // It fails once the informer has started.
 func (i *Informer) SetTransform(transform cache.TransformFunc) error {
 	inner := transform
-	if i.transformsAtSource && transform != nil {
-		inner = unbox
+	if i.source != nil && i.source.NewInformer == nil && transform != nil {
+		inner = unbox // the source applies the transform
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()

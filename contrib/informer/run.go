@@ -55,7 +55,7 @@ type run struct {
 	events  chan watch.Event
 	ended   chan struct{}
 	err     error // set before ended is closed
-	watched bool  // guarded by the informer's mutex
+	watched bool  // guarded by the driver's mutex
 
 	view    map[stream.Key]runtime.Object // until the first sync; then nil
 	batch   []watch.Event
@@ -83,7 +83,9 @@ func (r *run) follow(each runner, monitor *stream.Monitor) {
 	case r.err == nil: // a finite pipeline, such as a recording: its last view stays
 		<-r.ctx.Done()
 	case r.ctx.Err() == nil:
-		r.report(r.err)
+		if !errors.Is(r.err, errListAgain) {
+			r.report(r.err)
+		}
 		_ = r.send(watch.Event{Type: watch.Error, Object: errListAgain.ErrStatus.DeepCopy()})
 	}
 }

@@ -2,11 +2,11 @@ package informer
 
 import (
 	"fmt"
+	"net/http"
 	"reflect"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 )
 
@@ -25,11 +26,15 @@ import (
 type Source struct {
 	Config *rest.Config
 
+	// HTTPClient, if set, carries the requests. Its credentials and TLS settings replace those of Config.
+	HTTPClient *http.Client
+
 	// Resource must have a Type, which is the Go type of the informer's objects. It may
 	// also be unstructured, or metav1.PartialObjectMetadata. See [kube.ResourceOf].
 	Resource kube.Resource
 
-	// Query selects the objects, and the fields to keep.
+	// Query selects the objects, and the fields to keep. With Only, the objects
+	// carry a mark that makes the server refuse them in an Update: see [IsPartial].
 	Query kube.Query
 
 	// Options adjust the stream.
@@ -38,30 +43,53 @@ type Source struct {
 	// NewInformer, if set, is called in place of cache.NewSharedIndexInformer. Its informer
 	// gets a deep copy of each object, which costs CPU and memory.
 	NewInformer func(cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers) cache.SharedIndexInformer
+
+	tweak func(*metav1.ListOptions) // of the factory that holds the informer
 }
 
 // New returns the informer. The arguments are those of cache.NewSharedIndexInformer. A
 // mistake in s is reported to the watch error handler, and the informer never syncs.
 func (s Source) New(resync time.Duration, indexers cache.Indexers) *Informer {
-	s.Resource.Type = emptyLike(s.Resource.Type)
-	i := &Informer{open: s.open, transformsAtSource: s.NewInformer == nil}
-	if s.NewInformer != nil {
-		i.bookmark = s.Resource.Type
-		i.SharedIndexInformer = s.NewInformer(i.listerWatcher(), s.Resource.Type, resync, indexers)
-	}
-	i.build(s.Resource.String(), resync, indexers)
-	return i
+	return s.newInformer(cache.SharedIndexInformerOptions{ResyncPeriod: resync, Indexers: indexers})
 }
 
-// Func is [Source.New] for the InformerFor method of a client-go factory. Call InformerFor
-// before any other code asks the factory for that type. The factory's resync period and
-// transform apply. Its namespace and list options do not: repeat them in the Query.
+// Func is [Source.New] for the InformerFor method of a factory from [NewFactory], to give one
+// kind a Query or Options of its own. Call InformerFor before any other code asks the factory
+// for that type. The factory's options still apply, but a namespace in the Query replaces its own.
 //
-// The result of InformerFor is an [*Informer].
+// A stock factory does not reveal its namespace and list options, so there only the Query
+// selects the objects. The result of InformerFor is an [*Informer].
 func (s Source) Func() func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
 	return func(_ kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
 		return s.New(resync, byNamespace())
 	}
+}
+
+func (s Source) newInformer(options cache.SharedIndexInformerOptions) *Informer {
+	s.Resource.Type = emptyLike(s.Resource.Type)
+	i := &Informer{source: &s}
+	i.driver.open = func(opts metav1.ListOptions, report func(error)) (runner, error) {
+		custom := s.NewInformer != nil
+		transform := i.currentTransform()
+		if custom {
+			transform = nil // that informer applies it, to its copies
+		}
+		backend, err := s.backend(opts, transform, report)
+		if err != nil {
+			return nil, err
+		}
+		return runnerOf(kubestream.Pipeline(backend, s.Options), custom), nil
+	}
+	switch {
+	case s.NewInformer != nil:
+		i.driver.bookmark = s.Resource.Type
+		i.SharedIndexInformer = s.NewInformer(i.driver.listerWatcher(), s.Resource.Type, options.ResyncPeriod, options.Indexers)
+	case !s.Query.Unshared:
+		i.copies = &copies{}
+	}
+	options.ObjectDescription = s.Resource.String()
+	i.build(options)
+	return i
 }
 
 // emptyLike keeps only the type and the kind of an example, whose owner may go on to change it.
@@ -75,32 +103,42 @@ func emptyLike(example runtime.Object) runtime.Object {
 	return empty
 }
 
-func (s Source) open(opts metav1.ListOptions, transform cache.TransformFunc) (runner, error) {
+// backend returns the backend for one run, whose objects are ready to be stored. The options
+// are those of the reflector's list, to which a custom informer may have added selectors.
+func (s Source) backend(opts metav1.ListOptions, transform cache.TransformFunc, report func(error)) (source.Backend[runtime.Object], error) {
 	if s.Resource.Type == nil {
 		return nil, fmt.Errorf("informer: the Resource %q needs a Type, such as &corev1.Pod{}", s.Resource.String())
 	}
-	custom := s.NewInformer != nil
-	if custom {
-		transform = nil // that informer applies it
+	if s.tweak != nil {
+		s.tweak(&opts)
 	}
-	// A custom informer may add selectors of its own.
+	cfg, err := s.config(opts)
+	if err != nil {
+		return nil, err
+	}
 	q := s.Query
 	q.Labels = strings.Trim(q.Labels+","+opts.LabelSelector, ",")
 	q.Fields = strings.Trim(q.Fields+","+opts.FieldSelector, ",")
-	q.Unshared = transform != nil
+	q.Only = withCustomStatus(q.Only, s.Resource)
+	q.Unshared = q.Unshared || transform != nil
 
-	backend := edit(kube.HTTP[runtime.Object](s.Config, s.Resource, q), func(object runtime.Object) (runtime.Object, error) {
+	var sharer kube.Sharer
+	backend := &polling{Backend: kube.HTTP[runtime.Object](cfg, s.Resource, q), report: report}
+	return editing{backend, func(object runtime.Object) (_ runtime.Object, err error) {
 		s.setKind(object)
-		if transform == nil {
-			return object, nil
+		if transform != nil {
+			if object, err = applyTransform(transform, object); err != nil {
+				return nil, err
+			}
 		}
-		result, err := transform(object)
-		if err != nil {
-			return nil, fmt.Errorf("the transform failed: %w", err)
+		if q.Only != "" {
+			markPartial(object)
 		}
-		return box(result)
-	})
-	return runnerOf(kubestream.Pipeline(backend, s.Options), custom), nil
+		if named, ok := object.(metav1.Object); ok && transform != nil && !s.Query.Unshared && !isBoxed(object) {
+			sharer.Share(named)
+		}
+		return object, nil
+	}}, nil
 }
 
 // setKind gives an object the TypeMeta that it has in a stock informer.
@@ -108,36 +146,10 @@ func (s Source) setKind(object runtime.Object) {
 	switch object := object.(type) {
 	case *unstructured.Unstructured:
 	case *metav1.PartialObjectMetadata:
-		object.SetGroupVersionKind(s.Resource.Type.GetObjectKind().GroupVersionKind())
+		if kind := s.Resource.Type.GetObjectKind().GroupVersionKind(); !kind.Empty() {
+			object.SetGroupVersionKind(kind)
+		}
 	default:
 		object.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 	}
-}
-
-// A boxed value is the result of a transform that has metadata but is no runtime.Object.
-// An informer can store such a value, but a watch cannot carry it.
-type boxed struct {
-	metav1.Object
-	Value any
-}
-
-func (*boxed) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
-func (b *boxed) DeepCopyObject() runtime.Object { return b }
-
-func box(value any) (runtime.Object, error) {
-	metadata, err := meta.Accessor(value)
-	if v := reflect.ValueOf(value); err != nil || (v.Kind() == reflect.Pointer && v.IsNil()) {
-		return nil, fmt.Errorf("the transform returned a %T that has no metadata", value)
-	}
-	if object, ok := value.(runtime.Object); ok {
-		return object, nil
-	}
-	return &boxed{metadata, value}, nil
-}
-
-func unbox(value any) (any, error) {
-	if b, ok := value.(*boxed); ok {
-		return b.Value, nil
-	}
-	return value, nil
 }

@@ -9,13 +9,17 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+
+	"github.com/kubestream/kubestream/stream"
 )
 
 // Ready returns a check for the manager's AddReadyzCheck. The cache must come from [New] or [With].
 //
 // The check fails until the cache runs and all its informers have synced. After that it
 // fails while an informer has been stale for longer than grace. If the manager serves
-// webhooks, choose a long grace: every replica loses the API server at the same moment.
+// webhooks, choose a long grace: every replica loses the API server at the same moment. Leave the
+// check out if it serves the conversion webhook of a kind that it caches: that cache cannot
+// sync until the webhook is ready.
 func Ready(c cache.Cache, grace time.Duration) healthz.Checker {
 	ours, ok := c.(*streamCache)
 	return func(*http.Request) error {
@@ -25,16 +29,33 @@ func Ready(c cache.Cache, grace time.Duration) healthz.Checker {
 		if !ours.running.Load() {
 			return errors.New("the cache is not running")
 		}
-		ours.mu.Lock()
-		informers := slices.Clone(ours.informers)
-		ours.mu.Unlock()
-
 		var problems []error
-		for _, t := range informers {
+		for _, t := range ours.tracked() {
 			problems = append(problems, t.check(grace))
 		}
 		return errors.Join(problems...)
 	}
+}
+
+// Stats returns the health and the counters of each informer that the cache has now. The keys are
+// names such as "pods", "deployments.apps in prod" and "secrets (metadata)". The result is
+// nil unless the cache comes from this package.
+func Stats(c cache.Cache) map[string]stream.Stats {
+	ours, ok := c.(*streamCache)
+	if !ok {
+		return nil
+	}
+	stats := map[string]stream.Stats{}
+	for _, t := range ours.tracked() {
+		stats[t.name] = t.Stats()
+	}
+	return stats
+}
+
+func (c *streamCache) tracked() []tracked {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.informers)
 }
 
 func (t tracked) check(grace time.Duration) error {

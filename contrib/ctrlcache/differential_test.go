@@ -1,0 +1,173 @@
+package ctrlcache_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/kubestream/kubestream/contrib/ctrlcache"
+	"github.com/kubestream/kubestream/internal/rig/differential"
+	"github.com/kubestream/kubestream/source/kubetest"
+)
+
+var seeds = flag.Int("seeds", 18, "how many scripts the differential test plays")
+
+// randomOptions returns new maps at each call, since the cache fills them in.
+func randomOptions(seed int, cfg *rest.Config) cache.Options {
+	random := rand.New(rand.NewPCG(uint64(seed), 2))
+	sometimes := func() bool { return random.IntN(3) == 0 }
+	web := labels.SelectorFromSet(labels.Set{"app": "web"})
+	opts := cache.Options{
+		Mapper: podsAndSecrets(), SyncPeriod: new(differential.Resync),
+		DefaultUnsafeDisableDeepCopy: new(sometimes()), DefaultEnableWatchBookmarks: new(!sometimes()),
+	}
+	if !sometimes() {
+		opts.HTTPClient = must(rest.HTTPClientFor(cfg))
+	}
+	if sometimes() {
+		opts.DefaultNamespaces = map[string]cache.Config{"a": {}, "b": {LabelSelector: web}}
+	}
+	if sometimes() {
+		opts.DefaultFieldSelector = fields.OneTermEqualSelector("spec.nodeName", "n1")
+	}
+	if sometimes() {
+		opts.DefaultTransform = cache.TransformStripManagedFields()
+	}
+	if sometimes() {
+		opts.ByObject = map[client.Object]cache.ByObject{&corev1.Pod{}: {
+			Namespaces: map[string]cache.Config{"a": {LabelSelector: web}, cache.AllNamespaces: {}},
+			Transform: func(object any) (any, error) {
+				if pod, ok := object.(*corev1.Pod); ok {
+					pod.Spec.Containers[0].Name = pod.Name
+				}
+				return object, nil
+			},
+		}}
+	}
+	if sometimes() {
+		opts.NewInformer = toolscache.NewSharedIndexInformer
+	}
+	return opts
+}
+
+// stockWithoutLeak drains each watch that is stopped. The stock one for metadata leaks a goroutine otherwise.
+func stockWithoutLeak(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+	opts.NewInformer = func(lw toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		stock := toolscache.ToListerWatcherWithContext(lw)
+		return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
+			ListWithContextFunc: stock.ListWithContext,
+			WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+				w, err := stock.WatchWithContext(ctx, opts)
+				if err != nil {
+					return nil, err
+				}
+				return draining{w}, nil
+			},
+		}, example, resync, indexers)
+	}
+	return cache.New(cfg, opts)
+}
+
+type draining struct{ watch.Interface }
+
+func (w draining) Stop() {
+	w.Interface.Stop()
+	for range w.ResultChan() { //nolint:revive // the events are of no use
+	}
+}
+
+func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := serve(t, kubetest.Options{InMemory: true})
+				script := differential.New(t, server, uint64(seed))
+				example := []client.Object{&corev1.Pod{}, &unstructured.Unstructured{}, &metav1.PartialObjectMetadata{}}[seed%3]
+				example.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Pod"))
+
+				side := func(newCache cache.NewCacheFunc) differential.Side {
+					c := must(newCache(server.Config(), randomOptions(seed, server.Config())))
+					check(t, c.IndexField(t.Context(), example, "app", func(pod client.Object) []string { return []string{pod.GetLabels()["app"]} }))
+					informer := must(c.GetInformer(t.Context(), example))
+					start(t, c)
+					return differential.Side{Handle: informer.AddEventHandler, Read: func() (all []runtime.Object, err error) {
+						for _, by := range []client.ListOption{client.MatchingFields{"app": "web"}, client.MatchingLabels{"app": "db"}} {
+							list := listsOf(&corev1.PodList{}, "Pod")[seed%3]
+							check(t, c.List(t.Context(), list, by))
+							all = append(all, must(meta.ExtractList(list))...)
+						}
+						return all, nil
+					}}
+				}
+				script.Play(side(stockWithoutLeak), side(ctrlcache.New))
+			})
+		})
+	}
+}
+
+func bothCaches(t *testing.T, test func(*testing.T, cache.NewCacheFunc)) {
+	t.Run("stock", func(t *testing.T) { test(t, cache.New) })
+	t.Run("ctrlcache", func(t *testing.T) { test(t, ctrlcache.New) })
+}
+
+// heldByAnother is a lease that this replica never gets.
+type heldByAnother struct{ resourcelock.Interface }
+
+func (heldByAnother) Get(context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	return &resourcelock.LeaderElectionRecord{HolderIdentity: "another", LeaseDurationSeconds: 3600, RenewTime: metav1.Now()}, []byte("x"), nil
+}
+func (heldByAnother) Identity() string   { return "standby" }
+func (heldByAnother) Describe() string   { return "lease" }
+func (heldByAnother) RecordEvent(string) {}
+
+func TestASecondCacheRunsOnAStandbyReplica(t *testing.T) {
+	bothCaches(t, func(t *testing.T, newCache cache.NewCacheFunc) {
+		server := serve(t, kubetest.Options{})
+		must(server.Put(newPod("a", "web", "web")))
+		mgr := must(manager.New(server.Config(), manager.Options{
+			Metrics:        metrics.Options{BindAddress: "0"},
+			LeaderElection: true, LeaderElectionResourceLockInterface: heldByAnother{},
+		}))
+		second := must(newCache(server.Config(), cache.Options{}))
+		check(t, mgr.Add(second))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		stopped := make(chan error)
+		go func() { stopped <- mgr.Start(ctx) }()
+		defer func() { cancel(); <-stopped }()
+		second.WaitForCacheSync(ctx)
+		check(t, second.Get(ctx, client.ObjectKey{Namespace: "a", Name: "web"}, &corev1.Pod{}))
+	})
+}
+
+func TestTheNeedForLeaderElectionIsAsInStock(t *testing.T) {
+	needs := func(c cache.Cache) bool {
+		runnable, answers := c.(manager.LeaderElectionRunnable)
+		return !answers || runnable.NeedLeaderElection()
+	}
+	cfg := serve(t, kubetest.Options{}).Config()
+	for seed := range 10 {
+		if stock := needs(must(cache.New(cfg, randomOptions(seed, cfg)))); needs(must(ctrlcache.New(cfg, randomOptions(seed, cfg)))) != stock {
+			t.Errorf("with the options of seed %d, the stock cache says %t", seed, stock)
+		}
+	}
+}

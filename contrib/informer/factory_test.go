@@ -1,0 +1,324 @@
+package informer_test
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	metadatafake "k8s.io/client-go/metadata/fake"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/kubestream/kubestream/contrib/informer"
+	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/kubetest"
+)
+
+// isOurs needs a factory that has been asked for the kind.
+func isOurs(f informers.SharedInformerFactory, example runtime.Object) bool {
+	_, ours := f.InformerFor(example, nil).(*informer.Informer)
+	return ours
+}
+
+// eachKind calls visit with every result of a chain such as f.Core().V1().Pods().
+func eachKind(v reflect.Value, path string, visit func(path string, kind reflect.Value)) {
+	for method, call := range v.Methods() {
+		switch {
+		case method.Name == "Informer":
+			visit(path, v)
+			return
+		case call.Type().NumIn() == 0 && call.Type().NumOut() == 1 && call.Type().Out(0).Kind() == reflect.Interface:
+			eachKind(call.Call(nil)[0], path+"."+method.Name, visit)
+		}
+	}
+}
+
+func TestEveryKindOfTheFactoryRunsOnKubestream(t *testing.T) {
+	clientset := kubernetes.NewForConfigOrDie(&rest.Config{Host: "https://127.0.0.1:1"}) // nothing is started
+	byGroup, byResource := informer.NewFactory(clientset, 0), informer.NewFactory(clientset, 0)
+	kinds := 0
+	eachKind(reflect.ValueOf(&byGroup).Elem(), "", func(path string, kind reflect.Value) {
+		lister, _ := kind.Type().MethodByName("Lister")
+		list, _ := lister.Type.Out(0).MethodByName("List")
+		example := reflect.New(list.Type.Out(0).Elem().Elem()).Interface().(runtime.Object)
+		generated := kind.Interface().(interface {
+			Informer() cache.SharedIndexInformer
+		})
+		if kube.ResourceOf(example).Group == "lifecycle.k8s.io" {
+			informer.Use(generated) // client-go v0.34 lacks this group
+		}
+		generated.Informer()
+		must(byResource.ForResource(kube.ResourceOf(example).GroupVersionResource()))
+		if kinds++; !isOurs(byGroup, example) || !isOurs(byResource, example) {
+			t.Errorf("%s is ours: %t by its group, and %t by its resource", path, isOurs(byGroup, example), isOurs(byResource, example))
+		}
+	})
+	if kinds < 100 {
+		t.Errorf("found only %d kinds", kinds)
+	}
+	if _, err := byResource.ForResource(corev1.SchemeGroupVersion.WithResource("bindings")); err == nil {
+		t.Error("there is an informer of bindings")
+	}
+}
+
+func TestTheOtherConstructorsRunOnKubestream(t *testing.T) {
+	cfg := &rest.Config{Host: "https://127.0.0.1:1"} // nothing is started
+	stock := informers.NewSharedInformerFactory(kubernetes.NewForConfigOrDie(cfg), 0)
+	informer.Use(stock.Core().V1().Nodes())
+	for name, i := range map[string]cache.SharedIndexInformer{
+		"generated": stock.InformerFor(&corev1.Node{}, nil),
+		"dynamic":   informer.NewDynamicFactory(dynamic.NewForConfigOrDie(cfg), 0, "", nil).ForResource(podResource).Informer(),
+		"metadata":  informer.NewMetadataFactory(metadata.NewForConfigOrDie(cfg), 0, "", nil).ForResource(podResource).Informer(),
+	} {
+		if _, ours := i.(*informer.Informer); !ours {
+			t.Errorf("the %s factory has a %T", name, i)
+		}
+	}
+}
+
+func TestTheNamespaceOfAFactoryHolds(t *testing.T) {
+	simulate(t, func(r *rig) {
+		other := pod("other", "1")
+		other.Namespace = "dev"
+		r.put(pod("a", "1"), pod("b", "hidden"), other)
+		must(r.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{"state": "1"}}}))
+		for _, ownSources := range []bool{false, true} {
+			f := informer.NewFactory(r.clientset(), resync, informers.WithNamespace("prod"),
+				informers.WithTweakListOptions(func(opts *metav1.ListOptions) { opts.LabelSelector = "state=1" }))
+			if ownSources {
+				f.InformerFor(&corev1.Pod{}, r.source().Func())
+				f.InformerFor(&corev1.Node{}, informer.Source{Config: r.Config(), Resource: kube.ResourceOf(&corev1.Node{})}.Func())
+			}
+			pods, nodes := f.Core().V1().Pods().Lister(), f.Core().V1().Nodes().Lister()
+			r.start(f)
+			f.WaitForCacheSync(r.t.Context().Done())
+			if got := must(pods.List(labels.Everything())); len(got) != 1 || got[0].Name != "a" {
+				r.t.Errorf("the factory lists %v", got)
+			}
+			must(nodes.Get("n1")) // which has no namespace
+		}
+	})
+}
+
+// A later release of client-go may add any option that selects objects, as v0.36 added shards.
+func TestAListOptionThatTheStreamDoesNotKnowIsSent(t *testing.T) {
+	if _, exists := reflect.TypeFor[metav1.ListOptions]().FieldByName("ShardSelector"); !exists {
+		t.Skip("this release of client-go has no such option")
+	}
+	simulate(t, func(r *rig) {
+		const shard = "shardRange(object.metadata.uid, '0x0000000000000000', '0x8000000000000000')"
+		f := informer.NewFactory(r.clientset(), resync, informers.WithTweakListOptions(func(opts *metav1.ListOptions) {
+			reflect.ValueOf(opts).Elem().FieldByName("ShardSelector").SetString(shard)
+		}))
+		r.listen(f.Core().V1().Pods().Informer())
+		r.start(f)
+		r.expect("")
+		if got := r.Requests()[0].Query.Get("shardSelector"); got != shard {
+			r.t.Errorf("the request has the shard %q", got)
+		}
+	})
+}
+
+// oneNamespace is a wrapper that changes what a clientset answers.
+type (
+	oneNamespace     struct{ kubernetes.Interface }
+	oneNamespaceCore struct{ typedcore.CoreV1Interface }
+	oneNamespacePods struct{ typedcore.PodInterface }
+)
+
+func (c oneNamespace) CoreV1() typedcore.CoreV1Interface {
+	return oneNamespaceCore{c.Interface.CoreV1()}
+}
+
+func (c oneNamespaceCore) Pods(string) typedcore.PodInterface {
+	return &oneNamespacePods{c.CoreV1Interface.Pods("prod")}
+}
+
+func TestAFakeOrAWrappedClientIsNotBypassed(t *testing.T) {
+	simulate(t, func(r *rig) {
+		other := pod("other", "1")
+		other.Namespace = "dev"
+		r.put(pod("a", "1"), other)
+		for _, client := range []kubernetes.Interface{fake.NewClientset(pod("a", "1")), oneNamespace{r.clientset()}} {
+			for _, f := range []informers.SharedInformerFactory{informer.NewFactory(client, resync), informers.NewSharedInformerFactory(client, resync)} {
+				r.listen(informer.Use(f.Core().V1().Pods()).Informer())
+				r.start(f)
+				r.expect("list a=1")
+			}
+		}
+
+		objects := informer.NewDynamicFactory(dynamicfake.NewSimpleDynamicClient(scheme.Scheme, pod("a", "1")), resync, "", nil)
+		r.listen(objects.ForResource(podResource).Informer())
+		r.start(objects)
+		r.expect("list a=1")
+
+		names := informer.NewMetadataFactory(metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme()), resync, "", nil)
+		if _, ours := names.ForResource(podResource).Informer().(*informer.Informer); ours {
+			r.t.Error("the fake metadata client is bypassed")
+		}
+	})
+}
+
+func TestAnInformerOfTheUsersOwnIsKept(t *testing.T) {
+	simulate(t, func(r *rig) {
+		f := informer.NewFactory(r.clientset(), resync)
+		own := cache.NewSharedIndexInformer(&cache.ListWatch{}, &corev1.Pod{}, resync, nil)
+		f.InformerFor(&corev1.Pod{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer { return own })
+		if got := must(f.ForResource(podResource)).Informer().GetStore(); got != own.GetStore() {
+			r.t.Error("the factory has replaced the user's informer")
+		}
+	})
+}
+
+func TestAGenericFactoryStartsEachInformerOnce(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.put(pod("a", "1"))
+		nodes, secrets := corev1.SchemeGroupVersion.WithResource("nodes"), corev1.SchemeGroupVersion.WithResource("secrets")
+		f := informer.NewDynamicFactory(dynamic.NewForConfigOrDie(r.Config()), resync, "", nil)
+		pods, stop := f.ForResource(podResource), make(chan struct{})
+		f.Start(stop)
+		f.ForResource(nodes)
+		if synced := f.WaitForCacheSync(stop); len(synced) != 1 || !synced[podResource] {
+			r.t.Errorf("synced: %v", synced)
+		}
+		must(pods.Lister().ByNamespace("prod").Get("a"))
+		f.Start(stop)
+		if synced := f.WaitForCacheSync(stop); !synced[podResource] || !synced[nodes] {
+			r.t.Errorf("synced: %v", synced)
+		}
+		close(stop)
+		f.Shutdown()
+		f.ForResource(secrets)
+		f.Start(r.t.Context().Done())
+		if _, started := f.WaitForCacheSync(stop)[secrets]; started || !pods.Informer().IsStopped() {
+			r.t.Error("the factory runs after Shutdown")
+		}
+	})
+}
+
+func TestAHandlerThatEditsItsObjectChangesNoOther(t *testing.T) {
+	eachWay(t, func(r *rig, i *informer.Informer) {
+		edit := func(object any) { object.(*corev1.Pod).Spec.Containers[0].ReadinessProbe.TimeoutSeconds++ }
+		handler := cache.ResourceEventHandlerFuncs{AddFunc: edit, DeleteFunc: edit, UpdateFunc: func(old, current any) { edit(old); edit(current) }}
+		must(i.AddEventHandler(handler))
+		r.run(i)
+		for n := range 20 {
+			r.put(webPod(fmt.Sprint("web-", n%10), fmt.Sprint(n)))
+			time.Sleep(time.Second)
+		}
+		r.remove("web-0")
+		for _, add := range []func(){
+			func() { must(i.AddEventHandlerWithResyncPeriod(handler, resync)) },
+			func() { must(i.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})) },
+		} {
+			time.Sleep(time.Second)
+			add()
+		}
+		time.Sleep(time.Second)
+		if got := probesOf(i.GetStore()); len(i.GetStore().List()) != 9 || len(got) == 9 {
+			r.t.Fatalf("%d pods have %d probes among them, so this test shows nothing", len(i.GetStore().List()), len(got))
+		}
+		for probe := range probesOf(i.GetStore()) {
+			if probe.TimeoutSeconds != 5 {
+				r.t.Errorf("a stored probe has the timeout %d", probe.TimeoutSeconds)
+			}
+		}
+	})
+}
+
+func webPod(name, state string) *corev1.Pod {
+	p := pod(name, state)
+	p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "web", Controller: new(true)}}
+	p.Spec.Containers = []corev1.Container{{Name: "app", ReadinessProbe: &corev1.Probe{
+		TimeoutSeconds: 5, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz/ready"}},
+	}}}
+	return p
+}
+
+func probesOf(store cache.Store) map[*corev1.Probe]bool {
+	probes := map[*corev1.Probe]bool{}
+	for _, object := range store.List() {
+		probes[object.(*corev1.Pod).Spec.Containers[0].ReadinessProbe] = true
+	}
+	return probes
+}
+
+func TestUnsharedObjectsShareNothing(t *testing.T) {
+	simulate(t, func(r *rig) {
+		for n := range 10 {
+			r.put(webPod(fmt.Sprint("web-", n), "1"))
+		}
+		source := r.source()
+		source.Query.Unshared = true
+		plain, transformed, own := source.New(resync, nil), source.New(resync, nil), cache.NewStore(cache.MetaNamespaceKeyFunc)
+		r.check(transformed.SetTransform(func(object any) (any, error) { return object, nil }))
+		r.run(plain)
+		r.run(transformed)
+		r.runReflector(informer.NewReflector(r.Config(), source.Resource, kube.Query{}, own, resync))
+		time.Sleep(time.Minute)
+		for name, store := range map[string]cache.Store{"plain": plain.GetStore(), "transformed": transformed.GetStore(), "reflector's": own} {
+			if got := len(probesOf(store)); got != 10 {
+				r.t.Errorf("ten %s pods have %d probes among them", name, got)
+			}
+		}
+	})
+}
+
+// callStore notes the calls that a reflector makes.
+type callStore struct{ *rig }
+
+func (s callStore) Add(object any) error    { s.note("add", object); return nil }
+func (s callStore) Update(object any) error { s.note("update", object); return nil }
+func (s callStore) Delete(object any) error { s.note("delete", object); return nil }
+func (s callStore) Resync() error           { return errors.New("no resync is due") }
+
+func (s callStore) Replace(objects []any, _ string) error {
+	for _, object := range objects {
+		s.note("replace", object)
+	}
+	return nil
+}
+
+func TestAReflectorResumesAndReplacesOnlyAfterAList(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.put(pod("a", "1"), pod("b", "1"), pod("gone", "1"))
+		lift := r.Inject(kubetest.Fault{Effect: kubetest.Stall, After: 3})
+		reflector := informer.NewReflector(r.Config(), kube.ResourceOf(&corev1.Pod{}), kube.Query{}, callStore{r}, resync)
+		r.runReflector(reflector)
+		time.Sleep(time.Second)
+		r.remove("gone") // an unfinished list has brought it
+		r.Inject(kubetest.Fault{Effect: kubetest.Abort, Scope: kubetest.OpenRequests})
+		r.Disconnect()
+		lift()
+		r.expect("replace a=1, replace b=1")
+
+		r.Down()
+		r.put(pod("a", "2"), pod("c", "1"))
+		r.remove("b")
+		r.check(r.Up())
+		r.expect("update a=2, add c=1, delete b=1")
+		if reflector.LastSyncResourceVersion() != r.Version() {
+			r.t.Errorf("the reflector is at %s of %s", reflector.LastSyncResourceVersion(), r.Version())
+		}
+
+		r.Down()
+		r.remove("c")
+		r.Expire()
+		r.check(r.Up())
+		r.expect("replace a=2")
+	})
+}
