@@ -169,7 +169,7 @@ const (
 
 // The causes of Synced.
 const (
-	// Resumed means that the stream went on from its cursor. It may still be catching up.
+	// Resumed means that the stream went on from its cursor. It has replayed all that it missed.
 	Resumed Cause = iota + Detached + 1
 	// Listed means that the view was checked against a full list.
 	Listed
