@@ -97,16 +97,16 @@ func (s *Session[T]) finish(end End, err error) Outcome {
 	outcome.Watch = a.watchResult(err)
 	s.stop()
 
-	request, relist := errors.AsType[listRequested](err)
+	request, relist := errors.AsType[listRequested](context.Cause(a.ctx))
 	switch {
 	case s.ctx.Err() != nil:
 		outcome.End, outcome.Err = Failed, context.Cause(s.ctx)
+	case errors.Is(err, ErrDone):
+		outcome.End, outcome.Err = Failed, err
 	case relist && request.reason == nil:
 		outcome.End = NeedsList
 	case relist:
 		outcome.End, outcome.Err = Wrong, request.reason
-	case errors.Is(err, ErrDone):
-		outcome.End, outcome.Err = Failed, err
 	case err == nil && end == Closed && outcome.Watch == Rejected:
 		outcome.Err = s.named(a.verb, errEmptyWatch)
 	case err != nil:
