@@ -2,12 +2,18 @@ package kubestream_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"net/netip"
 
 	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/pod"
 )
 
 type addressPool interface {
@@ -34,4 +40,25 @@ var _ = func(ctx context.Context, pool addressPool) error {
 		}
 	}
 	return s.Err()
+}
+
+// These are the four stages of ReadyPods, put together by hand.
+func Example_stages() {
+	server := must(kubetest.NewServer(kubetest.Options{}))
+	defer server.Close()
+	must(server.Put(webPod("web-0", "10.0.0.1")))
+	ctx, cfg := context.Background(), server.Config()
+
+	backend := kubestream.Pods(cfg, kube.Query{Namespace: "prod"})
+	attempts := source.ListWatch(backend, source.Options{}) // lists and watches
+	feed := backoff.Reconnect(attempts, backoff.Options{})  // goes on after failures
+	changes := dedup.ByState(feed)                          // emits only what has changed
+	s := pod.Ready(changes).Start(ctx)                      // keeps the ready pods
+	defer s.Close()
+
+	fmt.Println(<-s.Events())
+	fmt.Println(<-s.Events())
+	// Output:
+	// added prod/web-0
+	// synced (listed)
 }
