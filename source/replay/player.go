@@ -36,6 +36,7 @@ type player[T any] struct {
 	emptyLists []source.Item[T] // the ends of empty Lists whose namespace is still unknown
 
 	started bool // something has been played
+	listed  bool // a list has been played
 	failed  bool // the last entry was the ERROR of a raw watch, which has no marker for recovery
 }
 
@@ -87,6 +88,11 @@ func (p *player[T]) play(e *entry) {
 		if p.started {
 			p.playSingly()
 		}
+		return
+	case e.Op == source.ListEnd && e.Cause == stream.Resumed && p.listed && len(p.batch) == 0:
+		// Nothing was listed here. A list would end the skips, as if those objects had been read again.
+		p.emit(source.Item[T]{Op: source.Watching, Cursor: e.Cursor})
+		p.failed = false
 		return
 	case e.Op == source.ListEnd:
 		p.playList(item, noNamespace)
@@ -141,7 +147,7 @@ func (p *player[T]) playList(end source.Item[T], replaces func(namespace string)
 		}
 	}
 	p.emit(end, source.Item[T]{Op: source.Watching})
-	p.batch, p.failed = nil, false
+	p.batch, p.listed, p.failed = nil, true, false
 }
 
 // apply keeps the view as dedup does.

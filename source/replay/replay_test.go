@@ -155,7 +155,7 @@ func TestAVersion1RecordingAlwaysOpens(t *testing.T) {
 	want := strings.Join([]string{
 		"added prod/a=1+, added prod/b=1+, added prod/c=1+, synced (listed), modified prod/a=2, skipped prod/b",
 		"stale, synced (resumed), deleted prod/c (replaced)=1+, added prod/c=1+, progress",
-		"stale, deleted prod/a (missed)=2+, modified prod/b=2+, added prod/d=1+, synced (listed)",
+		"stale, deleted prod/a (missed)=2+, modified prod/b=2+, added prod/d=1+, unskipped prod/b+, synced (listed)",
 		"deleted prod/d (removed)=1, stale, synced (reset)",
 	}, ", ")
 	if got, err := play(file); got != want || err != nil {
