@@ -7,11 +7,9 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc/resolver"
 
-	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -39,32 +37,11 @@ func (f *follower) Close() {
 	f.running.Wait()
 }
 
-// run runs the pipeline again after each failure, since gRPC leaves retries to its resolvers.
+// run restarts the pipeline after each failure, since gRPC leaves retries to its resolvers.
 func (f *follower) run(ctx context.Context, backends stream.Pipeline[backend]) {
-	for failures := 0; ; failures++ {
-		err := f.follow(ctx, backends)
-		if ctx.Err() != nil {
-			return
-		}
-		if err == nil { // a finite pipeline, whose last view stays
-			if len(f.published) == 0 {
-				f.client.ReportError(f.none)
-			}
-			return
-		}
-		f.client.ReportError(err)
-		select {
-		case <-time.After(backoff.Policy{}.Delay(failures)):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (f *follower) follow(ctx context.Context, backends stream.Pipeline[backend]) error {
 	var view stream.View[backend]
 	// gRPC takes the whole set each time, so a burst of changes is made into one update.
-	return stream.Coalesce(backends, stream.CoalesceOptions{}).Batches(ctx, func(batch []stream.Event[backend]) error {
+	err := stream.Coalesce(stream.Restart(backends), stream.CoalesceOptions{}).Batches(ctx, func(batch []stream.Event[backend]) error {
 		wasOK, news := view.Health().OK(), false
 		for _, ev := range batch {
 			view.Apply(ev)
@@ -75,6 +52,10 @@ func (f *follower) follow(ctx context.Context, backends stream.Pipeline[backend]
 		}
 		return nil
 	})
+	// The last view of a finite pipeline stays.
+	if ctx.Err() == nil && (err != nil || len(f.published) == 0) {
+		f.client.ReportError(cmp.Or(err, f.none))
+	}
 }
 
 // distinct returns the backends of a view in order. Pods on the host's network may give the same one.
