@@ -109,12 +109,13 @@ func readManifest(name string, r io.Reader) ([]readiness.Ref, error) {
 }
 
 func parseYAML(text []byte) (refs []readiness.Ref, _ error) {
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	for decoder, document := yaml.NewDecoder(bytes.NewReader(text)), 1; ; document++ {
 		var node yaml.Node
 		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
 			return refs, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s; it is not valid YAML", strings.TrimPrefix(err.Error(), "yaml: "))
+			// The parser names no line for the first one, nor for a wrong byte.
+			return nil, fmt.Errorf("%s; document %d is not valid YAML", strings.TrimPrefix(err.Error(), "yaml: "), document)
 		}
 		var object manifestObject
 		switch top := node.Content[0]; {
@@ -189,6 +190,10 @@ func (o manifestObject) appendTo(refs []readiness.Ref) (_ []readiness.Ref, err e
 		return nil, errors.New("the object has no kind")
 	case version.Version == "":
 		return nil, fmt.Errorf("the %.60s has no valid apiVersion", o.Kind)
+	case o.Metadata.Name == "" && o.Items != nil:
+		return nil, fmt.Errorf("the object has items, but its kind %.60q does not end in List", o.Kind)
+	case strings.ContainsFunc(o.Metadata.Name, isControl):
+		return nil, fmt.Errorf("the name %.70q has a control character", o.Metadata.Name)
 	case o.Metadata.Name == "":
 		return nil, fmt.Errorf("the %.60s has no metadata.name; to wait for an object with a generated name, select it with -l", o.Kind)
 	case o.Metadata.Namespace != "" && len(validation.IsDNS1123Label(o.Metadata.Namespace)) > 0:
