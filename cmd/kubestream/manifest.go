@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,8 @@ import (
 )
 
 const maxManifest = 64 << 20
+
+var startOfJSON = regexp.MustCompile(`^\s*\{\s*"`)
 
 // readManifests returns the objects that the values of -f name. Each value must have at least
 // one, since an empty input is what a program that has failed leaves in a pipe.
@@ -99,7 +102,7 @@ func readManifest(name string, r io.Reader) ([]readiness.Ref, error) {
 	}
 	refs, err := parseYAML(text)
 	// JSON is nearly always YAML too. But several values need no --- between them, and some escapes differ.
-	if err != nil && bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+	if err != nil && startOfJSON.Match(text) {
 		refs, err = parseJSON(text)
 	}
 	if err != nil {

@@ -243,6 +243,11 @@ func TestAnOldDeadlineFailsOnlyIfNoProgressFollows(t *testing.T) {
 		c.put(stuck)
 		c.wait(web).ends(3*time.Second, readiness.ErrFailed, "exceeded its progress deadline")
 
+		// A rollback that only removes fields leaves no trace but the controller's next status.
+		stuck.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "controller", Subresource: "status", Time: new(metav1.Now())}}
+		c.put(stuck)
+		c.wait(web).goesOnFor(20*time.Second).ends(20*time.Second, readiness.ErrFailed, "exceeded its progress deadline")
+
 		template := &metav1.FieldsV1{}
 		c.must(template.UnmarshalJSON([]byte(`{"f:spec":{"f:template":{"f:spec":{}}}}`)))
 		stuck.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "undo", Time: new(metav1.Now()), FieldsV1: template}}

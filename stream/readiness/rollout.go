@@ -1,7 +1,6 @@
 package readiness
 
 import (
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -100,18 +99,23 @@ func deployment(o fields) Verdict {
 //
 // That condition has no generation. After a rollback, the controller copies it into the status
 // of the new generation, and replaces it only when a pod has come or gone. The managed fields
-// show whether the template was written after the condition. They do not show a change
-// that only removes fields, so the controller gets a moment to react in any case.
+// show whether the template was written after the condition. A change that only removes fields
+// shows there only as a later write of the status, which can have other reasons. Their times are
+// whole seconds, so the controller gets a moment to react in any case.
 func pastDeadline(o, condition fields) Verdict {
+	v := Verdict{State: Failed, Reason: join("it exceeded its progress deadline", condition.text("message")), Patience: reactionTime}
 	passed := condition.time("lastUpdateTime")
-	changedSince := !passed.IsZero() && slices.ContainsFunc(o.list("metadata", "managedFields"), func(write fields) bool {
-		return write.value("fieldsV1", "f:spec", "f:template") != nil && !write.time("time").Before(passed)
-	})
-	if changedSince {
-		const reason = "it has made no progress since it exceeded its progress deadline and was changed"
-		return Verdict{State: InProgress, Reason: reason, Patience: busyReactionTime}
+	for _, write := range o.list("metadata", "managedFields") {
+		switch at := write.time("time"); {
+		case passed.IsZero(), at.Before(passed):
+		case write.value("fieldsV1", "f:spec", "f:template") != nil:
+			const reason = "it has made no progress since it exceeded its progress deadline and was changed"
+			return Verdict{State: InProgress, Reason: reason, Patience: busyReactionTime}
+		case at.After(passed):
+			v.Patience = busyReactionTime
+		}
 	}
-	return Verdict{State: Failed, Reason: join("it exceeded its progress deadline", condition.text("message")), Patience: reactionTime}
+	return v
 }
 
 func replicaSet(o fields) Verdict {
