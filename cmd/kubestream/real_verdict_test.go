@@ -18,7 +18,7 @@ import (
 	"github.com/kubestream/kubestream/internal/rig/netproxy"
 )
 
-var races = flag.Int("races", 1, "how often to run each test of a wait that races with a controller; use 20 after a change of the rules")
+var races = flag.Int("races", 2, "how often to run each test of a wait that races with a controller; use 20 after a change of the rules")
 
 const deployments, jobs = "deployments.v1.apps", "jobs.v1.batch"
 
