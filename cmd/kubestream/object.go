@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/diff"
@@ -30,9 +29,7 @@ func wholeObjects(f *viewFlags) (view[object], error) {
 		return view[object]{}, usagef("--on: %w", err)
 	}
 	v := view[object]{
-		backend: func(t *target, q kube.Query) source.Backend[object] {
-			return kube.HTTP[object](t.config, t.resource, q)
-		},
+		backend:    kube.HTTP[object],
 		changes:    func(ev *stream.Event[object]) diff.Changes { return compare(filter, ev.Old, ev.Object) },
 		appendJSON: appendObject,
 		describe: func(ev *stream.Event[object], changes diff.Changes) string {

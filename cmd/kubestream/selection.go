@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,35 +11,35 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
-	"github.com/kubestream/kubestream/stream"
 )
 
-// A selection is the flags that choose a cluster and objects in it.
+// A selection is the flags that choose clusters and objects in them.
 type selection struct {
-	config         kubestream.ConfigOptions
-	namespaces     []string
-	allNamespaces  bool
-	labels, fields string
-	keepTrying     bool
+	kubeconfig      string
+	contexts        []string
+	namespaces      []string
+	namespaceLabels string
+	allNamespaces   bool
+	labels, fields  string
+	keepTrying      bool
 }
 
 func (s *selection) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&s.namespaces, "namespace", "n", nil, "the namespace `NS`, in place of the context's; may be repeated")
+	flags.StringVar(&s.namespaceLabels, "namespace-selector", "", "the namespaces that match the label `SELECTOR`, such as team=shop")
 	flags.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "every namespace")
 	flags.StringVarP(&s.labels, "selector", "l", "", "a label `SELECTOR`, such as app=web,tier!=cache")
 	flags.StringVar(&s.fields, "field-selector", "", "a field `SELECTOR`, such as spec.nodeName=n1")
-	flags.StringVar(&s.config.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE`, in place of $KUBECONFIG or ~/.kube/config")
-	flags.StringVar(&s.config.Context, "context", "", "the `NAME` of the context, in place of the current one")
+	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "the kubeconfig `FILE`, in place of $KUBECONFIG or ~/.kube/config")
+	flags.StringArrayVar(&s.contexts, "context", nil, "the `NAME` of the context, in place of the current one; may be repeated")
 	flags.BoolVar(&s.keepTrying, "keep-trying", false, "at the start, keep waiting for the server, for rights or for a CRD, instead of failing")
 
-	complete(cmd, "context", s.contexts)
+	complete(cmd, "context", s.knownContexts)
 	complete(cmd, "namespace", func() []string { return nil })
 }
 
@@ -51,9 +50,9 @@ func complete(cmd *cobra.Command, flag string, choices func() []string) {
 	})
 }
 
-func (s *selection) contexts() []string {
+func (s *selection) knownContexts() []string {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = s.config.Kubeconfig, nil
+	rules.ExplicitPath, rules.MigrationRules = s.kubeconfig, nil
 	config, err := rules.Load()
 	if err != nil {
 		return nil
@@ -61,13 +60,12 @@ func (s *selection) contexts() []string {
 	return slices.Sorted(maps.Keys(config.Contexts))
 }
 
-// A target is a selection, resolved against a cluster.
+// A target is a selection, resolved against its clusters.
 type target struct {
-	config     *rest.Config
-	resource   kube.Resource
-	groupKind  schema.GroupKind
-	query      kube.Query // without the namespace
-	namespaces []string   // sorted; a single "" for all namespaces, and for a resource that has none
+	sites     []site
+	resource  kube.Resource
+	groupKind schema.GroupKind
+	query     kube.Query // without the namespace
 }
 
 // kind spells the kind as kubectl prints it, as in "deployment.apps".
@@ -81,7 +79,7 @@ func (t *target) requirePods() error {
 	return nil
 }
 
-// resolve finds the cluster and the resource. argument is RESOURCE or RESOURCE/NAME.
+// resolve finds the clusters and the resource. argument is RESOURCE or RESOURCE/NAME.
 func (s *selection) resolve(ctx context.Context, c *console, argument string) (*target, error) {
 	spelled, name, named := strings.Cut(argument, "/")
 	if spelled == "" || strings.Contains(argument, ",") || named && (name == "" || strings.Contains(name, "/")) {
@@ -90,31 +88,28 @@ func (s *selection) resolve(ctx context.Context, c *console, argument string) (*
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	config, namespace, err := s.load()
+	sites, err := s.load()
 	if err != nil {
 		return nil, err
 	}
-	found, err := findResource(ctx, c, config, spelled, s.keepTrying)
+	found, err := findResourceAnywhere(ctx, c, sites, spelled, s.keepTrying)
 	if err != nil {
 		return nil, err
 	}
-	if !s.keepTrying {
-		awaitRoles(config)
+	for i := range sites {
+		if !s.keepTrying {
+			awaitRoles(sites[i].config)
+		}
+		if !found.Namespaced {
+			sites[i].namespaces = kubestream.Namespaces{Names: []string{""}}
+		}
 	}
-
-	t := &target{
-		config:     config,
-		resource:   kube.Resource{Group: found.Group, Version: found.Version, Name: found.Name},
-		groupKind:  schema.GroupKind{Group: found.Group, Kind: found.Kind},
-		query:      kube.Query{Name: name, Labels: s.labels, Fields: s.fields},
-		namespaces: []string{namespace},
-	}
-	if s.allNamespaces || !found.Namespaced {
-		t.namespaces = []string{""}
-	} else if len(s.namespaces) > 0 {
-		t.namespaces = slices.Compact(slices.Sorted(slices.Values(s.namespaces)))
-	}
-	return t, nil
+	return &target{
+		sites:     sites,
+		resource:  kube.Resource{Group: found.Group, Version: found.Version, Name: found.Name},
+		groupKind: schema.GroupKind{Group: found.Group, Kind: found.Kind},
+		query:     kube.Query{Name: name, Labels: s.labels, Fields: s.fields},
+	}, nil
 }
 
 func (s *selection) check() error {
@@ -124,8 +119,16 @@ func (s *selection) check() error {
 			return usagef("%q is not the name of a namespace: give one name to each -n", name)
 		}
 	}
-	if _, err := labels.Parse(s.labels); err != nil {
-		return usagef("the label selector %q is not valid: %w", s.labels, err)
+	if s.namespaceLabels != "" && (s.allNamespaces || len(s.namespaces) > 0) {
+		return usagef("--namespace-selector cannot be combined with -n or -A")
+	}
+	if len(s.contexts) > 1 && slices.Contains(s.contexts, "") {
+		return usagef("with several --context flags, each needs a name")
+	}
+	for _, selector := range []string{s.labels, s.namespaceLabels} {
+		if _, err := labels.Parse(selector); err != nil {
+			return usagef("the label selector %q is not valid: %w", selector, err)
+		}
 	}
 	if _, err := fields.ParseSelector(s.fields); err != nil {
 		return usagef("the field selector %q is not valid: %w", s.fields, err)
@@ -133,34 +136,9 @@ func (s *selection) check() error {
 	return nil
 }
 
-func (s *selection) load() (config *rest.Config, namespace string, err error) {
-	if config, namespace, err = kubestream.LoadConfig(s.config); err != nil {
-		return nil, "", fmt.Errorf("%w; --kubeconfig FILE and --context NAME choose a cluster", err)
-	}
-	return config, namespace, nil
-}
-
 // isPods reports whether the argument is a spelling of the core pods. It does not ask the server.
 func isPods(argument string) bool {
 	spelled, _, _ := strings.Cut(strings.ToLower(argument), "/")
 	spelled = strings.TrimSuffix(strings.TrimSuffix(spelled, "."), ".v1")
 	return spelled == "pods" || spelled == "pod" || spelled == "po"
-}
-
-// eachNamespace merges the pipelines of t's namespaces. With a single namespace there is no merge, so events have no origin.
-func eachNamespace[T any](
-	t *target,
-	backend func(*target, kube.Query) source.Backend[T],
-	pipeline func(source.Backend[T]) stream.Pipeline[T],
-) stream.Pipeline[T] {
-	inputs := map[string]stream.Pipeline[T]{}
-	for _, namespace := range t.namespaces {
-		query := t.query
-		query.Namespace = namespace
-		inputs[namespace] = pipeline(backend(t, query))
-	}
-	if len(inputs) == 1 {
-		return inputs[t.namespaces[0]]
-	}
-	return stream.Merge(inputs)
 }

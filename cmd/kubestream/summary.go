@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
@@ -42,7 +44,9 @@ func readyPods(f *viewFlags) (view[pod.Summary], error) {
 		return changes
 	}
 	v := view[pod.Summary]{
-		backend:    func(t *target, q kube.Query) source.Backend[pod.Summary] { return kubestream.Pods(t.config, q) },
+		backend: func(cfg *rest.Config, _ kube.Resource, q kube.Query) source.Backend[pod.Summary] {
+			return kubestream.Pods(cfg, q)
+		},
 		keep:       pod.IsReady[pod.Summary],
 		changes:    func(ev *stream.Event[pod.Summary]) diff.Changes { return changes(&ev.Old, &ev.Object) },
 		appendJSON: func(line []byte, ev *stream.Event[pod.Summary]) []byte { return appendSummary(line, &ev.Object) },

@@ -39,6 +39,7 @@ func (c *console) paint(colour, text string) string {
 type textPrinter[T any] struct {
 	console *console
 	view    view[T]
+	sites   []site
 	clock   clock
 	full    bool // each change gets a line of its own
 	width   int
@@ -85,14 +86,16 @@ func (p *textPrinter[T]) print(ev stream.Event[T]) error {
 func (p *textPrinter[T]) row(ev *stream.Event[T]) row {
 	r := row{kind: ev.Type, name: ev.Key.Origin}
 	if !ev.Type.IsMarker() {
-		r.name = stream.Key{Namespace: ev.Key.Namespace, Name: ev.Key.Name}.String()
+		r.name = stream.Key{Origin: clusterOf(p.sites, ev.Key.Origin), Namespace: ev.Key.Namespace, Name: ev.Key.Name}.String()
 	}
 	switch ev.Type {
 	case stream.Stale, stream.Skipped:
 		r.detail = ev.Err.Error()
 	case stream.Synced:
 		r.detail = strings.TrimSuffix(ev.Cause.String()+" at "+ev.Cursor, " at ")
-		if !ev.Health.OK() {
+		if !ev.Health.OK() && len(p.sites) > 1 {
+			r.detail += "; others are not synced"
+		} else if !ev.Health.OK() {
 			r.detail += "; other namespaces are not synced"
 		}
 	case stream.Deleted:
@@ -128,4 +131,5 @@ var causeTexts = map[stream.Cause]string{
 	stream.Missed:   "missed: it went during a gap",
 	stream.Replaced: "replaced: a new object has its name",
 	stream.Filtered: "filtered: no longer ready",
+	stream.Detached: "detached: its namespace is no longer selected",
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
@@ -15,6 +16,8 @@ type viewFlags struct {
 	on, ignore []string
 	fullDiff   bool
 	output     string
+
+	sites []site // so that each line can name its cluster; none for a recording
 }
 
 func (f *viewFlags) bind(cmd *cobra.Command) {
@@ -48,7 +51,7 @@ func (f *viewFlags) check() error {
 
 // A view holds everything that differs between following whole objects and following ready pods.
 type view[T any] struct {
-	backend func(*target, kube.Query) source.Backend[T]
+	backend func(*rest.Config, kube.Resource, kube.Query) source.Backend[T]
 	keep    func(T) bool          // nil to keep every object
 	equal   func(old, now T) bool // nil if any difference counts
 

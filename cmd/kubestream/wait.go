@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/stream/readiness"
@@ -111,9 +113,15 @@ func (f *waitFlags) wait(ctx context.Context, c *console, named []readiness.Ref,
 		defer cancel()
 	}
 
-	opts.Lookup = kinds.lookUp
+	opts.Clusters = map[string]*rest.Config{}
+	for cluster, finder := range kinds {
+		opts.Clusters[cluster] = finder.config
+	}
+	opts.Lookup = func(ctx context.Context, ref readiness.Ref) (*metav1.APIResource, error) {
+		return kinds[ref.Cluster].lookUp(ctx, ref)
+	}
 	opts.Progress = func(line string) { fmt.Fprintln(c.err, shorten(escape(line), lineWidth)) }
-	statuses, err := kubestream.Wait(ctx, kinds.config, refs, opts)
+	statuses, err := kubestream.Wait(ctx, opts.Clusters[""], refs, opts)
 	switch {
 	case err == nil:
 		return c.write([]byte(success(statuses, kinds, opts)))
@@ -133,7 +141,7 @@ func within(ctx context.Context, timeout time.Duration) (context.Context, contex
 }
 
 // success returns the lines for standard output, which are those of kubectl wait.
-func success(statuses []readiness.Status, kinds *kindFinder, opts kubestream.WaitOptions) string {
+func success(statuses []readiness.Status, kinds map[string]*kindFinder, opts kubestream.WaitOptions) string {
 	if opts.Count != nil {
 		unready := slices.DeleteFunc(slices.Clone(statuses), func(s readiness.Status) bool { return s.State == readiness.Ready })
 		return fmt.Sprintf("%d of %d pods ready\n", len(statuses)-len(unready), len(statuses))
@@ -142,7 +150,10 @@ func success(statuses []readiness.Status, kinds *kindFinder, opts kubestream.Wai
 	for _, s := range statuses {
 		name := s.Object()
 		if s.Name == "" {
-			name = kinds.plural(s.Ref)
+			name = kinds[s.Cluster].plural(s.Ref)
+		}
+		if s.Cluster != "" {
+			name += " on " + s.Cluster
 		}
 		lines = append(lines, escape(name)+" condition met\n")
 	}

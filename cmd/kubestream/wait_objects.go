@@ -40,20 +40,29 @@ func (f *waitFlags) parseArguments(args []string) (refs []readiness.Ref, _ error
 	return refs, f.check()
 }
 
-// locate finds the cluster and the kinds, and gives the selected namespaces to each reference that has none.
-func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Ref, gone bool) (_ *kindFinder, refs []readiness.Ref, _ error) {
-	config, namespace, err := f.load()
+// locate finds the clusters and their kinds, and repeats the references for each cluster.
+func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Ref, gone bool) (map[string]*kindFinder, []readiness.Ref, error) {
+	sites, err := f.load()
 	if err != nil {
 		return nil, nil, err
 	}
-	namespaces := []string{namespace}
-	if f.allNamespaces {
-		namespaces = []string{""}
-	} else if len(f.namespaces) > 0 {
-		namespaces = slices.Compact(slices.Sorted(slices.Values(f.namespaces)))
+	var all []readiness.Ref
+	finders := map[string]*kindFinder{}
+	for _, s := range sites {
+		kinds, refs, err := f.locateIn(ctx, c, s, given, gone)
+		if err != nil {
+			return nil, nil, s.explain(err)
+		}
+		finders[s.name], all = kinds, append(all, refs...)
 	}
+	return finders, all, nil
+}
 
-	kinds := &kindFinder{console: c, config: config, found: map[string]*metav1.APIResource{}}
+// locateIn gives the selected namespaces of one cluster to each reference that has none.
+func (f *waitFlags) locateIn(ctx context.Context, c *console, s site, given []readiness.Ref, gone bool) (_ *kindFinder, refs []readiness.Ref, _ error) {
+	// Not before the first kind, whose search says best what is wrong with a cluster.
+	selected := sync.OnceValues(func() ([]string, error) { return s.presentNamespaces(ctx, f.keepTrying) })
+	kinds := &kindFinder{console: c, config: s.config, found: map[string]*metav1.APIResource{}}
 	for _, ref := range given {
 		kind, err := kinds.prepare(ctx, ref, f.keepTrying)
 		// A kind may still be installed. But a misspelt one must not count as deleted.
@@ -63,16 +72,20 @@ func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Re
 		if err := f.checkKind(kind); err != nil {
 			return nil, nil, err
 		}
-		if ref.Namespace != "" {
+		if ref.Cluster = s.name; ref.Namespace != "" {
 			refs = append(refs, ref)
 			continue
+		}
+		namespaces, err := selected()
+		if err != nil {
+			return nil, nil, err
 		}
 		for _, ref.Namespace = range namespaces {
 			refs = append(refs, ref)
 		}
 	}
 	if !f.keepTrying {
-		awaitRoles(config)
+		awaitRoles(s.config)
 	}
 	return kinds, refs, nil
 }

@@ -48,6 +48,9 @@ and then SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.
   kubestream watch deploy -n prod -n staging --on spec.template.spec.containers.image \
       --on metadata.labels.app.kubernetes.io/version
 
+  # The namespaces of one team, in two clusters
+  kubestream watch pods --namespace-selector team=shop --context east --context west
+
   # JSON lines; the next run prints only what has changed since this one
   kubestream watch configmaps -A -o json --checkpoint configmaps.state`,
 		Args:              oneArgument("one resource, as in pods, deployments.apps or pod/web-0"),
@@ -88,13 +91,13 @@ func (f *watchFlags) check(cmd *cobra.Command, resource string) error {
 }
 
 func (s *selection) completeResource(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	config, _, err := s.load()
+	sites, err := s.load()
 	if len(args) > 0 || err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), serverTimeout)
 	defer cancel()
-	return resourceNames(ctx, config), cobra.ShellCompDirectiveNoFileComp
+	return resourceNames(ctx, sites[0].config), cobra.ShellCompDirectiveNoFileComp
 }
 
 func watch[T any](ctx context.Context, c *console, f *watchFlags, resource string, newView func(*viewFlags) (view[T], error)) error {
@@ -130,12 +133,16 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 		return v.distinct(audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Logger: log}))
 	})
 
+	f.sites = t.sites
 	show := newPrinter(c, v, &f.viewFlags, liveClock())
+	if !f.keepTrying {
+		show = failIfAllRefused(show)
+	}
 	synced := map[string]bool{}
 	handle := func(ev stream.Event[T]) error {
 		switch {
 		case ev.Type == stream.Synced:
-			if synced[ev.Key.Origin] = true; f.output == "json" && ev.Health.Synced {
+			if synced[ev.Key.Origin] = true; f.output == "json" && ev.Health.Usable() {
 				logLevel.SetLevel(zap.InfoLevel)
 			}
 		case ev.Type == stream.Stale && !synced[ev.Key.Origin] && source.ClassOf(ev.Err) == source.Expired:
@@ -167,7 +174,11 @@ func (f *watchFlags) label(t *target) string {
 			}
 		}
 	}
-	add("-n", t.namespaces...)
+	for _, s := range t.sites {
+		add("--context", s.name)
+		add("-n", s.namespaces.Names...)
+		add("--namespace-selector", s.namespaces.Labels)
+	}
 	add("-l", t.query.Labels)
 	add("--field-selector", t.query.Fields)
 	add("--on", f.on...)

@@ -54,6 +54,7 @@ func (h *header) isEnvelope() bool {
 type event struct {
 	Type      string          `json:"type"`
 	Time      string          `json:"time"`
+	Cluster   string          `json:"cluster"`
 	Namespace string          `json:"namespace"`
 	Name      string          `json:"name"`
 	UID       string          `json:"uid"`
@@ -73,6 +74,8 @@ type parser struct {
 	count int
 	kinds chooser
 	clock *Clock
+
+	cluster string // of the first line that named one
 }
 
 // next returns the entries of one value, or io.EOF. With an error it returns those before the fault.
@@ -144,6 +147,10 @@ func (p *parser) event(data []byte) ([]entry, error) {
 	}
 	if err := p.noteTime(&ev); err != nil {
 		return nil, err
+	}
+	// A backend has no origins, so the same name in two clusters would look like one object.
+	if p.cluster = cmp.Or(p.cluster, ev.Cluster); ev.Cluster != "" && ev.Cluster != p.cluster {
+		return nil, fmt.Errorf(`the recording has the clusters %.80q and %.80q: keep only the lines with one "cluster"`, p.cluster, ev.Cluster)
 	}
 	e := entry{continues: ev.Continues}
 	e.Namespace, e.Name, e.UID, e.Cursor = ev.Namespace, ev.Name, ev.UID, ev.Cursor
