@@ -108,12 +108,14 @@ func (r *run[T]) outcomes(batch []stream.Event[T]) (arrived, left map[string]boo
 			delete(left, origin)
 		}
 	}
-	if last := lastOf(batch); !last.Type.IsMarker() || !last.Health.Synced {
+	last := lastOf(batch)
+	if !last.Type.IsMarker() || !last.Health.Usable() {
 		return arrived, left
 	}
 	for origin, h := range r.held {
 		switch {
 		case arrived[origin] || left[origin]:
+		case !last.Health.For(stream.Key{Origin: origin}).Synced: // its member of a merge has not listed
 		case origin == "" || h.fresh.Len() > 0:
 			arrived[origin] = true // its keys span the inputs, so it has no Synced of its own
 		case !h.spoke:
