@@ -233,7 +233,7 @@ func (h *history) create(name, query string) {
 	o := h.named(name)
 	o["metadata"] = pick(h, object{"name": name}, object{"name": name}, object{"name": name}, object{"name": name, "uid": "mine"},
 		pick(h, object{"generateName": "generated-"}, object{}, object{"name": "Not valid"},
-			object{"name": name, "resourceVersion": "7"}, object{"name": name, "namespace": "other"}))
+			object{"name": name, "resourceVersion": "99999999"}, object{"name": name, "namespace": "other"}))
 	if spec, _ := o["spec"].(object); h.plural == "pods" && h.oneIn(2) {
 		spec["nodeName"], spec["terminationGracePeriodSeconds"] = "node", 2000
 	}

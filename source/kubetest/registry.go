@@ -89,13 +89,12 @@ func (r registry) create(d *draft) (*object, error) {
 	if errs := validation.ValidateObjectMeta(&d.ObjectMeta, !r.ClusterScoped, r.nameRule(), metadataPath); len(errs) > 0 {
 		return nil, r.invalid(d.Name, errs...)
 	}
-	if version, err := parseVersion(d.ResourceVersion); err == nil && version != 0 {
+	if version, err := parseVersion(d.ResourceVersion); err == nil && version != 0 && !r.dryRun {
 		return nil, errors.New("resourceVersion should not be set on objects to be created")
 	}
 	if r.store.objects[keyOf(d.Namespace, d.Name)] != nil {
 		return nil, apierrors.NewAlreadyExists(r.groupVersionResource().GroupResource(), d.Name)
 	}
-	d.ResourceVersion = ""
 	return r.save(d, nil)
 }
 
