@@ -100,33 +100,19 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 // publishAll publishes whole batches. It takes those that are already queued
 // together, because each publication costs a wake-up of every subscriber.
 func (b *Broadcast[T]) publishAll(events *pipe.Hop[Event[T]]) {
-	var (
-		burst []Event[T]
-		whole int // the length of the whole batches in burst
-	)
+	var burst []Event[T]
 	for {
-		queued := events.Poll()
-		if queued != nil {
-			if burst = append(burst, *queued); !queued.Continues {
-				whole = len(burst)
-			}
+		first, open := <-events.Next()
+		if !open {
+			return
 		}
-		if whole > 0 && (queued == nil || len(burst) >= pipe.Burst) {
-			b.publish(burst[:whole:whole])
-			// A full burst is a sign of a flood, so the next one is given room at once.
-			rest := burst[whole:]
-			if burst, whole = nil, 0; queued != nil {
-				burst = make([]Event[T], 0, pipe.Burst)
-			}
-			burst = append(burst, rest...)
-		}
-		if queued == nil {
-			ev, open := <-events.Next()
-			if !open {
-				return
-			}
-			if burst = append(burst, ev); !ev.Continues {
-				whole = len(burst)
+		others, known := events.Rest(), len(burst)
+		burst = append(append(slices.Grow(burst, 1+len(others)), first), others...)
+		for whole := len(burst); whole > known; whole-- {
+			if !burst[whole-1].Continues {
+				b.publish(burst[:whole:whole])
+				burst = append([]Event[T](nil), burst[whole:]...)
+				break
 			}
 		}
 	}

@@ -116,6 +116,16 @@ func (h *Hop[E]) Poll() *E {
 	return &h.value
 }
 
+// Rest takes the values that were queued together with the one just received. The slice is good until the next call.
+func (h *Hop[E]) Rest() []E {
+	if h.taken == nil {
+		return nil
+	}
+	rest := (*h.taken)[h.next+1:]
+	h.next += len(rest)
+	return rest
+}
+
 // A Sender sends to a channel, and uses its queue if the channel is that of a [Hop].
 type Sender[E any] struct {
 	out chan<- E

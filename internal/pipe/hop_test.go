@@ -45,6 +45,14 @@ func TestAHopKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
 				if *polled != next {
 					t.Fatalf("seed %d: got %d, want %d", seed, *polled, next)
 				}
+				if rng.IntN(100) > 0 {
+					continue
+				}
+				for _, value := range in.Rest() {
+					if next++; value != next {
+						t.Fatalf("seed %d: got %d in the rest, want %d", seed, value, next)
+					}
+				}
 			}
 		})
 		if err != nil || next != count {
