@@ -113,12 +113,11 @@ func (r *run[T]) outcomes(batch []stream.Event[T]) (arrived, left map[string]boo
 		return arrived, left
 	}
 	for origin, h := range r.held {
-		switch {
+		switch health := last.Health.For(stream.Key{Origin: origin}); {
 		case arrived[origin] || left[origin]:
-		case !last.Health.For(stream.Key{Origin: origin}).Synced: // its member of a merge has not listed
-		case origin == "" || h.fresh.Len() > 0:
+		case origin == "" || h.fresh.Len() > 0 && health.Usable():
 			arrived[origin] = true // its keys span the inputs, so it has no Synced of its own
-		case !h.spoke:
+		case !h.spoke && health.Synced:
 			left[origin] = false
 		}
 	}

@@ -184,6 +184,24 @@ func TestAnInputThatIsDownKeepsItsSavedViewAndTheOthersAreSaved(t *testing.T) {
 	})
 }
 
+func TestAnInputThatNeverSyncsHoldsUpNeitherTheOthersNorAWithdrawal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		east, broken := numbers("a"), numbers()
+		broken.Fail(errLost)
+		p := changesOnly(merged(map[string]source.Backend[int]{"east": east, "west": numbers("a"), "broken": broken}))
+		p.prime(t)
+		east.Delete("", "a")
+		p.recipe = merged(map[string]source.Backend[int]{"east": east, "broken": broken})
+		for _, want := range [][]string{{"deleted east:a (removed)", "deleted west:a (detached) +"}, nil} {
+			got := slices.DeleteFunc(must(p.run(t)), func(line string) bool { return !strings.Contains(line, ":a") })
+			if slices.Sort(got); !slices.Equal(got, want) {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		}
+		wantLists(t, east, 1)
+	})
+}
+
 func TestAnInputThatLeavesBeforeItHasResumedIsWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		roster, east := numbers("east"), numbers("a")

@@ -4,7 +4,9 @@ import (
 	"context"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -89,13 +91,22 @@ func TestTheAddressesOfAMergeResumeWithoutAListAndWithoutAGap(t *testing.T) {
 		s, roster := newServer[pod.Summary](), numbers("east")
 		s.Put("", "a", pod.Summary{IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Ready: true, Serving: true})
 		p := changesOnly(func(c *checkpoint.Checkpoint[netip.AddrPort]) stream.Pipeline[netip.AddrPort] {
-			return address.OfPods(stream.MergeEach(kubestream.Pipeline(roster), func(stream.Key) stream.Pipeline[pod.Summary] {
+			return address.OfPods(stream.MergeEach(kubestream.Pipeline(roster), func(key stream.Key) stream.Pipeline[pod.Summary] {
+				if key.Name == "broken" {
+					return func(context.Context, chan<- stream.Event[pod.Summary]) error { return errLost }
+				}
 				return kubestream.Pipeline(s, kubestream.Options[pod.Summary]{Checkpoint: c})
 			}), "80")
 		})
 		p.expect(t, "synced (listed)", "added 192.0.2.1:80 +", "synced east: (listed)")
 		p.expect(t, "synced (listed)", "synced east: (resumed)")
 		wantLists(t, s, 1)
+
+		roster.Put("", "broken", 0)
+		s.Delete("", "a")
+		if got := must(p.run(t)); !slices.ContainsFunc(got, func(line string) bool { return strings.HasPrefix(line, "deleted 192.0.2.1:80") }) {
+			t.Errorf("beside an input that never syncs, the reader gets only %q", got)
+		}
 	})
 }
 
