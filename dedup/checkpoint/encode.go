@@ -107,9 +107,9 @@ func (d *draft[T]) writeTo(to io.Writer) (lines int, err error) {
 
 // isSaved is false for the events of a skip, unless they move the cursor themselves.
 // A source that has an undecodable object lists at the next start, and reports it anew.
-func isSaved[T any](ev *stream.Event[T]) bool { return !isSkip(ev) || !ev.Continues }
-
-func isSkip[T any](ev *stream.Event[T]) bool { return !ev.Type.IsChange() && !ev.Type.IsMarker() }
+func isSaved[T any](ev *stream.Event[T]) bool {
+	return ev.Type.IsChange() || ev.Type.IsMarker() || !ev.Continues
+}
 
 func (d *draft[T]) writeBatch(w *lineWriter, batch []stream.Event[T]) {
 	for i := range batch {

@@ -8,12 +8,13 @@ import (
 )
 
 // After a restart the pipeline announces every object afresh, but the reader already has the saved view.
-// So the changes of a saved origin are held back until it arrives: until its table has been played, or its
+// So the changes and skips of a saved origin are held back until it arrives: until its table has been played, or its
 // source has listed. The reader then gets the difference. Each origin arrives by itself, so none waits for another.
 
 type heldOrigin[T any] struct {
 	fresh stream.View[T] // what the pipeline has announced
-	spoke bool           // it has sent a marker, so it is still an input
+	skips map[stream.Key]stream.Event[T]
+	spoke bool // it has sent a marker, so it is still an input
 }
 
 func (r *run[T]) holdBack(ev *stream.Event[T]) bool {
@@ -22,8 +23,16 @@ func (r *run[T]) holdBack(ev *stream.Event[T]) bool {
 		return false
 	}
 	h.spoke = h.spoke || ev.Type.IsMarker()
-	h.fresh.Apply(*ev)
-	return ev.Type.IsChange()
+	switch h.fresh.Apply(*ev); ev.Type {
+	case stream.Skipped:
+		if h.skips == nil {
+			h.skips = map[stream.Key]stream.Event[T]{}
+		}
+		h.skips[ev.Key] = *ev
+	case stream.Unskipped:
+		delete(h.skips, ev.Key)
+	}
+	return !ev.Type.IsMarker()
 }
 
 // reconcile returns what the reader has to get for a batch, whose held changes are left out.
@@ -65,7 +74,7 @@ func (r *run[T]) reconcile(ctx context.Context, batch []stream.Event[T]) ([]stre
 
 // showsServer reports whether an event shows that a server has been reached.
 func showsServer[T any](ev stream.Event[T]) bool {
-	return isNews(&ev) || ev.Type != stream.Stale && ev.Type != stream.Progress
+	return isNews(&ev) || ev.Type == stream.Synced
 }
 
 // begin gives the reader what the last run left: its view, unless the reader has kept that, its cursors, and the unfinished events.
@@ -129,25 +138,24 @@ func (r *run[T]) difference(batch []stream.Event[T], arrived, left map[string]bo
 	if r.saved == nil {
 		r.splitSaved()
 	}
-	skipped := map[stream.Key]string{}
 	for i := range batch {
-		ev := &batch[i]
-		if ev.Type == stream.Skipped {
-			skipped[ev.Key] = ev.UID
-		}
-		if left[ev.Key.Origin] {
+		if ev := &batch[i]; left[ev.Key.Origin] {
 			ev.Cursor = r.view.Cursor(ev.Key.Origin) // the reader never saw this run of the input
 		}
 	}
 	for origin := range arrived {
-		fresh := &r.held[origin].fresh
+		fresh, skips := &r.held[origin].fresh, r.held[origin].skips
+		for _, skip := range skips {
+			skip.Cursor = fresh.Cursor(origin)
+			events = append(events, skip)
+		}
 		r.tables.dropUnless(origin, func(t *tableStatus) bool { return t.describer != nil }) // it would fall behind the view
 		r.tables.advance(origin, fresh.Cursor(origin))
 		for _, ev := range r.release(origin).Diff(fresh, nil) {
-			uid, isSkipped := skipped[ev.Key]
+			skip, isSkipped := skips[ev.Key]
 			switch {
 			case ev.Cause != stream.Missed:
-			case isSkipped && uid == ev.UID:
+			case isSkipped && skip.UID == ev.UID:
 				r.kept[ev.Key] = stream.Event[T]{Type: stream.Added, Key: ev.Key, UID: ev.UID, Object: ev.Object}
 				continue
 			case r.tables.holds(ev.Key, ev.UID):
