@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -91,20 +92,20 @@ func untilSynced(b *testing.B, server *workload.Server, saved *checkpoint.Checkp
 	return figures{"cpu-ms": got[cpuUnit], "peak-MB": (peak - before) / 1e6}
 }
 
-// upToDate answers a resumed watch with silence, since the workload's server serves only lists.
+// upToDate answers a resumed watch with nothing but heartbeats, since the workload's server serves only lists.
 type upToDate struct {
 	source.Backend[*corev1.Pod]
 	source.Describer
 }
 
 func (upToDate) Watch(ctx context.Context, _ source.WatchRequest) (source.Watcher[*corev1.Pod], error) {
-	return silence(func() error { <-ctx.Done(); return ctx.Err() }), nil
+	return heartbeats(func() error { time.Sleep(10 * time.Millisecond); return ctx.Err() }), nil
 }
 
-type silence func() error
+type heartbeats func() error
 
-func (wait silence) Next() (source.Item[*corev1.Pod], error) {
-	return source.Item[*corev1.Pod]{}, wait()
+func (wait heartbeats) Next() (source.Item[*corev1.Pod], error) {
+	return source.Item[*corev1.Pod]{Op: source.Progress}, wait()
 }
 
-func (silence) Close() {}
+func (heartbeats) Close() {}
