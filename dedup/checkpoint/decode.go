@@ -135,7 +135,7 @@ func (c *contents[T]) verify(data io.Reader) error {
 
 var (
 	eventTypes = byName(stream.Added, stream.Modified, stream.Deleted, stream.Progress)
-	causes     = byName(stream.Removed, stream.Missed, stream.Replaced, stream.Filtered, stream.Detached)
+	causes     = byName(stream.Removed, stream.Missed, stream.Replaced, stream.Filtered, stream.Detached, stream.Reset)
 )
 
 func byName[V fmt.Stringer](values ...V) map[string]V {

@@ -121,7 +121,7 @@ func (d *draft[T]) writeBatch(w *lineWriter, batch []stream.Event[T]) {
 
 func (d *draft[T]) writeEvent(w *lineWriter, ev *stream.Event[T]) {
 	r := record{Origin: ev.Key.Origin, Namespace: ev.Key.Namespace, Name: ev.Key.Name, UID: ev.UID, Cursor: ev.Cursor, Continues: ev.Continues}
-	if ev.Type != stream.Synced {
+	if ev.Type != stream.Synced || ev.Cause == stream.Reset {
 		r.Cause = ev.Cause.String()
 	}
 	switch t := d.tables[ev.Key.Origin]; {

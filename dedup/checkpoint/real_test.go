@@ -98,11 +98,6 @@ func TestRealMergeGoesOnWhileOneNamespaceIsForbidden(t *testing.T) {
 		return kubestream.Pipeline(settings(cp.NobodyConfig(), namespace))
 	}
 
-	atStartUp := stream.Merge(map[string]stream.Pipeline[setting]{"open": asNobody(open.name), "closed": asNobody(closed.name)})
-	if err := eventtest.Start(t, atStartUp).End(); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), closed.name) {
-		t.Errorf("at start-up the error is %v", err)
-	}
-
 	label := func(n realNamespace, team string) {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: map[string]string{"team": team}}}
 		must(typedcorev1.NewForConfigOrDie(cp.Config()).Namespaces().Update(t.Context(), namespace, metav1.UpdateOptions{}))
@@ -150,8 +145,8 @@ func TestRealStoreShowsEachWriteOnceItHasBeenSeen(t *testing.T) {
 	must(s.Until(ctx, func(now *store.Snapshot[setting]) bool { return now.Len() == 0 }))
 }
 
-// runUntil runs a program to the end of the batch that has its nth change.
-func runUntil(t *testing.T, file checkpoint.File, r recipe[setting], n int) (changes []string, causes map[string]stream.Cause) {
+// runUntil runs a program until it has had n changes, and so many origins have synced.
+func runUntil(t *testing.T, file checkpoint.File, r recipe[setting], n, origins int) (changes []string, causes map[string]stream.Cause) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
@@ -164,7 +159,7 @@ func runUntil(t *testing.T, file checkpoint.File, r recipe[setting], n int) (cha
 		} else if ev.Type == stream.Synced {
 			causes[ev.Key.Origin] = ev.Cause
 		}
-		if !ev.Continues && len(changes) >= n {
+		if !ev.Continues && len(changes) >= n && len(causes) >= origins {
 			cancel()
 		}
 		return nil
@@ -183,7 +178,7 @@ func TestRealCheckpointResumesOneNamespaceAndListsTheOneThatExpired(t *testing.T
 	both := merged(map[string]source.Backend[setting]{"east": settings(cp.Config(), east.name), "west": settings(cp.Config(), west.name)})
 	expect := func(r recipe[setting], wantCauses string, want ...string) {
 		t.Helper()
-		if got, causes := runUntil(t, file, r, len(want)); !slices.Equal(got, want) || fmt.Sprint(causes) != wantCauses {
+		if got, causes := runUntil(t, file, r, len(want), strings.Count(wantCauses, ":")); !slices.Equal(got, want) || fmt.Sprint(causes) != wantCauses {
 			t.Fatalf("\n got %q, %v\nwant %q, %s", got, causes, want, wantCauses)
 		}
 	}

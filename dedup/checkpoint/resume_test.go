@@ -234,7 +234,11 @@ func TestAServerThatWentBackInTimeIsListed(t *testing.T) {
 		if err := cluster.Rewind(backup); err != nil {
 			t.Fatal(err)
 		}
+		checker := p.checkerAfter(t)
+		p.crashAt = "deleted prod/b (missed)"
 		p.expect(t, "stale", "deleted prod/b (missed) +", "synced (reset)")
+		p.crashAt, p.checker = "", checker
+		p.expect(t, "deleted prod/b (missed) +", "progress", "synced (reset)")
 	})
 }
 

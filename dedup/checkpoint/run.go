@@ -26,6 +26,7 @@ type run[T any] struct {
 	handle func(stream.Event[T]) error
 	health stream.Health // as last delivered
 	batch  []stream.Event[T]
+	reset  map[string]bool // the origins whose Reset the last run left unfinished; their next Synced repeats it
 
 	gathering <-chan time.Time // nil unless some batch waits for a save
 	lastSave  time.Duration
@@ -41,13 +42,18 @@ type run[T any] struct {
 
 func newRun[T any](s *saver[T], opts Options[T], handle func(stream.Event[T]) error) *run[T] {
 	r := &run[T]{saver: s, opts: opts, handle: handle, held: map[string]*heldOrigin[T]{}, kept: map[stream.Key]stream.Event[T]{}}
+	r.reset = map[string]bool{}
 	for origin := range s.origins {
 		r.held[origin] = new(heldOrigin[T])
 	}
 	for _, batch := range s.unfinished {
 		for i := range batch {
-			if origin := batch[i].Key.Origin; r.held[origin] == nil {
-				r.held[origin] = new(heldOrigin[T])
+			ev := &batch[i]
+			if r.held[ev.Key.Origin] == nil {
+				r.held[ev.Key.Origin] = new(heldOrigin[T])
+			}
+			if ev.Cause == stream.Reset {
+				ev.Cause, r.reset[ev.Key.Origin] = 0, true
 			}
 		}
 	}
@@ -84,6 +90,10 @@ func (r *run[T]) consume(ctx context.Context, events <-chan stream.Event[T]) err
 }
 
 func (r *run[T]) next(ctx context.Context, ev *stream.Event[T]) error {
+	if ev.Type == stream.Synced && r.reset[ev.Key.Origin] {
+		ev.Cause = stream.Reset
+		delete(r.reset, ev.Key.Origin)
+	}
 	if !r.holdBack(ev) {
 		r.batch = append(r.batch, *ev)
 	}

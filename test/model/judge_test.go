@@ -178,7 +178,8 @@ func (j *judge) startsAnew(batch []event, origin string, rewound bool) bool {
 			return ev.Cause == stream.Reset || rewound && (restarts || j.plan.has(checkpoints, saving) && (!j.plan.resumes() || j.truths[origin].everBroken()))
 		}
 	}
-	return false
+	// A restart repeats a reset that was left unfinished, before it has synced.
+	return rewound && j.plan.has(checkpoints, saving) && !j.synced[origin]
 }
 
 func (j *judge) checkCause(ev *event, at *moment) error {
