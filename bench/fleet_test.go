@@ -33,6 +33,9 @@ import (
 var (
 	fleetSize = flag.Int("namespaces", 1000, "in BenchmarkNamespaces, the number of namespaces")
 	fleetSpan = flag.Duration("span", 5*time.Minute, "in BenchmarkNamespaces, how long each client runs")
+
+	// The default lets the collector run several times, even on the larger heap.
+	churnRounds = flag.Int("joins", 50_000, "in BenchmarkMemberChurn, how many members join and leave")
 )
 
 const configMapsPerNamespace = 3
@@ -157,8 +160,7 @@ func BenchmarkMemberChurn(b *testing.B) {
 }
 
 func churn(b *testing.B, size int) figures {
-	// Enough for the collector to run several times, even on the larger heap.
-	const rounds = 50_000
+	rounds := *churnRounds
 	var roster memory.Collection[int]
 	for i := range size {
 		roster.Put("", strconv.Itoa(i), 0)

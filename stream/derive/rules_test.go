@@ -195,10 +195,8 @@ func TestAStaleWatchShowsInTheHealthUntilItRecoversOrIsNotRead(t *testing.T) {
 			}
 			secrets.Delete("", "x")
 			secrets.Fail(nil)
-			r.Until(func(event) bool { return r.View["a"] == "error: not found" })
-			if !r.Stats().Health.OK() {
-				t.Errorf("the health is %v", r.Stats().Health)
-			}
+			r.UntilOK()
+			expectValue(t, r, "a", "error: not found")
 
 			secrets.Fail(failure)
 			r.Expect("stale")
