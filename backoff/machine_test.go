@@ -95,7 +95,7 @@ func TestEveryTransition(t *testing.T) {
 		},
 		"but not for an overloaded server": {
 			from: with(stale, func(s *state) { s.rejections = 1 }), outcome: failed(shed, "7", source.Rejected),
-			to: resuming{Cursor: "7", Behind: true, WatchFirst: true}, report: shed, wait: 3 * s,
+			to: resuming{Cursor: "7", Behind: true, WatchFirst: true}, report: shed, wait: 6 * s, // twice the first delay, for two requests
 		},
 		"one empty watch is no failure": {
 			from: healthy, outcome: source.Outcome{End: source.Closed, Err: busy, Cursor: "9", Watch: source.Rejected},
