@@ -128,6 +128,8 @@ func (s state) failed(o source.Outcome, opts rules, now time.Time) (state, move)
 	switch resume, wasResuming := s.phase.(resuming); {
 	case wasResuming && !resume.WatchFirst && o.Watch != 0 && overloaded(o.Err):
 		s.pace.overloaded++ // the attempt also asked for the head, and the server's load is counted in requests
+	case class == source.Refused && opts.inMerge:
+		pacedAs = &source.Error{Class: class, Overloaded: true} // a fleet may have many members that stay forbidden
 	case class != source.Lost:
 	case o.Watch == source.Served:
 		s.pace.lost = 0 // a proxy that cuts every watch after a while is no outage

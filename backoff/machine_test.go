@@ -109,7 +109,7 @@ func TestEveryTransition(t *testing.T) {
 		"unless the caller keeps trying": {
 			from: fresh, outcome: failed(refused, "", 0), rules: rules{Options: Options{KeepTrying: true}}, to: listing{}, report: refused, wait: s,
 		},
-		"or the feed is in a merge":                           {from: fresh, outcome: failed(refused, "", 0), rules: rules{inMerge: true}, to: listing{}, report: refused, wait: s},
+		"or the feed is in a merge":                           {from: fresh, outcome: failed(refused, "", 0), rules: rules{inMerge: true}, to: listing{}, report: refused, wait: 3 * s},
 		"where a mistake still is the end":                    {from: fresh, outcome: failed(badRequest, "", 0), rules: rules{inMerge: true}, to: ended{badRequest}},
 		"a server that may be starting is retried in silence": {from: fresh, outcome: failed(booting, "", 0), to: listing{}, wait: s},
 		"for three seconds": {

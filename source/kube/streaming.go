@@ -38,9 +38,10 @@ var unfinished = timedSet{keep: 30 * time.Minute, most: 1000}
 
 // streaming is what a run has learned about streaming lists.
 type streaming struct {
-	givenUp  bool
-	overdue  bool // the last one went silent
-	failures int  // in a row
+	givenUp     bool
+	overdue     bool // the last one went silent
+	failures    int  // in a row
+	bothRefused bool // the last attempt was refused a paged list too
 }
 
 // identity names the resource and its cluster. Many clusters have the same address, but not the same CA.
@@ -67,8 +68,12 @@ func (r *httpRun[T]) listPresent(ctx context.Context, req source.ListRequest, vi
 		return "", source.ErrRenew
 	case forbidden(err) && (!r.run.Synced || apierrors.IsMethodNotSupported(err)):
 		// A proxy may refuse streaming lists and nothing else, and some resources cannot be watched at all.
+		// While both kinds are refused, only every other attempt spends a second request on that.
+		if s.bothRefused = !s.bothRefused; !s.bothRefused {
+			break
+		}
 		if cursor, listErr := r.listPlainly(ctx, req, visit); !forbidden(listErr) {
-			s.givenUp = listErr == nil
+			s.givenUp, s.bothRefused = listErr == nil, false
 			return cursor, listErr
 		}
 	case errors.Is(err, errOnlyBookmarks):
