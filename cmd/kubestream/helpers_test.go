@@ -87,8 +87,8 @@ func (c *cluster) remove(o runtime.Object) {
 	must(c.t, err)
 }
 
-func (c *cluster) start(args string, edits ...func(*console)) *process {
-	return start(c.t, args+" --kubeconfig "+c.kubeconfig, edits...)
+func (c *cluster) start(args string) *process {
+	return start(c.t, args+" --kubeconfig "+c.kubeconfig)
 }
 
 func readyPod(name string, edits ...func(*corev1.Pod)) *corev1.Pod {

@@ -3,6 +3,7 @@ package waiting
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -166,8 +167,7 @@ func (w *watch) backend(found *metav1.APIResource) source.Backend[object] {
 		q.Namespace = w.Namespace
 	}
 	if len(w.names) == 1 { // then a role for that one name is enough
-		for q.Name = range w.names {
-		}
+		q.Name = slices.Collect(maps.Keys(w.names))[0]
 	}
 
 	rule, outcome, isJob := w.opts.Rule, readiness.Rollout(), isKind(found, "Job.batch")

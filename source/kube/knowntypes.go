@@ -24,7 +24,7 @@ import (
 var knownTypes = sync.OnceValue(func() map[schema.GroupVersionResource]reflect.Type {
 	types := map[schema.GroupVersionResource]reflect.Type{}
 	for _, object := range []runtime.Object{
-		&corev1.ComponentStatus{}, &corev1.Endpoints{}, //nolint:staticcheck // servers still have both
+		&corev1.ComponentStatus{}, &corev1.Endpoints{},
 		&corev1.ConfigMap{}, &corev1.Event{}, &corev1.LimitRange{}, &corev1.Namespace{}, &corev1.Node{},
 		&corev1.PersistentVolume{}, &corev1.PersistentVolumeClaim{}, &corev1.Pod{}, &corev1.PodTemplate{},
 		&corev1.ReplicationController{}, &corev1.ResourceQuota{}, &corev1.Secret{}, &corev1.Service{}, &corev1.ServiceAccount{},

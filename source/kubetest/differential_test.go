@@ -104,7 +104,8 @@ func playHistory(t *testing.T, cfg *rest.Config, s subject, ns string, seed rand
 	}
 	h.send(http.MethodPost, "", "", h.named("first"))
 	url := h.url + "?watch=1&timeoutSeconds=300&resourceVersion=" + text(h.seen["first"][0], "metadata", "resourceVersion")
-	watch := must(h.client.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))))
+	watch, err := h.client.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)))
+	check(t, err)
 	defer watch.Body.Close()
 	for range 200 {
 		h.step()
@@ -250,7 +251,8 @@ func (h *history) send(method, path string, patchType types.PatchType, body any)
 	data := must(json.Marshal(body))
 	req := must(http.NewRequestWithContext(h.t.Context(), method, h.url+path, bytes.NewReader(data)))
 	req.Header.Set("Content-Type", cmp.Or(string(patchType), "application/json"))
-	resp := must(h.client.Do(req))
+	resp, err := h.client.Do(req)
+	check(h.t, err)
 	defer resp.Body.Close()
 	raw := must(io.ReadAll(resp.Body))
 	var answer object

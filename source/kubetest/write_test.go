@@ -20,8 +20,8 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 )
 
-func (r *rig) create(name string) error {
-	_, err := r.client.Pods("default").Create(r.t.Context(), pod(name), metav1.CreateOptions{})
+func (r *rig) createA() error {
+	_, err := r.client.Pods("default").Create(r.t.Context(), pod("a"), metav1.CreateOptions{})
 	return err
 }
 
@@ -35,7 +35,7 @@ func TestTheTypedClientWrites(t *testing.T) {
 		p := pod("a")
 		p.Spec = corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Name: "app", Image: "app:1"}, {Name: "side", Image: "side:1"}}}
 		created := must(pods.Create(ctx, p, metav1.CreateOptions{}))
-		equal(t, apierrors.IsAlreadyExists(r.create("a")), true)
+		equal(t, apierrors.IsAlreadyExists(r.createA()), true)
 		equal(t, must(pods.Update(ctx, created, metav1.UpdateOptions{})).ResourceVersion, created.ResourceVersion)
 
 		created.Status.Phase = corev1.PodRunning
@@ -92,10 +92,10 @@ func TestARefusedWriteIsNotCarriedOut(t *testing.T) {
 		} {
 			r.Inject(kubetest.Fault{Code: code, Verb: kubetest.Write, Times: 1})
 			equal(t, r.list(everything), "")
-			equal(t, is(r.create("a")), true)
+			equal(t, is(r.createA()), true)
 		}
 		equal(t, r.list(everything), "")
-		check(t, r.create("a"))
+		check(t, r.createA())
 	})
 }
 
@@ -104,9 +104,9 @@ func TestAWriteWhoseResponseIsLostIsCarriedOutOnce(t *testing.T) {
 		r.Inject(kubetest.Fault{Effect: kubetest.LoseResponse, Times: 1})
 		w := r.watch(from("1"))
 		equal(t, r.list(everything), "")
-		equal(t, short(r.create("a")), "broken")
+		equal(t, short(r.createA()), "broken")
 		equal(t, drain(w), "+a@2")
-		equal(t, apierrors.IsAlreadyExists(r.create("a")), true)
+		equal(t, apierrors.IsAlreadyExists(r.createA()), true)
 	})
 }
 
@@ -114,7 +114,7 @@ func TestLagHoldsAClientsOwnWriteBackFromItsWatch(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		w := r.watch(from("1"))
 		lift := r.Inject(kubetest.Fault{Effect: kubetest.Lag})
-		check(t, r.create("a"))
+		check(t, r.createA())
 		must(r.client.Pods("default").Get(t.Context(), "a", metav1.GetOptions{}))
 		equal(t, drain(w), "")
 		lift()

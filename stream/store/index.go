@@ -28,7 +28,7 @@ func NewIndex[T any, V comparable](s *Store[T], values func(T) []V) *Index[T, V]
 //
 //	func(key stream.Key, p Pod) []stream.Key { return []stream.Key{key.WithName(p.Owner)} }
 func NewKeyedIndex[T any, V comparable](s *Store[T], values func(stream.Key, T) []V) *Index[T, V] {
-	pipe.NotNil("store.NewKeyedIndex", s == nil || values == nil)
+	pipe.NotNil("store.NewKeyedIndex", values == nil)
 	index := &Index[T, V]{values: values}
 	s.writing.Lock()
 	defer s.writing.Unlock()

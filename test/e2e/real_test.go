@@ -82,12 +82,11 @@ func (c *cluster) setStatus(name string, status corev1.PodStatus) {
 // move changes the address of a pod from 10.0.0.1 to 10.0.0.2.
 func (c *cluster) move(name string) { c.setStatus(name, readyPod(name, "10.0.0.2").Status) }
 
-func (c *cluster) annotate(name, note string) (version string) {
+func (c *cluster) annotate(name, note string) {
 	c.t.Helper()
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"note":%q}}}`, note)
-	p, err := c.pods.Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := c.pods.Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
 	check(c.t, err)
-	return p.ResourceVersion
 }
 
 func (c *cluster) remove(name string) {

@@ -137,7 +137,7 @@ func TestARestoreUnderARunningServerIsStaleUntilTheServerIsRight(t *testing.T) {
 }
 
 func TestWhatTheServersCacheHasMissedIsRepairedFromTheStoreForGood(t *testing.T) {
-	simulateAll(t, func(t *testing.T, s *simulation) {
+	simulateAll(t, func(_ *testing.T, s *simulation) {
 		r := s.synced(podOptions{AuditInterval: time.Minute})
 		lift := s.Inject(kubetest.Fault{Effect: kubetest.Drop})
 		s.put("missed")

@@ -54,7 +54,7 @@ func (h *fleetHistory) judgeObject(now *store.Snapshot[int], t *tenancy, name st
 	switch {
 	case h.isMember(t) && r.broken:
 		if errors.Is(err, store.ErrNotFound) || health.OK() || now.Health().For(key).Err == nil {
-			return fmt.Errorf("%v is of a broken member, but Find says %v, and the member is %v", key, err, health)
+			return fmt.Errorf("%v is of a broken member, but Find says %w, and the member is %v", key, err, health)
 		}
 		return nil
 	case h.mayBeDown(t.cluster, 0):
@@ -63,7 +63,7 @@ func (h *fleetHistory) judgeObject(now *store.Snapshot[int], t *tenancy, name st
 		want = 0
 	}
 	if got != want || errors.Is(err, store.ErrNotFound) != (want == 0) || health.OK() != h.isMember(t) || listed != h.isMember(t) {
-		return fmt.Errorf("%v is %d (%v), and should be %d; its member is %v, and listed is %t", key, got, err, want, health, listed)
+		return fmt.Errorf("%v is %d (%w), and should be %d; its member is %v, and listed is %t", key, got, err, want, health, listed)
 	}
 	delete(h.mayDelete, key)
 	return nil
@@ -90,7 +90,7 @@ func (h *fleetHistory) judgeWithoutOrigin(now *store.Snapshot[int], namespace, n
 		want = store.ErrUnknown
 	}
 	if got, err := now.Find(stream.Key{Namespace: namespace, Name: name}); !errors.Is(err, want) || err == nil && got != holders[0] {
-		return fmt.Errorf("%s/%s is %d (%v), and should be one of %v (%v)", namespace, name, got, err, holders, want)
+		return fmt.Errorf("%s/%s is %d (%w), and should be one of %v (%w)", namespace, name, got, err, holders, want)
 	}
 	return nil
 }

@@ -226,7 +226,7 @@ func TestEveryGraphThatAuditsAMergeIsRefusedBeforeItsFirstEvent(t *testing.T) {
 		h := newHistory(rng, p)
 		h.open = func(int) source.Backend[pod.Summary] { return &backend{server: newServer(rng)} }
 		err := h.build(p.graph, nil).Each(context.Background(), func(event) error { return errors.New("an event came") })
-		if err == nil || !strings.Contains(err.Error(), "before merging") && !(p.has(distinct, coarse) && strings.Contains(err.Error(), "audit first")) {
+		if err == nil || !strings.Contains(err.Error(), "before merging") && (!p.has(distinct, coarse) || !strings.Contains(err.Error(), "audit first")) {
 			return fmt.Errorf("%v ended with %w", p, err)
 		}
 		return nil
