@@ -118,18 +118,30 @@ check_contrib() {
 
 selected_modules() { go list -m -f '{{.Path}} {{.Version}}' all | LC_ALL=C sort; }
 
+# add_without_raising gets the given modules, and fails if that changes the version of any that the project has.
+add_without_raising() {
+  selected_modules >before
+  quietly go get "$@"
+  selected_modules >after
+  if LC_ALL=C join before after | awk '$2 != $3' | grep .; then fail "adding our modules raised the modules above: require the lower version, commit, and run make pin"; fi
+}
+
 # A project on the oldest supported release keeps the version of every module when it adds all of ours.
 check_versions_stay() {
   local file wanted=("$module@latest")
-  for file in "$root"/contrib/*/go.mod; do wanted+=("$module/contrib/$(basename "$(dirname "$file")")@latest"); done
+  for file in "$root"/contrib/*/go.mod; do
+    [[ $file == */grpcresolver/go.mod ]] || wanted+=("$module/contrib/$(basename "$(dirname "$file")")@latest")
+  done
   new_module operator
   printf 'package operator\n\nimport _ "sigs.k8s.io/controller-runtime"\n' >operator.go
   quietly go get sigs.k8s.io/controller-runtime@v0.22.0
-  selected_modules >before
-  grep -qx 'k8s.io/client-go v0.34.0' before || fail "the sample project is not on k8s.io v0.34.0"
-  quietly go get "${wanted[@]}"
-  selected_modules >after
-  if LC_ALL=C join before after | awk '$2 != $3' | grep .; then fail "adding our modules raised the modules above: require the lower version, commit, and run make pin"; fi
+  [[ $(go list -m -f '{{.Version}}' k8s.io/client-go) == v0.34.0 ]] || fail "the sample project is not on k8s.io v0.34.0"
+  add_without_raising "${wanted[@]}"
+
+  # A user of the resolver imports gRPC, which by itself brings in gRPC's own requirements.
+  printf 'package operator\n\nimport _ "google.golang.org/grpc"\n' >grpc.go
+  quietly go get "google.golang.org/grpc@$(go list -m -f '{{.Version}}' google.golang.org/grpc)"
+  add_without_raising "$module/contrib/grpcresolver@latest"
 }
 
 # The benchmarks are a module of their own, which must resolve in a fresh clone, in the workspace and alone.
