@@ -49,7 +49,7 @@ func Example_stages() {
 	must(server.Put(webPod("web-0", "10.0.0.1")))
 	ctx, cfg := context.Background(), server.Config()
 
-	backend := kubestream.Pods(cfg, kube.Query{Namespace: "prod"})
+	backend := kubestream.Pods(cfg, kube.Query{Namespace: "prod", Labels: "app=web"})
 	attempts := source.ListWatch(backend, source.Options{}) // lists and watches
 	feed := backoff.Reconnect(attempts, backoff.Options{})  // goes on after failures
 	changes := dedup.ByState(feed)                          // emits only what has changed

@@ -2,7 +2,9 @@ package kube
 
 import (
 	"errors"
+	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -186,6 +188,13 @@ func (c *connector) refreshCredentials() bool {
 	defer c.mu.Unlock()
 	c.client = nil
 	return c.hasPlugin() || c.config.BearerTokenFile != "" || c.config.CertFile != ""
+}
+
+// rotated reports whether err is that of a connection which client-go has closed, as it does when an exec plugin
+// returns a new certificate. If net/http was writing just then, it reports that with an error that it does not export.
+func (c *connector) rotated(err error) bool {
+	return err != nil && c.config.ExecProvider != nil &&
+		(errors.Is(err, net.ErrClosed) || strings.Contains(err.Error(), "force closed via ClientConn.Close"))
 }
 
 func (c *connector) hasPlugin() bool {

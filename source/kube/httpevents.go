@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,8 +36,8 @@ func (w *httpWatcher[T]) read() (item source.Item[T], isBookmark bool, err error
 	case err != nil && w.exchange.ctx.Err() != nil:
 		err = w.exchange.explain(err)
 	case err == io.EOF: //nolint:errorlint // a wrapped one is a broken connection, not the end of the body
-	case errors.Is(err, net.ErrClosed) && w.run.httpBackend.config.ExecProvider != nil:
-		err = io.EOF // client-go closes the connection when an exec plugin returns a new certificate
+	case w.run.rotated(err):
+		err = io.EOF
 	case err != nil:
 		err = classify(err)
 	case kind == watch.Error:

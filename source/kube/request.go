@@ -26,13 +26,13 @@ type answer struct {
 	compressed  bool
 }
 
-// get makes a request for the collection at target. It asks again where a refusal may be due
-// to old credentials, or to a server that was starting.
+// get makes a request for the collection at target. It asks again where a failure may be due
+// to a change of credentials, or to a server that was starting.
 func (r *httpRun[T]) get(x *exchange, target url.URL, opts metav1.ListOptions) (a answer, err error) {
 	target.RawQuery = r.selection.encode(opts)
 	ask := func() error {
 		a, err = r.getOnce(x, target, opts.Watch)
-		if apierrors.IsUnauthorized(err) && r.refreshCredentials() {
+		if r.rotated(err) || apierrors.IsUnauthorized(err) && r.refreshCredentials() {
 			a, err = r.getOnce(x, target, opts.Watch)
 		}
 		return err
