@@ -103,7 +103,7 @@ func (s *Snapshot[T]) resolve(key stream.Key) *entry[T] {
 
 // The errors of [Snapshot.Find].
 var (
-	// ErrNotFound means that the object does not exist.
+	// ErrNotFound means that the object does not exist, or is outside what the stream watches.
 	ErrNotFound = errors.New("not found")
 
 	// ErrUnknown means that the view does not have the object, and cannot tell whether it exists.

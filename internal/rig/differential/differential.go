@@ -103,6 +103,7 @@ func (s *Script) Play(stock, ours Side) {
 			compare("an outage", true)
 		case 3:
 			s.outage(s.server.Expire)
+			time.Sleep(settle) // stock waits once before it finds its cursor expired, and again before it lists
 			compare("a restart", true)
 		case 4:
 			code := []int{http.StatusForbidden, http.StatusMethodNotAllowed}[s.random.IntN(2)]
