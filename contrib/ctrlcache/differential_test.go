@@ -100,7 +100,11 @@ func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				server := serve(t, kubetest.Options{InMemory: true})
+				serving := kubetest.Options{InMemory: true}
+				if !*randomOptions(seed, &rest.Config{}).DefaultEnableWatchBookmarks {
+					serving.StreamingLists = kubetest.StreamingListsOff // stock would wait for ever for the closing bookmark
+				}
+				server := serve(t, serving)
 				script := differential.New(t, server, uint64(seed))
 				example := []client.Object{&corev1.Pod{}, &unstructured.Unstructured{}, &metav1.PartialObjectMetadata{}}[seed%3]
 				example.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Pod"))
@@ -113,7 +117,9 @@ func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 					return differential.Side{Handle: informer.AddEventHandler, Read: func() (all []runtime.Object, err error) {
 						for _, by := range []client.ListOption{client.MatchingFields{"app": "web"}, client.MatchingLabels{"app": "db"}} {
 							list := listsOf(&corev1.PodList{}, "Pod")[seed%3]
-							check(t, c.List(t.Context(), list, by))
+							ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+							check(t, c.List(ctx, list, by))
+							cancel()
 							all = append(all, must(meta.ExtractList(list))...)
 						}
 						return all, nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"testing"
 	"time"
 
@@ -212,7 +213,12 @@ func TestAGenericFactoryStartsEachInformerOnce(t *testing.T) {
 
 func TestAHandlerThatEditsItsObjectChangesNoOther(t *testing.T) {
 	eachWay(t, func(r *rig, i *informer.Informer) {
-		edit := func(object any) { object.(*corev1.Pod).Spec.Containers[0].ReadinessProbe.TimeoutSeconds++ }
+		var mu sync.Mutex // an informer's handlers share one copy, as in stock they share the object
+		edit := func(object any) {
+			mu.Lock()
+			defer mu.Unlock()
+			object.(*corev1.Pod).Spec.Containers[0].ReadinessProbe.TimeoutSeconds++
+		}
 		handler := cache.ResourceEventHandlerFuncs{AddFunc: edit, DeleteFunc: edit, UpdateFunc: func(old, current any) { edit(old); edit(current) }}
 		must(i.AddEventHandler(handler))
 		r.run(i)
