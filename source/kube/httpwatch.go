@@ -177,7 +177,9 @@ func (w *httpWatcher[T]) ended(err error) error {
 		if w.life.length == w.wanted || !w.ranItsTime() || age > w.life.length+r.run.StallTimeout/4 {
 			return io.EOF
 		}
-	case class != source.Lost && class != source.Busy, !r.noteCut(w.exchange.waiting.Silence()):
+	case class != source.Lost && (class != source.Busy || w.body != nil):
+		return err // a proxy's timeout breaks the response off, or gives an error in place of its headers
+	case !r.noteCut(w.exchange.waiting.Silence()):
 		return err
 	}
 	r.run.Alive()
