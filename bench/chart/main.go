@@ -24,17 +24,19 @@ var result = regexp.MustCompile(`^Benchmark(\w+)/(?:pods=15000/)?job=([\w-]+)/cl
 
 var (
 	titles = map[string]string{
-		"Replay/sync":         "First sync",
-		"Replay/churn":        "Churn",
-		"Replay/store":        "A store with one index",
-		"Replay/trickle":      "One update a millisecond",
-		"Replay/relist":       "Relist, 1% changed",
-		"Replay/subscribers":  "100 subscribers",
-		"Replay/custom":       "Custom resource, unstructured",
-		"Replay/typed":        "Custom resource, typed",
-		"Operator/whole":      "controller-runtime, whole pods",
-		"Operator/six-fields": "controller-runtime, six fields",
-		"Real/sync":           "First sync, real server",
+		"Replay/sync":           "First sync",
+		"Replay/churn":          "Churn",
+		"Replay/store":          "A store with one index",
+		"Replay/trickle":        "One update a millisecond",
+		"Replay/relist":         "Relist, 1% changed",
+		"Replay/subscribers":    "100 subscribers",
+		"Replay/custom":         "Custom resource, unstructured",
+		"Replay/typed":          "Custom resource, typed",
+		"Operator/whole":        "controller-runtime, whole pods",
+		"Operator/stripped":     "controller-runtime, no managed fields",
+		"Operator/100-a-second": "controller-runtime, 100 updates a second",
+		"Operator/six-fields":   "controller-runtime, six fields",
+		"Real/sync":             "First sync, real server",
 	}
 	labels = map[string]string{
 		"kubestream-only":  "kubestream, a few fields in a Pod",
