@@ -26,6 +26,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling # Close, Flush and printing
+    rules:
+      - path: source/kube/knowntypes\.go # servers still have the deprecated kinds
+        linters: [staticcheck]
+        text: SA1019
 
 formatters:
   enable:
