@@ -29,8 +29,6 @@ const (
 	mostListBookmarks = 1000
 )
 
-var errOnlyBookmarks = errors.New("the streaming list sends bookmarks, but no objects and no end")
-
 // unfinished remembers the resources whose streaming lists went silent before their end, so that
 // later streams do not wait for one again. It outlives connections, and forgets after a while
 // because the server may only have been slow.
@@ -39,7 +37,7 @@ var unfinished = timedSet{keep: 30 * time.Minute, most: 1000}
 // streaming is what a run has learned about streaming lists.
 type streaming struct {
 	givenUp     bool
-	overdue     bool // the last one went silent
+	overdue     bool // the last one went silent, or sent only bookmarks
 	failures    int  // in a row
 	bothRefused bool // the last attempt was refused a paged list too
 }
@@ -76,8 +74,6 @@ func (r *httpRun[T]) listPresent(ctx context.Context, req source.ListRequest, vi
 			s.givenUp, s.bothRefused = listErr == nil, false
 			return cursor, listErr
 		}
-	case errors.Is(err, errOnlyBookmarks):
-		r.giveUpStreaming(err)
 	case ctx.Err() != nil && !errors.Is(err, source.ErrStalled):
 	case !unreachable(err) && !overloaded(err):
 		// Without a connection, or under load, no other kind of list would do better.
@@ -166,7 +162,7 @@ func (w *httpWatcher[T]) readList(visit func(source.Item[T]) error) (cursor stri
 		case bookmarks == 0:
 			bookmarks, firstBookmark = 1, time.Now()
 		case bookmarks >= mostListBookmarks || time.Since(firstBookmark) >= streamPatience:
-			return "", costly(errOnlyBookmarks)
+			return "", errOverdue // bookmarks do not bring its end any nearer
 		default:
 			bookmarks++
 		}

@@ -127,7 +127,7 @@ func TestAStreamingListThatKeepsFailingGivesWayToAPagedOne(t *testing.T) {
 	}{
 		"the cache lags":    {kubetest.StreamingListsLag, "stale, added a, synced (listed)", 2},
 		"it has no version": {kubetest.StreamingListsEmpty, "added a, synced (listed)", 1},
-		"endless bookmarks": {kubetest.StreamingListsEndless, "stale, added a, synced (listed)", 1},
+		"endless bookmarks": {kubetest.StreamingListsEndless, "added a, synced (listed)", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, kubetest.Options{StreamingLists: c.support}, func(t *testing.T, s *simulation) {
