@@ -74,6 +74,17 @@ func start(savedCursor string) state {
 
 // next makes every transition. It depends on nothing but its arguments.
 func next(s state, o source.Outcome, opts rules, now time.Time) (state, move) {
+	_, wasResuming := s.phase.(resuming)
+	s, m := s.after(o, opts, now)
+	if _, lists := s.phase.(listing); lists && wasResuming {
+		var turn span
+		s.pace, turn = s.pace.beforeRelist(opts.Options)
+		m.wait = m.wait.atLeast(turn)
+	}
+	return s, m
+}
+
+func (s state) after(o source.Outcome, opts rules, now time.Time) (state, move) {
 	if o.Watch == source.Served {
 		s.rejections = 0
 	} else if s.rejectsCursor(o) {

@@ -35,6 +35,9 @@ func TestEveryTransition(t *testing.T) {
 		change(&s)
 		return s
 	}
+	downFor := func(outage time.Duration) state {
+		return with(stale, func(s *state) { s.pace.downSince, s.pace.downUntil = now.Add(-outage), now })
+	}
 	failed := func(err error, cursor string, watch source.WatchResult) source.Outcome {
 		return source.Outcome{End: source.Failed, Err: err, Cursor: cursor, Watch: watch}
 	}
@@ -76,6 +79,15 @@ func TestEveryTransition(t *testing.T) {
 		"a new reason is": {from: stale, outcome: failed(busy, "7", 0), to: resuming{Cursor: "7", Behind: true}, report: busy, wait: s},
 		"an expiry at the end of an outage is no news": {
 			from: stale, outcome: failed(expired, "7", source.Unanswered), to: listing{After: "7"}, wait: 500 * ms,
+		},
+		"the relists after an outage are spread over a third of it": {
+			from: downFor(30 * s), outcome: failed(expired, "7", source.Unanswered), to: listing{After: "7"}, wait: 10 * s,
+		},
+		"but over no more than 20 s": {
+			from: downFor(time.Hour), outcome: source.Outcome{End: source.NeedsList, Cursor: "7"}, to: listing{After: "7"}, wait: 20 * s,
+		},
+		"a resume after an outage is not put off": {
+			from: downFor(time.Hour), outcome: failed(busy, "7", 0), to: resuming{Cursor: "7", Behind: true}, report: busy, wait: s,
 		},
 		"a server that went back is listed as a reset": {
 			from: healthy, outcome: failed(rewound, "9", source.Served), to: listing{After: "9", Rewound: true}, report: rewound, wait: 500 * ms,

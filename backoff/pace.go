@@ -1,6 +1,7 @@
 package backoff
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -25,6 +26,9 @@ type pace struct {
 	healthySince time.Time // zero while the stream is failing
 	graceStarted time.Time // when the first start-up failure was retried quietly
 
+	// These are the first and the last time that the server could not be reached, since the stream was healthy.
+	downSince, downUntil time.Time
+
 	// These count the failures since the last sustained health.
 	lost, overloaded, failing, expired int
 }
@@ -33,7 +37,17 @@ func (p pace) connected(now time.Time) pace {
 	if p.healthySince.IsZero() {
 		p.healthySince = now
 	}
+	p.downSince, p.downUntil = time.Time{}, time.Time{}
 	return p
+}
+
+// beforeRelist returns the wait before a list that takes the place of a resume. After an outage all
+// clients need one, and it is the costliest request for a server that has just returned. So they
+// spread over a third of the outage, but at most over two and a half times the longest retry delay.
+func (p pace) beforeRelist(opts Options) (pace, span) {
+	outage := p.downUntil.Sub(p.downSince)
+	p.downSince, p.downUntil = time.Time{}, time.Time{}
+	return p, span{most: min(outage/3, opts.Lost.or(defaultPolicy).Max/2*5)}
 }
 
 // failed counts a failure, and returns the delay after it.
@@ -52,6 +66,9 @@ func (p pace) failed(err error, opts Options, now time.Time) (pace, span) {
 	case class == source.Lost:
 		wait = opts.Lost.span(p.lost)
 		p.lost++
+		if !errors.Is(err, source.ErrStalled) {
+			p.downSince, p.downUntil = cmp.Or(p.downSince, now), now
+		}
 	case class == source.Expired && p.expired == 1:
 		// One expiry is routine after a restart. Only more of them are a sign of trouble.
 		wait = opts.Lost.span(0)
@@ -63,8 +80,7 @@ func (p pace) failed(err error, opts Options, now time.Time) (pace, span) {
 		wait = Policy{Initial: time.Second, Max: busy.Max}.span(p.failing / 2)
 		p.failing++
 	}
-	asked := spread(retryAfter(err))
-	return p, span{max(wait.least, asked.least), max(wait.most, asked.most)}
+	return p, wait.atLeast(spread(retryAfter(err)))
 }
 
 // starting reports whether a failure before the first sync gets a quiet retry. That is so for a few

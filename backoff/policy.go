@@ -18,11 +18,13 @@ type Policy struct {
 	Max time.Duration
 }
 
+var defaultPolicy = Policy{Initial: 500 * time.Millisecond, Max: 8 * time.Second}
+
 // Delay returns the wait after a failure that had n others before it.
 func (p Policy) Delay(n int) time.Duration { return p.span(n).draw() }
 
 func (p Policy) span(n int) span {
-	p = p.or(Policy{Initial: 500 * time.Millisecond, Max: 8 * time.Second})
+	p = p.or(defaultPolicy)
 	bound := min(p.Initial, p.Max)
 	for ; n > 0 && bound < p.Max; n-- {
 		bound += min(bound, p.Max-bound)
@@ -41,3 +43,7 @@ type span struct{ least, most time.Duration }
 func (s span) draw() time.Duration { return s.least + rand.N(s.most-s.least+1) }
 
 func (s span) halved() span { return span{s.least / 2, s.most / 2} }
+
+func (s span) atLeast(other span) span {
+	return span{max(s.least, other.least), max(s.most, other.most)}
+}

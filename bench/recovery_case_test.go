@@ -76,7 +76,7 @@ func recoveryCases() []recoveryCase {
 		{name: "BlackHoleHTTP1", server: kubetest.Options{HTTP1: true}, clients: 20, play: blackHole, atMost: within(90)},
 		{name: "StallWithPings", clients: 20, play: recoveryAfter(onOpen(kubetest.Stall)), atMost: within(90)},
 		{name: "LostStore", clients: 20, play: recoveryAfter(onOpen(kubetest.LoseStore)), atMost: within(150)},
-		{name: "Down60s", clients: 1000, play: recoveryOutage, atMost: recoveryFigures{"median-s": 6, "worst-s": 15, "busiest-second-%": 45}},
+		{name: "Down60s", clients: 1000, play: recoveryOutage, atMost: recoveryFigures{"median-s": 16, "worst-s": 30, "busiest-second-%": 12}},
 
 		once("Disconnect", func(r *recoveryRun) { r.Disconnect() }),
 		once("WatchEnds", inject(kubetest.Fault{Effect: kubetest.End, Scope: kubetest.OpenRequests})),

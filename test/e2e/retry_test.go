@@ -179,7 +179,7 @@ func TestARestartGivesStaleAndThenOnlyTheDifference(t *testing.T) {
 		r.quietFor(time.Minute)
 
 		check(t, s.Up())
-		events := r.expectWithin(15*time.Second,
+		events := r.expectWithin(30*time.Second, // the next retry, and then the client's turn to list
 			"deleted again (replaced), deleted gone (missed), modified moved, added again, added new, synced (listed)")
 		for _, ev := range events {
 			equal(t, "the cursor of "+ev.String(), ev.Cursor, s.Version())
