@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -213,6 +214,9 @@ func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, p
 		// Protobuf has no list of plain lists.
 		inner := deref(api.Elem())
 		c.jsonOnly = c.jsonOnly || inner.Kind() == reflect.Slice && !isBytes(inner) && !implements[protoUnmarshaler](inner)
+		if want == api && !strings.Contains(path, ".metadata.") { // each object has metadata of its own
+			list = sharedList(list)
+		}
 		return list, err
 	case want == api && api == stringMapType && selected == nil:
 		return decodeStringMap, nil

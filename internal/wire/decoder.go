@@ -19,6 +19,7 @@ type Decoder struct {
 
 	strings interner
 	parts   partCache
+	lists   listCache
 	reuser
 	spare   map[reflect.Type][]reflect.Value   // keys and values for filling maps
 	members map[reflect.Type]map[string]member // of the structs that other code decodes
@@ -61,6 +62,7 @@ func (d *Decoder) Decode(object Raw, dst reflect.Value) (err error) {
 		d.offerParts(dst)
 	}
 	d.owner, d.offers = "", [fieldsPart]offer{}
+	d.lists.endObject()
 	if err == nil {
 		d.fillIn(dst, "apiVersion", d.plan.apiVersion, object.APIVersion)
 		d.fillIn(dst, "kind", d.plan.kind, object.Kind)

@@ -3,7 +3,7 @@
 //
 // A [Plan] is compiled once from a Go type. It decodes the fields that the type has,
 // or those that a list of paths names, and steps over all other bytes. Decoded values
-// never alias the input, but may share parts with each other: see partcache.go, reuse.go and package share.
+// never alias the input, but may share parts with each other: see partcache.go, listcache.go, reuse.go and package share.
 package wire
 
 import (

@@ -125,6 +125,41 @@ func TestAFieldThatComesTwiceLeavesASharedPartAlone(t *testing.T) {
 	}
 }
 
+// warmDecoder has seen enough lists to share them.
+func warmDecoder(t *testing.T) *wire.Decoder {
+	t.Helper()
+	decoder := planOf[*corev1.Pod](t, wire.Options{}).NewDecoder()
+	body := bothFormats(t, podWith(t, 0, 0, 0))[0].Body
+	for range 100 {
+		decodedAgain(t, decoder, body)
+	}
+	return decoder
+}
+
+func TestNeighboursShareTheirEqualListsButNotThoseOfTheMetadata(t *testing.T) {
+	decoder, original := warmDecoder(t), podWith(t, 1, 0, 0)
+	original.Finalizers = []string{"example.com/a", "example.com/b"}
+	original.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("512Mi"))}}}}
+	body := bothFormats(t, original)[0].Body
+
+	a, b := decodedAgain(t, decoder, body), decodedAgain(t, decoder, body)
+	got := [...]bool{&a.Spec.Containers[0] == &b.Spec.Containers[0], &a.Finalizers[0] == &b.Finalizers[0], &a.Spec.Volumes[0] == &b.Spec.Volumes[0]}
+	if want := [...]bool{true, false, false}; got != want {
+		t.Errorf("containers, finalizers and volumes with a Quantity are shared: got %v, want %v", got, want)
+	}
+}
+
+func TestListsThatAreNearlyEqualAreNotMixedUp(t *testing.T) {
+	decoder := warmDecoder(t)
+	// After its first length, the list of "a" and "b" has the same bytes as the list of one longer string.
+	for _, command := range [][]string{{"a", "b"}, {"a\x1a\x01b"}, {"a"}, {"a", "b", ""}, {"a", "b"}} {
+		for _, want := range []corev1.Container{{Command: command}, {Args: command}} {
+			body := bothFormats(t, &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{want}}})[0].Body
+			expectSame(t, "the container", decodedAgain(t, decoder, body).Spec.Containers[0], want)
+		}
+	}
+}
+
 func TestEveryFixtureIsTheSameWhenItsPartsAreShared(t *testing.T) {
 	for _, f := range fixtures(t) {
 		plan, err := wire.NewPlan(f.api, nil, wire.Options{})

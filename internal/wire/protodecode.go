@@ -148,7 +148,7 @@ func listOf(elements choice[int, decodeFunc], packed protowire.Type) decodeFunc 
 			// Elements follow one another, so counting them gives one allocation of the right size.
 			room := max(n, 1)
 			if counted {
-				room = max(n, s.run())
+				room = max(n, s.runLength())
 			}
 			if err := d.spend(room, dst.Type().Elem().Size()); err != nil {
 				return err

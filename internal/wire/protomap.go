@@ -14,7 +14,7 @@ const mostEntriesExpected = 64
 func decodeStringMap(d *Decoder, outer *scanner, dst reflect.Value) error {
 	entries := addressOf[map[string]string](dst)
 	if *entries == nil {
-		*entries = make(map[string]string, min(outer.run(), mostEntriesExpected))
+		*entries = make(map[string]string, min(outer.runLength(), mostEntriesExpected))
 	}
 	s, err := d.enterField(outer)
 	if err = cmp.Or(err, d.spendOnEntry(len(*entries), stringEntrySize)); err != nil {
@@ -81,7 +81,7 @@ func mapOf(t reflect.Type, values choice[string, decodeFunc]) decodeFunc {
 		}
 		size := 0
 		if dst.IsNil() && values.others != nil {
-			size = min(outer.run(), mostEntriesExpected)
+			size = min(outer.runLength(), mostEntriesExpected)
 		}
 		d.putEntry(dst, entry, before, size)
 		return cmp.Or(err, d.leave(s))

@@ -119,12 +119,18 @@ func (s *scanner) fail() bool {
 	return false
 }
 
-// run counts the present field and those of the same number that follow it at once.
-func (s scanner) run() int {
-	count := 1
-	for number := s.number; s.next() && s.number == number; {
+// run counts the present field and those of the same number that follow it at once. It also returns where they end.
+func (s scanner) run() (count, end int) {
+	count, end = 1, s.at
+	for number := s.number; s.next() && s.number == number; end = s.at {
 		count++
 	}
+	return count, end
+}
+
+// runLength is the count of [scanner.run].
+func (s *scanner) runLength() int {
+	count, _ := s.run()
 	return count
 }
 

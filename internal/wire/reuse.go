@@ -4,6 +4,8 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
+	"encoding/binary"
+	"hash/maphash"
 	"maps"
 	"reflect"
 	"sync"
@@ -106,7 +108,7 @@ func (l *liveParts) add(id digest, place unsafe.Pointer) {
 type reuser struct {
 	live  *liveParts // nil if nothing may be shared
 	owner string     // the UID of the object, if its spec and status may be reused
-	input []byte     // for digest
+	tag   []byte     // for digest
 
 	// The spec and the status are offered only once their object is complete and will not change.
 	offers [fieldsPart]offer
@@ -124,14 +126,14 @@ func (r *reuser) reuses(kind partKind, depth int) bool {
 }
 
 func (r *reuser) digest(kind partKind, t reflect.Type, encoded []byte) digest {
-	// The second digest adds where the part belongs, with no need to copy the part.
-	r.input = append(digester().Seal(r.input[:0], digestNonce[:], nil, encoded), byte(kind), byte(t.Kind()))
+	r.tag = digester().Seal(r.tag[:0], digestNonce[:], nil, encoded)
+	// This adds where the part belongs. Two owners with one hash would only share an equal part.
+	id, order := digest(r.tag), binary.LittleEndian
+	id[8], id[9] = id[8]^byte(kind), id[9]^byte(t.Kind())
 	if kind != fieldsPart {
-		r.input = append(r.input, r.owner...)
+		order.PutUint64(id[:], order.Uint64(id[:])^maphash.String(internSeed, r.owner))
 	}
-	n := len(r.input)
-	r.input = digester().Seal(r.input, digestNonce[:], nil, r.input)
-	return digest(r.input[n:])
+	return id
 }
 
 // shareWithSiblings leaves out the parts that came from an earlier version, since those were shared then.
@@ -146,7 +148,7 @@ func (d *Decoder) shareWithSiblings(root reflect.Value) {
 			settled = append(settled, partNames[kind])
 		}
 	}
-	d.plan.siblings.Share(object, settled...)
+	d.lists.follow(func() { d.plan.siblings.Share(object, settled...) })
 }
 
 // offerParts lets the next version of a complete object find its spec and its status.
