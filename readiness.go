@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubestream/kubestream/internal/partial"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream/readiness"
@@ -20,5 +21,7 @@ func Readiness(cfg *rest.Config, res kube.Resource, q kube.Query, rule readiness
 	}
 	q.Only = strings.Join(rule.Fields, ",")
 	res.Type = &unstructured.Unstructured{} // a rule is for any kind, so this one may lack some of its fields
-	return source.Project(kube.HTTP[*unstructured.Unstructured](cfg, res, q), rule.Judge)
+	return source.Project(kube.HTTP[*unstructured.Unstructured](cfg, res, q), func(object *unstructured.Unstructured) readiness.Verdict {
+		return rule.Judge(partial.Unmark(object))
+	})
 }

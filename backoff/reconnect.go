@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
+	"github.com/kubestream/kubestream/internal/step"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -48,7 +49,7 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 
 		meters, rules := scope.Of(ctx).Meters(), rules{Options: opts, inMerge: scope.Of(ctx).InMerge()}
 		for now := start(session.Saved()); ; {
-			outcome := step(session, now.phase)
+			outcome := perform(session, now.phase)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
@@ -58,7 +59,7 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 			if end, ok := now.phase.(ended); ok {
 				return end.err
 			}
-			if _, listed := before.phase.(listing); listed && before.synced && outcome.End == source.Live {
+			if _, listed := before.phase.(listing); listed && before.synced && outcome.End == step.Live {
 				meters.Add(scope.Relisted, 1)
 			}
 
@@ -85,13 +86,13 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 	}
 }
 
-// step does what a phase stands for.
-func step[T any](session *source.Session[T], p phase) source.Outcome {
+// perform does what a phase stands for.
+func perform[T any](session *source.Session[T], p phase) step.Outcome {
 	switch p := p.(type) {
 	case listing:
-		return session.List(source.Listing(p))
+		return session.List(step.Listing(p))
 	case resuming:
-		return session.Resume(source.Resuming(p))
+		return session.Resume(step.Resuming(p))
 	default:
 		return session.Follow()
 	}

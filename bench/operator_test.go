@@ -4,21 +4,19 @@ package bench_test
 
 import (
 	"context"
-	"net/http"
 	"net/netip"
 	"strconv"
 	"testing"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/config"
-	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
+	"github.com/kubestream/kubestream/bench/internal/manager"
 	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
 	"github.com/kubestream/kubestream/stream/pod"
@@ -38,6 +36,15 @@ func keepSixFields(object any) (any, error) {
 
 var stripping = cache.Options{DefaultTransform: cache.TransformStripManagedFields()}
 
+// trimming has a transform of the user's own, of which the bridge can know nothing.
+var trimming = cache.Options{DefaultTransform: func(object any) (any, error) {
+	object.(client.Object).SetManagedFields(nil)
+	return object, nil
+}}
+
+// ownPredicate is code of the user's own, which might edit the objects of an event.
+var ownPredicate = predicate.NewPredicateFuncs(func(object client.Object) bool { return object.GetNamespace() != "" })
+
 var operatorScenarios = []scenario{
 	{name: "whole", measure: (*trial).syncAndChurn, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{}),
@@ -46,6 +53,19 @@ var operatorScenarios = []scenario{
 	{name: "stripped", measure: (*trial).syncAndChurn, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{Cache: stripping}),
 		operatorOn("kubestream", ctrl.Options{Cache: stripping, NewCache: ctrlcache.New}),
+	}},
+	{name: "own-transform", measure: (*trial).syncAndChurn, contestants: []contestant{
+		operatorOn("stock", ctrl.Options{Cache: trimming}),
+		operatorOn("kubestream", ctrl.Options{Cache: trimming, NewCache: ctrlcache.New}),
+	}},
+	{name: "own-predicate", measure: (*trial).syncAndChurn, contestants: []contestant{
+		operatorOn("stock", ctrl.Options{}, ownPredicate),
+		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}, ownPredicate),
+		operatorOn("kubestream-read-only", ctrl.Options{NewCache: ctrlcache.With(ctrlcache.Options{ReadOnlyHandlers: true})}, ownPredicate),
+	}},
+	{name: "own-both", measure: (*trial).syncAndChurn, contestants: []contestant{
+		operatorOn("stock", ctrl.Options{Cache: trimming}, ownPredicate),
+		operatorOn("kubestream", ctrl.Options{Cache: trimming, NewCache: ctrlcache.New}, ownPredicate),
 	}},
 	{name: "100-a-second", measure: (*trial).drip, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{}),
@@ -58,21 +78,14 @@ var operatorScenarios = []scenario{
 }
 
 // operatorOn runs one reconciler, the same for every contestant, in a manager with the given options.
-func operatorOn(name string, opts ctrl.Options) contestant {
-	opts.Logger, opts.Metrics = logr.Discard(), metrics.Options{BindAddress: "0"}
-	opts.Controller = config.Controller{SkipNameValidation: new(true)}
-	opts.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) { // the server has no discovery
-		mapper := meta.NewDefaultRESTMapper(nil)
-		mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-		return mapper, nil
-	}
+func operatorOn(name string, opts ctrl.Options, predicates ...predicate.Predicate) contestant {
 	return contestant{name, func(ctx context.Context, cfg *rest.Config, views []*view) error {
-		ctrl.SetLogger(logr.Discard())
-		mgr, err := ctrl.NewManager(cfg, opts)
+		mgr, err := manager.New(cfg, opts)
 		if err != nil {
 			return err
 		}
-		if err := ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{}).Complete(&readyReconciler{Reader: mgr.GetClient(), view: views[0]}); err != nil {
+		controller := ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{}, builder.WithPredicates(predicates...))
+		if err := controller.Complete(&readyReconciler{Reader: mgr.GetClient(), view: views[0]}); err != nil {
 			return err
 		}
 		if err := mgr.Start(ctx); err != nil {

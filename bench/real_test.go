@@ -3,8 +3,10 @@
 package bench_test
 
 import (
+	"context"
 	"flag"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/internal/rig/controlplane"
@@ -25,6 +28,12 @@ const (
 	realWrites = 2000
 )
 
+// uncompressed shows what gzip costs, where the server uses it for a streaming list.
+var uncompressed = contestant{"kubestream-uncompressed", func(ctx context.Context, cfg *rest.Config, views []*view) error {
+	cfg.DisableCompression = true
+	return ours.follow(ctx, cfg, views)
+}}
+
 func BenchmarkReal(b *testing.B) {
 	if !*useReal {
 		b.Skip("needs -real")
@@ -35,7 +44,7 @@ func BenchmarkReal(b *testing.B) {
 	digest, subject := populate(b, client)
 
 	b.Run("job=sync", func(b *testing.B) {
-		compare(b, all, func(tb testing.TB, c contestant) figures {
+		compare(b, append(slices.Clip(all), uncompressed), func(tb testing.TB, c contestant) figures {
 			liveHeap()
 			stop := func() {}
 			defer func() { stop() }()

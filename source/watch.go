@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"time"
+
+	"github.com/kubestream/kubestream/internal/step"
 )
 
 const (
@@ -56,34 +58,34 @@ func (a *attempt[T]) open(timeout time.Duration) error {
 }
 
 // watchResult judges the watches of an attempt whose last one ended with err.
-func (a *attempt[T]) watchResult(err error) WatchResult {
+func (a *attempt[T]) watchResult(err error) step.WatchResult {
 	w := &a.watch
 	switch {
 	case w.askedAt.IsZero():
 		return 0
 	case w.moved || a.served:
-		return Served
+		return step.Served
 	case ClassOf(err) == Busy && w.age() < lateRefusal:
-		return Rejected
+		return step.Rejected
 	case w.opened && w.age() >= min(briefWatch, w.timeout*9/10):
-		return Served
+		return step.Served
 	case err == nil || time.Since(a.answeredAt) < lateRefusal:
-		return Rejected
+		return step.Rejected
 	default:
-		return Unanswered
+		return step.Unanswered
 	}
 }
 
 // Follow passes on what the watch brings, and renews it each time that it runs out. While nothing
 // changes, it asks the backend to prove that the server still has its store.
-func (s *Session[T]) Follow() Outcome {
+func (s *Session[T]) Follow() step.Outcome {
 	if s.attempt == nil {
-		return Outcome{End: Failed, Err: &Error{Class: Fatal, Err: errors.New("source: Follow needs a List or a Resume that is live")}}
+		return step.Outcome{End: step.Failed, Err: &Error{Class: Fatal, Err: errors.New("source: Follow needs a List or a Resume that is live")}}
 	}
 	return s.finish(s.attempt.follow())
 }
 
-func (a *attempt[T]) follow() (End, error) {
+func (a *attempt[T]) follow() (step.End, error) {
 	for {
 		var err error
 		if a.watch.Watcher == nil {
@@ -99,20 +101,20 @@ func (a *attempt[T]) follow() (End, error) {
 		onTime := errors.Is(err, io.EOF) && w.ranItsTime() && w.age() <= w.timeout+a.run.StallTimeout/4
 		switch {
 		case onTime && a.adrift, errors.Is(err, ErrRenew) && a.adrift:
-			return NeedsList, nil
+			return step.NeedsList, nil
 		case onTime:
 			a.run.Alive()
 		case errors.Is(err, ErrRenew):
 		case errors.Is(err, io.EOF):
-			return Closed, nil
+			return step.Closed, nil
 		case ClassOf(err) == Expired && w.renewal && !w.moved && w.age() < 2*briefWatch && !errors.Is(err, ErrRewound):
-			return NeedsList, nil // a quiet watch without progress has outlived the server's history
+			return step.NeedsList, nil // a quiet watch without progress has outlived the server's history
 		default:
-			return Failed, err
+			return step.Failed, err
 		}
 		a.served = a.served || w.moved || w.age() >= lateRefusal
 		if err := a.proveIfDue(); err != nil {
-			return Failed, err
+			return step.Failed, err
 		}
 	}
 }

@@ -24,30 +24,35 @@ var result = regexp.MustCompile(`^Benchmark(\w+)/(?:pods=15000/)?job=([\w-]+)/cl
 
 var (
 	titles = map[string]string{
-		"Replay/sync":           "First sync",
-		"Replay/churn":          "Churn",
-		"Replay/store":          "A store with one index",
-		"Replay/trickle":        "One update a millisecond",
-		"Replay/relist":         "Relist, 1% changed",
-		"Replay/subscribers":    "100 subscribers",
-		"Replay/custom":         "Custom resource, unstructured",
-		"Replay/typed":          "Custom resource, typed",
-		"Operator/whole":        "controller-runtime, whole pods",
-		"Operator/stripped":     "controller-runtime, no managed fields",
-		"Operator/100-a-second": "controller-runtime, 100 updates a second",
-		"Operator/six-fields":   "controller-runtime, six fields",
-		"Real/sync":             "First sync, real server",
+		"Replay/sync":            "First sync",
+		"Replay/churn":           "Churn",
+		"Replay/store":           "A store with one index",
+		"Replay/trickle":         "One update a millisecond",
+		"Replay/relist":          "Relist, 1% changed",
+		"Replay/subscribers":     "100 subscribers",
+		"Replay/custom":          "Custom resource, unstructured",
+		"Replay/typed":           "Custom resource, typed",
+		"Operator/whole":         "controller-runtime, whole pods",
+		"Operator/stripped":      "controller-runtime, no managed fields",
+		"Operator/100-a-second":  "controller-runtime, 100 updates a second",
+		"Operator/six-fields":    "controller-runtime, six fields",
+		"Operator/own-transform": "controller-runtime, own transform",
+		"Operator/own-predicate": "controller-runtime, own predicate",
+		"Operator/own-both":      "controller-runtime, both",
+		"Real/sync":              "First sync, real server",
 	}
 	labels = map[string]string{
-		"kubestream-only":  "kubestream, a few fields in a Pod",
-		"kubestream-whole": "kubestream, whole objects",
-		"kubestream-omit":  "kubestream, whole but for managedFields",
-		"trimmed":          "trimmed informer",
-		"floor":            "receiving alone, client-go's transport",
-		"floor-tuned":      "receiving alone, our transport",
+		"kubestream-only":      "kubestream, a few fields in a Pod",
+		"kubestream-whole":     "kubestream, whole objects",
+		"kubestream-omit":      "kubestream, whole but for managedFields",
+		"kubestream-read-only": "kubestream, with ReadOnlyHandlers",
+		"trimmed":              "trimmed informer",
+		"floor":                "receiving alone, client-go's transport",
+		"floor-tuned":          "receiving alone, our transport",
 	}
 	colours = map[string]string{
 		"kubestream": "#1565c0", "kubestream-only": "#1565c0", "kubestream-whole": "#64a5ea", "kubestream-omit": "#64a5ea", "trimmed": "#d98324",
+		"kubestream-read-only": "#64a5ea",
 	}
 )
 

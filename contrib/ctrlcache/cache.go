@@ -53,7 +53,7 @@ type Options struct {
 	// The identity, times, owners, finalizers and generation are always kept, and so is the status
 	// of a custom resource. Every other field reads as empty, so also name those that your indexes read.
 	//
-	// The server refuses such an object in an Update: see [informer.IsPartial]. The client of
+	// The server refuses such an object in an Update: see [kube.IsPartial]. The client of
 	// [Configure] or [NewClient] also checks patches, and can update a status that is kept whole.
 	Only map[client.Object][]string
 
@@ -64,6 +64,11 @@ type Options struct {
 	// [Configure] turns it on unless you have set that HTTPClient. [New] and [With] cannot:
 	// the manager fills in HTTPClient, and they cannot tell that client from one of yours.
 	OwnConnections bool
+
+	// ReadOnlyHandlers promises that no event handler, map function or predicate edits the objects that it
+	// gets. They then get the cache's own objects, which saves two deep copies for each update. Without it,
+	// that is so only for a builder's For and Owns, with no predicates but those of controller-runtime.
+	ReadOnlyHandlers bool
 
 	// Stream adjusts the stream of every informer.
 	Stream kubestream.Options[runtime.Object]
@@ -93,6 +98,8 @@ type streamCache struct {
 	mapper meta.RESTMapper
 	only   partialKinds
 	source informer.Source // the settings that all informers have in common
+
+	readOnlyHandlers bool
 
 	running   atomic.Bool
 	hasClient atomic.Bool // NewClient has made a client for this cache
@@ -143,7 +150,7 @@ func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *s
 		}
 	}
 	c := &streamCache{
-		scheme: opts.Scheme, mapper: opts.Mapper,
+		scheme: opts.Scheme, mapper: opts.Mapper, readOnlyHandlers: options.ReadOnlyHandlers,
 		source: informer.Source{Config: cfg, Options: options.Stream, NewInformer: opts.NewInformer},
 	}
 	if !options.OwnConnections {
@@ -194,7 +201,7 @@ func (c *streamCache) newInformer(stock toolscache.ListerWatcher, example runtim
 		t.name += " at " + t.id.kind.Version
 	}
 	c.informers = append(c.informers, t)
-	return t.Informer
+	return cacheInformer{t.Informer, c.readOnlyHandlers}
 }
 
 func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, example runtime.Object) (informer.Source, error) {

@@ -29,7 +29,7 @@ var ErrPartialObject = errors.New("the cache keeps only some fields of this kind
 //   - a patch from client.MergeFrom or client.StrategicMergeFrom that replaces a list, or
 //     removes a field, that is not kept whole.
 //
-// An object is partial if [informer.IsPartial] says so. One that you have built yourself is
+// An object is partial if [kube.IsPartial] says so. One that you have built yourself is
 // not, and nor is one from the manager's GetAPIReader.
 //
 // The status of a built-in kind is updated by a patch that replaces it, so that needs the right to patch.

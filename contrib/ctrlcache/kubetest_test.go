@@ -1,7 +1,6 @@
 package ctrlcache_test
 
 import (
-	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -55,7 +54,7 @@ func TestControllerRuntimesClientWritesToKubetest(t *testing.T) {
 				}
 
 				err := c.Apply(ctx, corev1apply.ConfigMap("a", metav1.NamespaceDefault), client.FieldOwner("test"))
-				if err == nil || !strings.Contains(err.Error(), "does not imitate server-side apply") {
+				if !apierrors.IsUnsupportedMediaType(err) { // controller-runtime v0.24 drops the message of any error here
 					t.Errorf("server-side apply gives %v", err)
 				}
 			})

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/kubestream/kubestream/contrib/informer"
 	"github.com/kubestream/kubestream/source/kube"
 )
 
@@ -73,7 +72,7 @@ func newPartialKind(kind schema.GroupVersionKind, paths string, scheme *runtime.
 }
 
 // holds reports whether object has come from the cache. It is false if p is nil.
-func (p *partialKind) holds(object metav1.Object) bool { return p != nil && informer.IsPartial(object) }
+func (p *partialKind) holds(object metav1.Object) bool { return p != nil && kube.IsPartial(object) }
 
 func (p *partialKind) refuse(verb string, object client.Object, reason string) error {
 	name := strings.TrimPrefix(client.ObjectKeyFromObject(object).String(), "/")

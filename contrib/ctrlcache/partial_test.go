@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
-	"github.com/kubestream/kubestream/contrib/informer"
 	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/source/kube"
 )
 
 // partialClients returns a client whose cache keeps only the given fields, and a stock client without a cache.
@@ -37,8 +37,8 @@ func TestNoClientCanWriteAPartialObjectOrACopyOfOne(t *testing.T) {
 	check(t, direct.Create(ctx, whole))
 	var partial corev1.ConfigMap
 	check(t, guarded.Get(ctx, client.ObjectKeyFromObject(whole), &partial))
-	if !informer.IsPartial(&partial) || informer.IsPartial(whole) {
-		t.Errorf("IsPartial is %t for the cached object, and %t for the whole one", informer.IsPartial(&partial), informer.IsPartial(whole))
+	if !kube.IsPartial(&partial) || kube.IsPartial(whole) {
+		t.Errorf("IsPartial is %t for the cached object, and %t for the whole one", kube.IsPartial(&partial), kube.IsPartial(whole))
 	}
 
 	// This is how replicators, and code that deletes and recreates, copy an object.
@@ -85,7 +85,7 @@ func TestAStatusThatIsKeptWholeCanBeUpdated(t *testing.T) {
 	outdated := pod.DeepCopy()
 	check(t, guarded.Status().Update(ctx, pod.DeepCopy(), client.DryRunAll))
 	check(t, guarded.Status().Update(ctx, &pod))
-	if pod.Status.Message != "ours" || pod.Labels["tier"] != "front" || pod.Annotations["note"] != "x" || informer.IsPartial(&pod) {
+	if pod.Status.Message != "ours" || pod.Labels["tier"] != "front" || pod.Annotations["note"] != "x" || kube.IsPartial(&pod) {
 		t.Errorf("the server answered %v", &pod)
 	}
 	if err := guarded.Status().Update(ctx, outdated); !apierrors.IsConflict(err) {

@@ -26,6 +26,15 @@ func (i *Informer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler
 	return i.SharedIndexInformer.AddEventHandlerWithOptions(i.copies.wrap(handler), options)
 }
 
+// ReadOnly marks a handler that never edits the objects that it gets, as client-go asks of every
+// handler. An [Informer] gives it the stored objects themselves, which saves two deep copies
+// for each update. To any other informer the mark makes no difference.
+func ReadOnly(handler cache.ResourceEventHandler) cache.ResourceEventHandler {
+	return readOnly{handler}
+}
+
+type readOnly struct{ cache.ResourceEventHandler }
+
 // mostCopies bounds the recent copies during a flood, when the collector always finds them in use.
 const mostCopies = 256
 
@@ -36,9 +45,9 @@ type copies struct {
 	recent weak.Pointer[map[runtime.Object]runtime.Object] // weak, so that a quiet informer keeps none
 }
 
-// wrap returns the handler itself if c is nil.
+// wrap returns the handler itself if it needs no copies, or if c is nil.
 func (c *copies) wrap(handler cache.ResourceEventHandler) cache.ResourceEventHandler {
-	if c == nil {
+	if _, marked := handler.(readOnly); marked || c == nil {
 		return handler
 	}
 	return copyingHandler{handler, c}

@@ -17,7 +17,7 @@
 //   - A relist calls handlers only for the objects that have changed.
 //   - The watch error handler is called when the stream goes stale, and for each object
 //     that cannot be decoded. Such an object keeps its last good state.
-//   - Stored objects share the parts that are equal, so handlers get copies.
+//   - Stored objects share the parts that are equal, so handlers get copies unless they are [ReadOnly].
 //
 // If the pipeline fails, the watch error handler gets the error, and the informer runs the
 // pipeline again after its usual backoff.

@@ -105,6 +105,49 @@ func TestATransformChangesOnlyItsOwnObject(t *testing.T) {
 	})
 }
 
+func TestStripManagedFieldsRemovesOnlyThose(t *testing.T) {
+	eachWay(t, func(r *rig, i *informer.Informer) {
+		r.check(i.SetTransform(informer.StripManagedFields))
+		managed := pod("a", "1")
+		managed.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubelet"}}
+		r.put(managed)
+		r.run(i)
+		r.expect("list a=1")
+		if stored := i.GetStore().List()[0].(*corev1.Pod); stored.ManagedFields != nil {
+			r.t.Errorf("the store has %v", stored.ManagedFields)
+		}
+	})
+}
+
+func TestATransformCannotLoseTheMarkOfAPartialObject(t *testing.T) {
+	simulate(t, func(r *rig) {
+		partial := r.source()
+		partial.Query.Only = "metadata.labels"
+		i := partial.New(resync, nil)
+		r.check(i.SetTransform(func(object any) (any, error) { return pod(object.(*corev1.Pod).Name, "built anew"), nil }))
+		r.put(pod("a", "1"))
+		r.run(i)
+		r.expect("list a=built anew")
+		if stored := i.GetStore().List()[0].(*corev1.Pod); !kube.IsPartial(stored) {
+			r.t.Errorf("the generateName is %q", stored.GenerateName)
+		}
+	})
+}
+
+func TestOnlyAReadOnlyHandlerGetsTheStoredObject(t *testing.T) {
+	eachWay(t, func(r *rig, i *informer.Informer) {
+		plain, marked := make(chan any, 1), make(chan any, 1)
+		must(i.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { plain <- object }}))
+		must(i.AddEventHandler(informer.ReadOnly(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { marked <- object }})))
+		r.put(pod("a", "1"))
+		r.run(i)
+		r.expect("list a=1")
+		if stored := i.GetStore().List()[0]; <-plain == stored || <-marked != stored {
+			r.t.Error("the wrong handler got the stored object")
+		}
+	})
+}
+
 func TestATransformMayReturnAnotherType(t *testing.T) {
 	eachWay(t, func(r *rig, i *informer.Informer) {
 		r.check(i.SetTransform(func(object any) (any, error) { return object.(*corev1.Pod).ObjectMeta.DeepCopy(), nil }))

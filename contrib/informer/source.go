@@ -34,7 +34,7 @@ type Source struct {
 	Resource kube.Resource
 
 	// Query selects the objects, and the fields to keep. With Only, the objects
-	// carry a mark that makes the server refuse them in an Update: see [IsPartial].
+	// carry a mark that makes the server refuse them in an Update: see [kube.IsPartial].
 	Query kube.Query
 
 	// Options adjust the stream.
@@ -119,22 +119,22 @@ func (s Source) backend(opts metav1.ListOptions, transform cache.TransformFunc, 
 	q := s.Query
 	q.Labels = strings.Trim(q.Labels+","+opts.LabelSelector, ",")
 	q.Fields = strings.Trim(q.Fields+","+opts.FieldSelector, ",")
-	q.Only = withCustomStatus(q.Only, s.Resource)
+	if onlyStrips(transform) {
+		q.OmitManagedFields, transform = true, nil
+	}
 	q.Unshared = q.Unshared || transform != nil
 
 	var sharer kube.Sharer
 	backend := &polling{Backend: kube.HTTP[runtime.Object](cfg, s.Resource, q), report: report}
 	return editing{backend, func(object runtime.Object) (_ runtime.Object, err error) {
 		s.setKind(object)
-		if transform != nil {
-			if object, err = applyTransform(transform, object); err != nil {
-				return nil, err
-			}
+		if transform == nil {
+			return object, nil
 		}
-		if q.Only != "" {
-			markPartial(object)
+		if object, err = applyTransform(transform, object); err != nil {
+			return nil, err
 		}
-		if named, ok := object.(metav1.Object); ok && transform != nil && !s.Query.Unshared && !isBoxed(object) {
+		if named, ok := object.(metav1.Object); ok && !s.Query.Unshared && !isBoxed(object) {
 			sharer.Share(named)
 		}
 		return object, nil

@@ -9,13 +9,37 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/kubestream/kubestream/source/kube"
 )
+
+// StripManagedFields is a transform that removes metadata.managedFields. The informer of a [Source]
+// or a factory recognizes it, and does not decode those fields at all. Any other transform costs
+// more, since it needs an object that shares nothing.
+func StripManagedFields(object any) (any, error) {
+	if metadata, err := meta.Accessor(object); err == nil && metadata.GetManagedFields() != nil {
+		metadata.SetManagedFields(nil)
+	}
+	return object, nil
+}
+
+func onlyStrips(transform cache.TransformFunc) bool {
+	return reflect.ValueOf(transform).Pointer() == reflect.ValueOf(StripManagedFields).Pointer()
+}
 
 // applyTransform returns the result of an informer's transform in a form that a watch can carry.
 func applyTransform(transform cache.TransformFunc, object runtime.Object) (runtime.Object, error) {
+	var marked string
+	if before, ok := object.(metav1.Object); ok && kube.IsPartial(before) {
+		marked = before.GetGenerateName()
+	}
 	result, err := transform(object)
 	if err != nil {
 		return nil, fmt.Errorf("the transform failed: %w", err)
+	}
+	// A transform that builds a new object must not lose the mark of a partial one.
+	if after, ok := result.(metav1.Object); ok && marked != "" && !isNilPointer(after) && !kube.IsPartial(after) {
+		after.SetGenerateName(marked)
 	}
 	return box(result)
 }
@@ -35,9 +59,14 @@ func isBoxed(object runtime.Object) bool {
 	return is
 }
 
+func isNilPointer(value any) bool {
+	v := reflect.ValueOf(value)
+	return v.Kind() == reflect.Pointer && v.IsNil()
+}
+
 func box(value any) (runtime.Object, error) {
 	metadata, err := meta.Accessor(value)
-	if v := reflect.ValueOf(value); err != nil || (v.Kind() == reflect.Pointer && v.IsNil()) {
+	if err != nil || isNilPointer(value) {
 		return nil, fmt.Errorf("the transform returned a %T that has no metadata", value)
 	}
 	if object, ok := value.(runtime.Object); ok {

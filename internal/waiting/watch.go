@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/internal/partial"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
@@ -188,7 +189,9 @@ func (w *watch) backend(found *metav1.APIResource) source.Backend[object] {
 	if len(rule.Fields) > 0 {
 		q.Only = strings.Join(rule.Fields, ",") + ",metadata.generation,metadata.deletionTimestamp,status.conditions"
 	}
-	return source.Project(kube.HTTP[*unstructured.Unstructured](w.cluster.config, resource, q), judge)
+	return source.Project(kube.HTTP[*unstructured.Unstructured](w.cluster.config, resource, q), func(u *unstructured.Unstructured) object {
+		return judge(partial.Unmark(u))
+	})
 }
 
 // readsData reports whether a rule needs more of a Secret or a ConfigMap than its metadata.

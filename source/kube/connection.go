@@ -136,24 +136,29 @@ func (c *connector) change(do func() (then func())) {
 	then()
 }
 
-// learn changes what is known of the route to the server.
-func (c *connector) learn(change func(*route)) {
+// withServer calls do under both locks, unless there has been no request yet.
+func (c *connector) withServer(do func(*server)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pool.Lock()
 	defer pool.Unlock()
 	if c.server != nil {
-		change(&c.server.route)
+		do(c.server)
 	}
 }
 
+// learn changes what is known of the route to the server.
+func (c *connector) learn(change func(*route)) {
+	c.withServer(func(s *server) { change(&s.route) })
+}
+
 func (c *connector) overHTTP1() (is bool) {
-	c.learn(func(*route) { is = c.server.http1 })
+	c.withServer(func(s *server) { is = s.http1 })
 	return is
 }
 
 func (c *connector) route() (known route) {
-	c.learn(func(r *route) { known = *r })
+	c.withServer(func(s *server) { known = s.route })
 	return known
 }
 

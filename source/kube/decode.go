@@ -29,6 +29,9 @@ func planFor[T any](res Resource, q Query) (*wire.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if isCustomGroup(res.Group) {
+		q.Only = withStatus(q.Only, want)
+	}
 	plan, err := wire.NewPlan(want, api, wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})
 	if err != nil {
 		return nil, err
@@ -63,6 +66,7 @@ func accept(plan *wire.Plan, watch bool) string {
 type itemDecoder[T any] struct {
 	decoder *wire.Decoder
 	shard   *hashRange
+	partial bool
 	kind    string // that the objects must have; empty if it cannot be told
 
 	object  T             // decoded into and then copied, since a local one would escape
@@ -71,8 +75,8 @@ type itemDecoder[T any] struct {
 	dynamic bool          // T is an interface, and value is what goes into it
 }
 
-func newItemDecoder[T any](plan *wire.Plan, shard *hashRange) *itemDecoder[T] {
-	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: shard}
+func newItemDecoder[T any](plan *wire.Plan, s *selection) *itemDecoder[T] {
+	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: s.shard, partial: s.Only != ""}
 	d.value = reflect.ValueOf(&d.object).Elem()
 	if d.dynamic = d.value.Kind() == reflect.Interface; d.dynamic {
 		d.value = reflect.New(plan.Target()).Elem()
@@ -118,12 +122,14 @@ func (d *itemDecoder[T]) read(object wire.Raw) (decoded T, err error) {
 	} else {
 		defer d.value.SetZero()
 	}
-	switch err = d.decoder.Decode(object, d.value); {
-	case err != nil:
+	if err := d.decoder.Decode(object, d.value); err != nil {
 		return decoded, err
-	case d.dynamic:
-		return d.value.Interface().(T), nil
-	default:
-		return d.object, nil
 	}
+	if d.partial {
+		markPartial(d.value)
+	}
+	if d.dynamic {
+		return d.value.Interface().(T), nil
+	}
+	return d.object, nil
 }

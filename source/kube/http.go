@@ -113,7 +113,7 @@ func (b *httpBackend[T]) Watch(ctx context.Context, req source.WatchRequest) (so
 
 func (b *httpBackend[T]) decoder(unshared bool) *itemDecoder[T] {
 	if unshared {
-		return newItemDecoder[T](b.unshared, b.selection.shard)
+		return newItemDecoder[T](b.unshared, b.selection)
 	}
-	return newItemDecoder[T](b.plan, b.selection.shard)
+	return newItemDecoder[T](b.plan, b.selection)
 }

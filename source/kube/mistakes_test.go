@@ -98,6 +98,7 @@ func TestOnlyAlwaysKeepsTheSmallMetadata(t *testing.T) {
 		want := onlyItem(t, kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Name: "going"})).Object.ObjectMeta
 		want.Labels = nil
 		got := onlyItem(t, kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Name: "going", Only: "status.phase"})).Object.ObjectMeta
+		want.GenerateName = got.GenerateName // which has the mark of a partial object
 		if asJSON(t, got) != asJSON(t, want) || got.DeletionTimestamp == nil || got.CreationTimestamp.IsZero() {
 			t.Errorf("\n got %s\nwant %s", asJSON(t, got), asJSON(t, want))
 		}

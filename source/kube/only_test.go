@@ -77,14 +77,14 @@ func TestOnlyTheNamedFieldsAreKeptByEveryBackend(t *testing.T) {
 		got := onlyItem(t, kube.HTTP[*corev1.Pod](server.Config(), pods, q)).Object
 		want := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning}}
 		want.ObjectMeta = metav1.ObjectMeta{
-			CreationTimestamp: got.CreationTimestamp, Generation: got.Generation,
+			CreationTimestamp: got.CreationTimestamp, Generation: got.Generation, GenerateName: got.GenerateName,
 			Namespace: "prod", Name: "web", UID: got.UID, ResourceVersion: got.ResourceVersion, Labels: map[string]string{"app.kubernetes.io/name": "web"},
 		}
 		want.Spec.Containers = []corev1.Container{
 			{Image: "main:1", LivenessProbe: &corev1.Probe{ProbeHandler: fullPod("").Spec.Containers[0].LivenessProbe.ProbeHandler}},
 			{Image: "proxy:1", Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"example.com/gpu": resource.MustParse("2")}}},
 		}
-		if got.UID == "" || got.ResourceVersion == "" || !reflect.DeepEqual(got, want) {
+		if !kube.IsPartial(got) || got.UID == "" || got.ResourceVersion == "" || !reflect.DeepEqual(got, want) {
 			t.Errorf("HTTP:\n got %s\nwant %s", asJSON(t, got), asJSON(t, want))
 		}
 
@@ -106,6 +106,32 @@ func TestOnlyTheNamedFieldsAreKeptByEveryBackend(t *testing.T) {
 			t.Errorf("the dynamic client:\n got %s\nwant %s", asJSON(t, got), asJSON(t, untyped))
 		}
 	})
+}
+
+// The server ignores the mark in an update of a custom resource's status.
+func TestAPartialCustomResourceKeepsItsWholeStatus(t *testing.T) {
+	server, err := kubetest.NewServer(kubetest.Options{Resources: []kubetest.Resource{{Group: "x.test", Kind: "Gadget"}}})
+	check(t, err)
+	defer server.Close()
+	status := map[string]any{"phase": "Up", "note": "kept"}
+	_, err = server.Put(&unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "x.test/v1", "kind": "Gadget", "metadata": map[string]any{"namespace": "prod", "name": "a"},
+		"spec": map[string]any{"size": "large"}, "status": status,
+	}})
+	check(t, err)
+	client, err := dynamic.NewForConfig(server.Config())
+	check(t, err)
+
+	res, q := kube.Resource{Group: "x.test", Version: "v1", Name: "gadgets"}, kube.Query{Only: "status.phase"}
+	for name, got := range map[string]*unstructured.Unstructured{
+		"HTTP":  onlyItem(t, kube.HTTP[*unstructured.Unstructured](server.Config(), res, q)).Object,
+		"a map": {Object: onlyItem(t, kube.HTTP[map[string]any](server.Config(), res, q)).Object},
+		"Typed": onlyItem(t, kube.Typed[*unstructured.Unstructured](client.Resource(res.GroupVersionResource()), q)).Object,
+	} {
+		if !kube.IsPartial(got) || got.Object["spec"] != nil || !reflect.DeepEqual(got.Object["status"], status) {
+			t.Errorf("%s: got %s", name, asJSON(t, got))
+		}
+	}
 }
 
 func fakePods(stored *corev1.Pod, namespace string) corev1client.PodInterface {

@@ -41,8 +41,8 @@ type Query struct {
 	// generation, the times of creation and deletion, the owners and the finalizers.
 	//
 	// It is for API types, such as *corev1.Pod, and for unstructured objects. A path that the
-	// type lacks is an error before any request. Never send such an object back with Update,
-	// which would erase its other fields in the cluster. Use Patch.
+	// type lacks is an error before any request. Change such an object with a patch. It carries a
+	// mark that makes the server refuse it in an Update, and a custom resource keeps its whole status: see [IsPartial].
 	Only string
 
 	// Unshared gives every object its own copy of all its parts. By default objects share the parts that

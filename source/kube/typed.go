@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -49,7 +48,7 @@ func Typed[T Object, L runtime.Object](client Client[L], q Query) source.Backend
 		err = errors.New("the client is nil")
 	}
 	if err == nil && q.Only != "" {
-		b.trim, err = wire.NewTrimmer(objectType[T, L](), q.Only)
+		b.trim, err = newTrimmer(objectType[T, L](), q.Only)
 	}
 	if err != nil {
 		return misconfigured[T]{source.Invalid[T](err), b.Describe()}
@@ -61,7 +60,7 @@ type typedBackend[T Object, L runtime.Object] struct {
 	client    Client[L]
 	query     Query
 	selection *selection
-	trim      func(object any) // nil unless the query has paths
+	trim      func(Object) // nil unless the query has paths
 	runs      runs[*typedRun[T, L]]
 }
 

@@ -81,6 +81,9 @@ func runOnce[T any](f *feed, p stream.Pipeline[T], apply func([]stream.Event[T])
 	var batch []stream.Event[T]
 	applyBatch := func() { apply(batch) }
 	return pipe.Drain(f.ctx, p, func(ev *stream.Event[T]) error {
+		if len(batch) == cap(batch) {
+			batch = slices.Grow(batch, len(batch)) // append alone would copy a large list five times over
+		}
 		if batch = append(batch, *ev); !ev.Continues {
 			f.run.inTurn(f.ctx, applyBatch)
 			batch = emptied(batch)

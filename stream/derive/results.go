@@ -2,7 +2,6 @@ package derive
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/kubestream/kubestream/internal/scope"
@@ -17,7 +16,7 @@ type results[B any] struct {
 	byKey   map[stream.Key]*result[B]
 	skipped map[stream.Key]*resultSkip
 	untold  map[stream.Key]*resultSkip // those of skipped that have changed since the last batch
-	touched []*result[B]               // may differ from what the reader has; not kept before the first batch
+	touched []*result[B]               // may differ from what the reader has
 	started bool                       // the first batch has been taken
 }
 
@@ -103,12 +102,20 @@ func (r *result[B]) find(j *job[B]) (at int, found bool) {
 }
 
 func (rs *results[B]) touch(r *result[B]) {
-	switch {
-	case rs.started && !r.touched:
+	if !r.touched {
 		r.touched, rs.touched = true, append(rs.touched, r)
-	case !rs.started && len(r.claims) == 0:
-		delete(rs.byKey, r.key)
 	}
+	if rs.started || len(r.claims) > 0 {
+		return
+	}
+	// The first batch may be held back for long, and the results that come and go meanwhile must not pile up.
+	if delete(rs.byKey, r.key); len(rs.touched) > 2*len(rs.byKey) {
+		rs.dropUnclaimed()
+	}
+}
+
+func (rs *results[B]) dropUnclaimed() {
+	rs.touched = slices.DeleteFunc(rs.touched, func(r *result[B]) bool { return len(r.claims) == 0 })
 }
 
 // skipOf returns the skip of a key, for the caller to change.
@@ -140,7 +147,8 @@ func (rs *results[B]) appendSkips(batch []stream.Event[B]) []stream.Event[B] {
 // appendChanges adds what the reader has not been told yet to an empty batch.
 func (rs *results[B]) appendChanges(batch []stream.Event[B], cursor string) []stream.Event[B] {
 	if !rs.started {
-		rs.started, rs.touched = true, slices.Collect(maps.Values(rs.byKey))
+		rs.started = true
+		rs.dropUnclaimed()
 		batch = slices.Grow(batch, len(rs.touched)+1)
 	}
 	for _, r := range rs.touched {

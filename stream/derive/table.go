@@ -2,6 +2,8 @@ package derive
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 
 	"github.com/kubestream/kubestream/stream"
 )
@@ -13,6 +15,7 @@ type table[T any] struct {
 	join settler // set if the input is a join that runs as part of this one
 
 	rows      map[stream.Key]*row[T]
+	firstList []*row[T]           // in their order, until the next batch
 	skipped   map[stream.Key]skip // the undecodable objects
 	listing   topic               // read by the calls that wait for the input, or one of its members, to list
 	indexes   map[any]any         // from an *Index to its *buckets
@@ -107,10 +110,15 @@ func (r *row[T]) release() {
 // observe shows see what the table has now, and from then on every event.
 func (t *table[T]) observe(see observer[T]) {
 	var ev stream.Event[T]
-	for key, r := range t.rows {
+	rows := maps.Values(t.rows)
+	if t.firstList != nil {
+		// A list is sorted. In that order, indexes and results cost far fewer misses of the CPU's cache.
+		rows = slices.Values(t.firstList)
+	}
+	for r := range rows {
 		if r.present {
 			// The row is shown as it was before its Added event.
-			ev = stream.Event[T]{Type: stream.Added, Key: key, UID: r.uid, Object: r.object}
+			ev = stream.Event[T]{Type: stream.Added, Key: r.key, UID: r.uid, Object: r.object}
 			r.present = false
 			see(&ev, r)
 			r.present = true
@@ -124,17 +132,21 @@ func (t *table[T]) observe(see observer[T]) {
 }
 
 func (t *table[T]) apply(batch []stream.Event[T]) {
-	before := t.last
+	before, wasEmpty := t.last, len(t.rows) == 0
+	t.firstList = nil
 	for i := range batch {
-		t.applyEvent(&batch[i])
+		known := len(t.rows)
+		if r := t.applyEvent(&batch[i]); wasEmpty && len(t.rows) > known {
+			t.firstList = append(t.firstList, r)
+		}
 	}
 	if t.listed = t.listed || t.last.Usable(); t.listed && !sameHealth(before, t.last) {
 		t.listing.wake()
 	}
 }
 
-func (t *table[T]) applyEvent(ev *stream.Event[T]) {
-	var r *row[T]
+// applyEvent returns the row of a change, and otherwise nil.
+func (t *table[T]) applyEvent(ev *stream.Event[T]) (r *row[T]) {
 	if ev.Type.IsChange() {
 		r = t.row(ev.Key)
 	}
@@ -171,6 +183,7 @@ func (t *table[T]) applyEvent(ev *stream.Event[T]) {
 	default:
 		t.last = ev.Health
 	}
+	return r
 }
 
 func (t *table[T]) ended(err error) (again bool) {

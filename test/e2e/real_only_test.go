@@ -5,13 +5,16 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/readiness"
 )
 
 // changedStates starts a stream and waits for its first list. The result gives the state of each change in turn.
@@ -67,4 +70,29 @@ func TestRealObjectsAreThoseOfClientGoWholeAndInPart(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTheRealServerRefusesToStoreAPartialObject(t *testing.T) {
+	c := realCluster(t)
+	c.run("web")
+	q := c.query
+	q.Only = "spec,status.phase"
+	edited := changedStates(t, kube.HTTP[*corev1.Pod](c.Config(), kube.ResourceOf(&corev1.Pod{}), q))().DeepCopy()
+	_, err := c.pods.Update(t.Context(), edited, metav1.UpdateOptions{})
+	errorMentions(t, err, "this object is partial")
+	_, err = c.pods.UpdateStatus(t.Context(), edited, metav1.UpdateOptions{})
+	errorMentions(t, err, "this object is partial")
+}
+
+func TestARuleDoesNotSeeTheMarkOfAPartialObject(t *testing.T) {
+	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
+		named := readyPod("web-0", "10.0.0.1")
+		named.GenerateName = "web-"
+		must(s.Put(named))
+		rule := must(readiness.JSONPath("{.metadata.generateName}=web-"))
+		verdict := changedStates(t, kubestream.Readiness(s.Config(), kube.ResourceOf(named), kube.Query{}, rule))()
+		equal(t, "ready", readiness.IsReady(verdict), true)
+		_, err := kubestream.Wait(t.Context(), s.Config(), []readiness.Ref{{APIVersion: "v1", Kind: "Pod"}}, kubestream.WaitOptions{Rule: rule, Once: true})
+		check(t, err)
+	})
 }

@@ -1,4 +1,4 @@
-// Command informer follows ready pods. It is built to be weighed against its twin, and never run.
+// Command informer prints the pods that turn ready or unready, with client-go's informer. BenchmarkProcess runs it.
 package main
 
 import (
@@ -22,14 +22,20 @@ func main() {
 	_, err = pods.AddEventHandler(cache.FilteringResourceEventHandler{
 		FilterFunc: isReady,
 		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(object any) { fmt.Println("added", object.(*corev1.Pod).Status.PodIPs) },
-			DeleteFunc: func(object any) { fmt.Println("deleted", object.(*corev1.Pod).Status.PodIPs) },
+			AddFunc:    func(object any) { show("added", object) },
+			DeleteFunc: func(object any) { show("deleted", object) },
 		},
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
 	pods.Run(nil)
+}
+
+func show(change string, object any) {
+	if pod, ok := object.(*corev1.Pod); ok {
+		fmt.Println(change, pod.Name, pod.Status.PodIP)
+	}
 }
 
 func isReady(object any) bool {
