@@ -9,7 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubestream/kubestream/internal/step"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -23,8 +22,8 @@ import (
 type phase interface{ isPhase() }
 
 type (
-	listing  step.Listing
-	resuming step.Resuming
+	listing  source.Listing
+	resuming source.Resuming
 	live     struct{}
 	ended    struct{ err error }
 )
@@ -74,7 +73,7 @@ func start(savedCursor string) state {
 }
 
 // next makes every transition. It depends on nothing but its arguments.
-func next(s state, o step.Outcome, opts rules, now time.Time) (state, move) {
+func next(s state, o source.Outcome, opts rules, now time.Time) (state, move) {
 	_, wasResuming := s.phase.(resuming)
 	s, m := s.after(o, opts, now)
 	if _, lists := s.phase.(listing); lists && wasResuming {
@@ -85,28 +84,28 @@ func next(s state, o step.Outcome, opts rules, now time.Time) (state, move) {
 	return s, m
 }
 
-func (s state) after(o step.Outcome, opts rules, now time.Time) (state, move) {
-	if o.Watch == step.Served {
+func (s state) after(o source.Outcome, opts rules, now time.Time) (state, move) {
+	if o.Watch == source.Served {
 		s.rejections = 0
 	} else if s.rejectsCursor(o) {
 		s.rejections++
 	}
-	if o.End == step.Closed && o.Watch == step.Rejected && (s.rejections > 1 || s.reported != nil) {
-		o.End = step.Failed
+	if o.End == source.Closed && o.Watch == source.Rejected && (s.rejections > 1 || s.reported != nil) {
+		o.End = source.Failed
 	}
 
 	switch o.End {
-	case step.Live:
+	case source.Live:
 		s.phase, s.synced, s.reported, s.pace = live{}, true, nil, s.pace.connected(now)
 		return s, move{}
-	case step.Closed:
+	case source.Closed:
 		s.phase = s.retry(o)
 		// A server that shuts down ends all its watches together.
 		return s, move{wait: opts.Lost.span(0).halved()}
-	case step.NeedsList:
+	case source.NeedsList:
 		s.phase = s.relist(o)
 		return s, move{wait: opts.Lost.span(0).halved()}
-	case step.Wrong:
+	case source.Wrong:
 		var wait span
 		s.pace, wait = s.pace.failed(&source.Error{Class: source.Expired}, opts.Options, now)
 		s.distrust, s.reported = true, o.Err
@@ -117,7 +116,7 @@ func (s state) after(o step.Outcome, opts rules, now time.Time) (state, move) {
 	}
 }
 
-func (s state) failed(o step.Outcome, opts rules, now time.Time) (state, move) {
+func (s state) failed(o source.Outcome, opts rules, now time.Time) (state, move) {
 	class := source.ClassOf(o.Err)
 	if errors.Is(o.Err, source.ErrDone) {
 		return state{phase: ended{}}, move{}
@@ -143,9 +142,9 @@ func (s state) failed(o step.Outcome, opts rules, now time.Time) (state, move) {
 	case class == source.Refused && opts.inMerge:
 		pacedAs = &source.Error{Class: class, Overloaded: true} // a fleet may have many members that stay forbidden
 	case class != source.Lost:
-	case o.Watch == step.Served:
+	case o.Watch == source.Served:
 		s.pace.lost = 0 // a proxy that cuts every watch after a while is no outage
-	case o.Watch == step.Rejected && s.rejections > 0:
+	case o.Watch == source.Rejected && s.rejections > 0:
 		pacedAs = &source.Error{Class: source.Busy} // a server that answers, and then breaks every watch off, is not lost
 	}
 	var m move
@@ -162,13 +161,13 @@ func (s state) failed(o step.Outcome, opts rules, now time.Time) (state, move) {
 
 // rejectsCursor reports whether an outcome counts against the cursor. A connection that breaks just after a watch
 // has gone live may be a coincidence, and the next resume will show whether it was.
-func (s state) rejectsCursor(o step.Outcome) bool {
+func (s state) rejectsCursor(o source.Outcome) bool {
 	_, wasLive := s.phase.(live)
-	return o.Watch == step.Rejected && !overloaded(o.Err) && (!wasLive || source.ClassOf(o.Err) != source.Lost)
+	return o.Watch == source.Rejected && !overloaded(o.Err) && (!wasLive || source.ClassOf(o.Err) != source.Lost)
 }
 
 // retry resumes if the cursor is still of use, and otherwise lists.
-func (s state) retry(o step.Outcome) phase {
+func (s state) retry(o source.Outcome) phase {
 	if o.Cursor == "" || source.ClassOf(o.Err) == source.Expired || s.rejectsCursor(o) && s.rejections%mostRejections == 0 {
 		return s.relist(o)
 	}
@@ -176,13 +175,13 @@ func (s state) retry(o step.Outcome) phase {
 	return resuming{
 		Cursor:   o.Cursor,
 		Behind:   !s.synced || s.reported != nil || wasListing,
-		Rejected: o.Watch == step.Rejected && !overloaded(o.Err),
+		Rejected: o.Watch == source.Rejected && !overloaded(o.Err),
 		// A server that sheds watches should not have to answer other requests before each one.
 		WatchFirst: o.Watch != 0 && overloaded(o.Err),
 	}
 }
 
-func (s state) relist(o step.Outcome) phase {
+func (s state) relist(o source.Outcome) phase {
 	list := listing{After: o.Cursor}
 	if unfinished, ok := s.phase.(listing); ok && o.Cursor == "" {
 		list = unfinished

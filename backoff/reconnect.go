@@ -9,7 +9,6 @@ import (
 
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
-	"github.com/kubestream/kubestream/internal/step"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -49,7 +48,7 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 
 		meters, rules := scope.Of(ctx).Meters(), rules{Options: opts, inMerge: scope.Of(ctx).InMerge()}
 		for now := start(session.Saved()); ; {
-			outcome := perform(session, now.phase)
+			outcome := step(session, now.phase)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
@@ -59,7 +58,7 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 			if end, ok := now.phase.(ended); ok {
 				return end.err
 			}
-			if _, listed := before.phase.(listing); listed && before.synced && outcome.End == step.Live {
+			if _, listed := before.phase.(listing); listed && before.synced && outcome.End == source.Live {
 				meters.Add(scope.Relisted, 1)
 			}
 
@@ -86,13 +85,13 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 	}
 }
 
-// perform does what a phase stands for.
-func perform[T any](session *source.Session[T], p phase) step.Outcome {
+// step does what a phase stands for.
+func step[T any](session *source.Session[T], p phase) source.Outcome {
 	switch p := p.(type) {
 	case listing:
-		return session.List(step.Listing(p))
+		return session.List(source.Listing(p))
 	case resuming:
-		return session.Resume(step.Resuming(p))
+		return session.Resume(source.Resuming(p))
 	default:
 		return session.Follow()
 	}

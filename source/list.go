@@ -7,15 +7,27 @@ import (
 	"time"
 
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/step"
 	"github.com/kubestream/kubestream/stream"
 )
 
 // mostRestarts is how often in one attempt a backend may start its list again in another way.
 const mostRestarts = 3
 
+// A Listing says how to make a list.
+type Listing struct {
+	// After is the last cursor that the feed has had, if any. A list is always of the
+	// present, so one that is older than this shows that the server went back in time.
+	After string
+
+	// Rewound says that the server is already known to have gone back in time.
+	Rewound bool
+
+	// Uncached is as in [ListRequest].
+	Uncached bool
+}
+
 // List sends the present state as a list, opens a watch from its cursor, and sends Watching.
-func (s *Session[T]) List(how step.Listing) step.Outcome {
+func (s *Session[T]) List(how Listing) Outcome {
 	a := s.begin("list", "")
 	err := a.list(how)
 	for restarts := 0; errors.Is(err, ErrRenew) && restarts < mostRestarts; restarts++ {
@@ -28,10 +40,10 @@ func (s *Session[T]) List(how step.Listing) step.Outcome {
 	if err == nil {
 		err = a.goLive()
 	}
-	return s.finish(step.Live, err)
+	return s.finish(Live, err)
 }
 
-func (a *attempt[T]) list(how step.Listing) error {
+func (a *attempt[T]) list(how Listing) error {
 	if err := a.send(&Item[T]{Op: ListBegin}); err != nil {
 		return err
 	}

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"io"
 	"time"
-
-	"github.com/kubestream/kubestream/internal/step"
 )
 
 const (
@@ -58,34 +56,34 @@ func (a *attempt[T]) open(timeout time.Duration) error {
 }
 
 // watchResult judges the watches of an attempt whose last one ended with err.
-func (a *attempt[T]) watchResult(err error) step.WatchResult {
+func (a *attempt[T]) watchResult(err error) WatchResult {
 	w := &a.watch
 	switch {
 	case w.askedAt.IsZero():
 		return 0
 	case w.moved || a.served:
-		return step.Served
+		return Served
 	case ClassOf(err) == Busy && w.age() < lateRefusal:
-		return step.Rejected
+		return Rejected
 	case w.opened && w.age() >= min(briefWatch, w.timeout*9/10):
-		return step.Served
+		return Served
 	case err == nil || time.Since(a.answeredAt) < lateRefusal:
-		return step.Rejected
+		return Rejected
 	default:
-		return step.Unanswered
+		return Unanswered
 	}
 }
 
 // Follow passes on what the watch brings, and renews it each time that it runs out. While nothing
 // changes, it asks the backend to prove that the server still has its store.
-func (s *Session[T]) Follow() step.Outcome {
+func (s *Session[T]) Follow() Outcome {
 	if s.attempt == nil {
-		return step.Outcome{End: step.Failed, Err: &Error{Class: Fatal, Err: errors.New("source: Follow needs a List or a Resume that is live")}}
+		return Outcome{End: Failed, Err: &Error{Class: Fatal, Err: errors.New("source: Follow needs a List or a Resume that is live")}}
 	}
 	return s.finish(s.attempt.follow())
 }
 
-func (a *attempt[T]) follow() (step.End, error) {
+func (a *attempt[T]) follow() (End, error) {
 	for {
 		var err error
 		if a.watch.Watcher == nil {
@@ -101,20 +99,20 @@ func (a *attempt[T]) follow() (step.End, error) {
 		onTime := errors.Is(err, io.EOF) && w.ranItsTime() && w.age() <= w.timeout+a.run.StallTimeout/4
 		switch {
 		case onTime && a.adrift, errors.Is(err, ErrRenew) && a.adrift:
-			return step.NeedsList, nil
+			return NeedsList, nil
 		case onTime:
 			a.run.Alive()
 		case errors.Is(err, ErrRenew):
 		case errors.Is(err, io.EOF):
-			return step.Closed, nil
+			return Closed, nil
 		case ClassOf(err) == Expired && w.renewal && !w.moved && w.age() < 2*briefWatch && !errors.Is(err, ErrRewound):
-			return step.NeedsList, nil // a quiet watch without progress has outlived the server's history
+			return NeedsList, nil // a quiet watch without progress has outlived the server's history
 		default:
-			return step.Failed, err
+			return Failed, err
 		}
 		a.served = a.served || w.moved || w.age() >= lateRefusal
 		if err := a.proveIfDue(); err != nil {
-			return step.Failed, err
+			return Failed, err
 		}
 	}
 }
