@@ -184,8 +184,11 @@ func TestStrippingManagedFieldsDoesNotCostMemory(t *testing.T) {
 		must(started(t, ctrlcache.New, server.Config(), opts).GetInformer(t.Context(), &corev1.Pod{}))
 		return (heap() - before) / pods
 	}
-	perPod(cache.Options{}) // the server keeps what it encodes for the first client
-	if whole, stripped := perPod(cache.Options{}), perPod(cache.Options{DefaultTransform: cache.TransformStripManagedFields()}); stripped > whole {
+	// The first cache of each sort also pays for compiling its decoder, and for what the server encodes.
+	stripping := cache.Options{DefaultTransform: cache.TransformStripManagedFields()}
+	perPod(cache.Options{})
+	perPod(stripping)
+	if whole, stripped := perPod(cache.Options{}), perPod(stripping); stripped > whole {
 		t.Errorf("a pod takes %d B whole, and %d B with TransformStripManagedFields", whole, stripped)
 	}
 }
