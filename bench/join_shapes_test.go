@@ -52,7 +52,9 @@ var joinShapes = []struct {
 	}},
 	{"lookup", func(in joinInputs) stream.Pipeline[int] {
 		byApp := podsBy(in, func(p joinPod) string { return p.App })
-		return derive.Map(in.apps, func(c *derive.Context, app stream.Key, _ joinPod) (int, bool) { return countReady(byApp.Lookup(c, app)) })
+		return derive.Map(in.apps, func(c *derive.Context, app stream.Key, _ joinPod) (int, bool) {
+			return countReady(byApp.Lookup(c, app))
+		})
 	}},
 	{"flat-map", func(in joinInputs) stream.Pipeline[int] {
 		return derive.FlatMap(in.pods, func(_ *derive.Context, _ stream.Key, p joinPod) map[stream.Key]int {

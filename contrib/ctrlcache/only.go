@@ -65,7 +65,7 @@ func newPartialKind(kind schema.GroupVersionKind, paths string, scheme *runtime.
 	builtIn, _ := clientgoscheme.Scheme.New(kind)
 	p := &partialKind{name: kind.Kind, paths: paths, custom: kube.ResourceOf(builtIn).Name == ""}
 	if p.custom {
-		paths += ",status" // which package informer keeps
+		paths += ",status" // which the backend always keeps
 	}
 	p.fields.kept, err = kube.ParsePaths(paths + alwaysKept)
 	return p, err

@@ -82,7 +82,7 @@ func runsOnlyStockCode(v reflect.Value) bool {
 }
 
 // A binding is how a method value of an interface begins in memory: its code, and the type of its receiver.
-type binding struct{ code, receiver uintptr }
+type binding struct{ code, receiver uintptr } //nolint:unused // receiver is read when two bindings are compared
 
 // bindingsOf leaves out the receiver of any function but the method values that like has. Others may have none.
 func bindingsOf(funcs, like handler.Funcs) (bindings [3]binding) {

@@ -45,7 +45,7 @@ type recentList struct {
 
 // A sliceHeader is a slice of any type.
 type sliceHeader struct {
-	data             unsafe.Pointer
+	data             unsafe.Pointer //nolint:unused // it is copied and compared with the whole header
 	length, capacity int
 }
 
