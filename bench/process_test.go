@@ -59,7 +59,7 @@ func runProgram(tb testing.TB, server *workload.Server, program string, args []s
 	reader.Go(func() {
 		for lines := bufio.NewScanner(output); lines.Scan(); {
 			words := strings.Fields(lines.Text())
-			printed.change(words[1], netip.MustParseAddr(words[2]), words[0] == "added")
+			printed.change(words[1], netip.MustParseAddr(strings.Trim(words[2], "[]")), words[0] == "added")
 		}
 	})
 	const anyFrames = 1 // only the floor counts frames

@@ -19,7 +19,7 @@ func main() {
 	s := kubestream.ReadyPods(context.Background(), cfg, kube.Query{})
 	for ev := range s.Events() {
 		if ev.Type == stream.Added || ev.Type == stream.Deleted {
-			fmt.Println(ev.Type, ev.Key.Name, ev.Object.IPs[0])
+			fmt.Println(ev.Type, ev.Key.Name, ev.Object.IPs)
 		}
 	}
 	log.Fatal(s.Err())
