@@ -20,6 +20,10 @@ type recoveryCase struct {
 	clients int
 	play    func(*recoveryRun) recoveryFigures
 
+	// sample is how many clients the test runs, if three are too few. Delays are drawn at random, so a
+	// limit on a median or a share needs so many clients that chance alone cannot pass it.
+	sample int
+
 	// atStart, if set, is called before the clients start, and the figures are those of their first sync.
 	// Otherwise they are synced and healthy when play is called.
 	atStart func(*recoveryRun)
@@ -37,10 +41,10 @@ func recoveryCases() []recoveryCase {
 		return recoveryFigures{"worst-s": seconds, "unwarned-clients": 0}
 	}
 	refusal := func(name string, fault kubetest.Fault) recoveryCase {
-		return recoveryCase{name: name, clients: 400, play: recoveryRefusal(fault), beatsInformer: "refused/client", shedding: true}
+		return recoveryCase{name: name, clients: 400, sample: 25, play: recoveryRefusal(fault), beatsInformer: "refused/client", shedding: true}
 	}
 	lasting := func(name string, fault kubetest.Fault) recoveryCase {
-		return recoveryCase{name: name, clients: 200, play: recoveryRefusal(fault)}
+		return recoveryCase{name: name, clients: 200, sample: 25, play: recoveryRefusal(fault)}
 	}
 	once := func(name string, fault func(*recoveryRun)) recoveryCase {
 		return recoveryCase{name: name, clients: 20, play: recoveryAfter(fault)}
@@ -76,7 +80,10 @@ func recoveryCases() []recoveryCase {
 		{name: "BlackHoleHTTP1", server: kubetest.Options{HTTP1: true}, clients: 20, play: blackHole, atMost: within(90)},
 		{name: "StallWithPings", clients: 20, play: recoveryAfter(onOpen(kubetest.Stall)), atMost: within(90)},
 		{name: "LostStore", clients: 20, play: recoveryAfter(onOpen(kubetest.LoseStore)), atMost: within(150)},
-		{name: "Down60s", clients: 1000, play: recoveryOutage, atMost: recoveryFigures{"median-s": 16, "worst-s": 30, "busiest-second-%": 12}},
+		{
+			name: "Down60s", clients: 1000, sample: 500, play: recoveryOutage,
+			atMost: recoveryFigures{"median-s": 16, "worst-s": 30, "busiest-second-%": 12},
+		},
 
 		once("Disconnect", func(r *recoveryRun) { r.Disconnect() }),
 		once("WatchEnds", inject(kubetest.Fault{Effect: kubetest.End, Scope: kubetest.OpenRequests})),
@@ -99,7 +106,7 @@ func recoveryCases() []recoveryCase {
 		lasting("401For60s", kubetest.Fault{Code: http.StatusUnauthorized}),
 		lasting("403For60s", kubetest.Fault{Code: http.StatusForbidden}),
 		lasting("500For60s", kubetest.Fault{}),
-		lasting("HangFor60s", kubetest.Fault{Effect: kubetest.Hang}),
+		{name: "HangFor60s", clients: 200, sample: 200, play: recoveryRefusal(kubetest.Fault{Effect: kubetest.Hang})},
 		lasting("LagFor60s", kubetest.Fault{Effect: kubetest.Lag, Behind: 1}),
 		lasting("EmptyWatchesFor60s", kubetest.Fault{Effect: kubetest.End, Verb: kubetest.Watch}),
 		refusal("429For60s", kubetest.Fault{Code: http.StatusTooManyRequests, RetryAfter: time.Second}),

@@ -1,6 +1,7 @@
 package bench_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -20,13 +21,8 @@ import (
 	"github.com/kubestream/kubestream/internal/rig/controlplane"
 )
 
-const (
-	// recoveryOutput names the file to which a child process of the benchmark writes its figures.
-	recoveryOutput = "KUBESTREAM_RECOVERY_OUTPUT"
-
-	// The test runs one client in recoveryTestShare, to stay short. The benchmark runs the whole fleets.
-	recoveryTestShare = 16
-)
+// recoveryOutput names the file to which a child process of the benchmark writes its figures.
+const recoveryOutput = "KUBESTREAM_RECOVERY_OUTPUT"
 
 var recoveryRealTime = flag.Bool("outage", false, "run BenchmarkRealOutage, which takes three minutes and needs KUBEBUILDER_ASSETS")
 
@@ -35,7 +31,7 @@ func TestRecoveryIsWithinItsLimitsAndNoLaterThanAnInformers(t *testing.T) {
 	const margin = 2 // seconds
 	for _, c := range recoveryCases() {
 		t.Run(c.name, func(t *testing.T) {
-			clients := max(3, c.clients/recoveryTestShare)
+			clients := cmp.Or(c.sample, 3)
 			ours, theirs := c.measure(t, recoveryStream, clients), c.measure(t, recoveryInformer, min(clients, 25))
 			limits := recoveryFigures{}
 			maps.Copy(limits, c.atMost)
