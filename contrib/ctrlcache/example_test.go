@@ -17,15 +17,21 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 )
 
-func ExampleNew() {
+func runOperator() error {
 	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{NewCache: ctrlcache.New})
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
 	if err := mgr.AddReadyzCheck("cache", ctrlcache.Ready(mgr.GetCache(), 5*time.Minute)); err != nil {
+		return err
+	}
+	return mgr.Start(ctrl.SetupSignalHandler())
+}
+
+func ExampleNew() {
+	if err := runOperator(); err != nil {
 		log.Fatal(err)
 	}
-	log.Fatal(mgr.Start(ctrl.SetupSignalHandler()))
 }
 
 func ExampleConfigure() {
