@@ -20,8 +20,8 @@ type recoveryCase struct {
 	clients int
 	play    func(*recoveryRun) recoveryFigures
 
-	// sample is how many clients the test runs, if three are too few. Delays are drawn at random, so a
-	// limit on a median or a share needs so many clients that chance alone cannot pass it.
+	// sample is how many clients the test runs; the default is three. The benchmark runs them all.
+	// Delays are random, so the median or the busiest second of a few clients can exceed its limit by chance.
 	sample int
 
 	// atStart, if set, is called before the clients start, and the figures are those of their first sync.

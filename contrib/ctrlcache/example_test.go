@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,23 +15,6 @@ import (
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
 	"github.com/kubestream/kubestream/source/kubetest"
 )
-
-func runOperator() error {
-	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{NewCache: ctrlcache.New})
-	if err != nil {
-		return err
-	}
-	if err := mgr.AddReadyzCheck("cache", ctrlcache.Ready(mgr.GetCache(), 5*time.Minute)); err != nil {
-		return err
-	}
-	return mgr.Start(ctrl.SetupSignalHandler())
-}
-
-func ExampleNew() {
-	if err := runOperator(); err != nil {
-		log.Fatal(err)
-	}
-}
 
 func ExampleConfigure() {
 	server, err := kubetest.NewServer(kubetest.Options{})
