@@ -10,11 +10,12 @@ test:
 test-between:
 	@scripts/check.sh between
 
-# Runs the command and the README's loop against other Kubernetes releases, and behind nginx.
+# Runs the command and the README's loop on Kubernetes 1.22, 1.30, 1.34 and 1.37: directly, with an
+# exec plugin, and behind nginx, which you must install.
 compat:
 	@scripts/compat.sh
 
-# Runs every fuzzer of every module, each for FUZZTIME. FUZZ=regexp chooses some by package and name.
+# Runs every fuzzer of every module, each for FUZZTIME (default 2m). FUZZ=regexp chooses some by package and name.
 fuzz:
 	@scripts/fuzz.sh
 
@@ -30,7 +31,7 @@ api:
 api-release:
 	@go test ./test/repocheck -vet=off -count=1 -run TestEveryBreak -release
 
-# Makes bench and the contrib modules require the library as it is at HEAD.
+# Makes bench and the contrib modules require the library as it is at HEAD. Run it when they use something new.
 pin:
 	@scripts/pin.sh
 

@@ -23,7 +23,7 @@ type addressPool interface {
 
 // The README's loop is compiled and never run, since it would read the user's kubeconfig.
 var _ = func(ctx context.Context, pool addressPool) error {
-	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{})
+	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{}) // or any *rest.Config
 	if err != nil {
 		return err
 	}
@@ -31,15 +31,17 @@ var _ = func(ctx context.Context, pool addressPool) error {
 	defer s.Close()
 	for ev := range s.Events() {
 		switch ev.Type {
-		case stream.Added, stream.Modified:
-			pool.Set(ev.Key, ev.Object.IPs)
-		case stream.Deleted:
+		case stream.Added, stream.Modified: // it has become ready, or has changed
+			pool.Set(ev.Key, ev.Object.IPs) // pool is your own
+		case stream.Deleted: // it is unready, terminating or gone
 			pool.Remove(ev.Key)
-		case stream.Stale:
+		case stream.Synced: // after the first pods, and after each recovery
+			log.Println("the pool is complete")
+		case stream.Stale: // keep the pool; the stream reconnects
 			log.Println("the view is stale:", ev.Err)
 		}
 	}
-	return s.Err()
+	return s.Err() // nil after Close; else the context's cause, or a lasting error
 }
 
 // These are the four stages of ReadyPods, put together by hand.

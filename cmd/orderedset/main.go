@@ -3,6 +3,9 @@
 //
 //	orderedset [--namespace NAME] [--kubeconfig FILE] [--context NAME]
 //
+// To try it, apply crd.yaml, start the program, apply example.yaml, and run
+// "kubectl scale orderedset web --replicas 5".
+//
 // It needs to get, list and watch orderedsets and pods; to create, patch and delete pods; to patch
 // orderedsets/status; and to create and get persistentvolumeclaims.
 //

@@ -2,21 +2,18 @@ package store_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source/kube"
-	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/store"
 )
 
-// The functions in this file are the snippets of docs/store.md.
-var _ = []any{printPodsOfNode, describe}
+// This is the snippet of docs/store.md.
+var _ = printPodsOfNode
 
 func printPodsOfNode(ctx context.Context, cfg *rest.Config, node string) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -30,15 +27,4 @@ func printPodsOfNode(ctx context.Context, cfg *rest.Config, node string) error {
 		fmt.Println(key, p.IPs)
 	}
 	return nil
-}
-
-func describe(now *store.Snapshot[pod.Summary], key stream.Key) {
-	switch p, err := now.Find(key); {
-	case errors.Is(err, store.ErrNotFound):
-		log.Println("there is no such pod")
-	case err != nil:
-		log.Println(err) // store.ErrUnknown: stale, not listed yet or undecodable
-	default:
-		log.Println("the pod is", p.Phase)
-	}
 }

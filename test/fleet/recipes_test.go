@@ -19,7 +19,7 @@ import (
 	"github.com/kubestream/kubestream/stream/store"
 )
 
-// These are the recipes of docs/fleets.md.
+// These are the recipes that docs/fleets.md shows or links to.
 
 // imagesInUse counts the containers of each image, in the clusters that answer.
 func imagesInUse(ctx context.Context, clusters map[string]*rest.Config) (map[string]int, error) {
