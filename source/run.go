@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"time"
 
@@ -32,14 +33,21 @@ func (r *Run) Alive() {
 	}
 }
 
-// Use tells the stream what the backend can do. Call it from List and from Watch.
+// Use tells the stream what the backend can do. Call it from List and from Watch. It adds to
+// what earlier calls have declared, so a wrapper can set one ability and lose no other.
 func (r *Run) Use(abilities Abilities) {
-	if r != nil {
-		r.abilities = abilities
+	if r == nil {
+		return
+	}
+	known := reflect.ValueOf(&r.abilities).Elem()
+	for field, value := range reflect.ValueOf(abilities).Fields() {
+		if !value.IsZero() {
+			known.FieldByIndex(field.Index).Set(value)
+		}
 	}
 }
 
-// Abilities returns what was last given to [Run.Use]. With it a wrapper can replace one ability and keep the others.
+// Abilities returns what has been given to [Run.Use].
 func (r *Run) Abilities() Abilities {
 	if r == nil {
 		return Abilities{}
@@ -47,7 +55,7 @@ func (r *Run) Abilities() Abilities {
 	return r.abilities
 }
 
-// AtEnd makes the stream call cleanup when the run ends. Call it from List or from Watch.
+// AtEnd makes the stream call cleanup when the run ends. Call it from List or from Watch, once for each Run.
 func (r *Run) AtEnd(cleanup func()) {
 	if r != nil {
 		r.cleanups = append(r.cleanups, cleanup)

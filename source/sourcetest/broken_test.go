@@ -132,9 +132,8 @@ func (b flawed) spoilError(err error) error {
 
 func (b flawed) List(ctx context.Context, req source.ListRequest, visit func(item) error) (source.Page, error) {
 	page, err := b.backend.List(ctx, spoil(b.flaw.list, req), func(it item) error { return visit(spoil(b.flaw.item, it)) })
-	if abilities := req.Run.Abilities(); b.flaw.byString {
-		abilities.Compare = func(x, y string) (int, error) { return strings.Compare(x, y), nil }
-		req.Run.Use(abilities)
+	if b.flaw.byString {
+		req.Run.Use(source.Abilities{Compare: func(x, y string) (int, error) { return strings.Compare(x, y), nil }})
 	}
 	return page, b.spoilError(err)
 }
