@@ -70,9 +70,10 @@ func newLink(s *server) (*link, error) {
 	if dial == nil {
 		dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	}
+	unpacked := new(atomic.Int64)
 	tracker := connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
-		return newSocket(conn), err
+		return newSocket(conn, unpacked), err
 	})
 	var closed atomic.Bool
 	// An exec plugin wraps this dialer in its own, so the socket stays next to the TCP connection.
@@ -92,6 +93,9 @@ func newLink(s *server) (*link, error) {
 		closed.Store(true)
 		tracker.CloseAll()
 		base.CloseIdleConnections()
+	}
+	if !config.DisableCompression {
+		l.base = gunzipping{base, unpacked}
 	}
 	return l, err
 }

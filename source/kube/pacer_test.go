@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +22,7 @@ func (d dribble) Read(p []byte) (int, error) { return d.data.Read(p[:min(len(p),
 func TestOnlyAFloodWaitsForItsBytesToGather(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sent := bytes.Repeat([]byte("0123456789abcdef"), 64<<10)
-		s := &socket{Conn: dribble{data: bytes.NewReader(sent)}, tcp: new(net.TCPConn)}
+		s := &socket{Conn: dribble{data: bytes.NewReader(sent)}, tcp: new(net.TCPConn), unpacked: new(atomic.Int64)}
 		var got []byte
 		waited := func(bytes int) time.Duration {
 			start, piece := time.Now(), make([]byte, bytes)
@@ -41,6 +42,11 @@ func TestOnlyAFloodWaitsForItsBytesToGather(t *testing.T) {
 		waited(8 << 10) // this read finds that the flood is over
 		if wait := waited(8 << 10); wait != 0 || s.buffer != nil {
 			t.Errorf("after the flood, a read waited for %v and the buffer has %d bytes", wait, len(s.buffer))
+		}
+		s.unpacked.Add(floodBytes)
+		waited(16 << 10) // these reads find the flood, and that the socket is drained
+		if wait := waited(8 << 10); wait != floodPause {
+			t.Errorf("a gzipped flood waited for %v, want %v", wait, floodPause)
 		}
 		if !bytes.HasPrefix(sent, got) {
 			t.Error("the bytes were changed")

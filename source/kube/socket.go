@@ -2,6 +2,7 @@ package kube
 
 import (
 	"net"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,6 +29,9 @@ type socket struct {
 	net.Conn
 	tcp *net.TCPConn
 
+	// unpacked has the bytes that came out of gzip since the last read. A packed list is a flood too, though few bytes arrive.
+	unpacked *atomic.Int64
+
 	buffer, unread []byte
 	burstAt        time.Time
 	windowStart    time.Time
@@ -35,12 +39,12 @@ type socket struct {
 	drained        bool // the last read left nothing behind
 }
 
-func newSocket(conn net.Conn) net.Conn {
+func newSocket(conn net.Conn, unpacked *atomic.Int64) net.Conn {
 	tcp, _ := conn.(*net.TCPConn)
 	if tcp == nil {
 		return conn
 	}
-	return &socket{Conn: conn, tcp: tcp}
+	return &socket{Conn: conn, tcp: tcp, unpacked: unpacked}
 }
 
 func (s *socket) Read(p []byte) (n int, err error) {
@@ -74,7 +78,7 @@ func (s *socket) receive(into []byte) (int, error) {
 	case now.Sub(s.windowStart) > floodWindow:
 		s.windowStart, s.before, s.recent = now, s.recent, 0
 	}
-	s.recent += n
+	s.recent += n + int(s.unpacked.Swap(0))
 	s.drained = n < len(into)
 
 	switch {
