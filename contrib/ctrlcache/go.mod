@@ -4,8 +4,8 @@ go 1.26.0
 
 require (
 	github.com/go-logr/logr v1.4.2
-	github.com/kubestream/kubestream v0.0.0-20270101013634-b6ac80063183
-	github.com/kubestream/kubestream/contrib/informer v0.0.0-20270101013634-b6ac80063183
+	github.com/kubestream/kubestream v0.0.0-20270101112213-9c5f3e48fcf2
+	github.com/kubestream/kubestream/contrib/informer v0.0.0-20270101112213-9c5f3e48fcf2
 	k8s.io/api v0.34.0
 	k8s.io/apimachinery v0.34.0
 	k8s.io/client-go v0.34.0
