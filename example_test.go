@@ -15,6 +15,7 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func webPod(name, ip string) *corev1.Pod {
@@ -28,13 +29,6 @@ func webPod(name, ip string) *corev1.Pod {
 	}
 }
 
-func must[V any](value V, err error) V {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // printingPool stands for a load balancer's pool. It ends the example at the first removal.
 type printingPool struct{ stop func() }
 
@@ -46,9 +40,9 @@ func (p printingPool) Remove(key stream.Key) {
 }
 
 func ExampleReadyPods() {
-	server := must(kubetest.NewServer(kubetest.Options{}))
+	server := must.Get(kubetest.NewServer(kubetest.Options{}))
 	defer server.Close()
-	must(server.Put(webPod("web-0", "10.0.0.1")))
+	must.Get(server.Put(webPod("web-0", "10.0.0.1")))
 	cfg := server.Config() // a program calls kubestream.LoadConfig
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
@@ -65,8 +59,8 @@ func ExampleReadyPods() {
 		case stream.Stale:
 			log.Println("the view is stale:", ev.Err)
 		case stream.Synced: // the cluster's part: a rolling update
-			must(server.Put(webPod("web-1", "10.0.0.2")))
-			must(server.Delete(webPod("web-0", "10.0.0.1")))
+			must.Get(server.Put(webPod("web-1", "10.0.0.2")))
+			must.Get(server.Delete(webPod("web-0", "10.0.0.1")))
 		}
 	}
 	fmt.Println(s.Err())
@@ -79,10 +73,10 @@ func ExampleReadyPods() {
 
 // The struct is the query: only its fields are decoded, kept and compared, so a heartbeat causes no event.
 func ExampleWatch() {
-	server := must(kubetest.NewServer(kubetest.Options{}))
+	server := must.Get(kubetest.NewServer(kubetest.Options{}))
 	defer server.Close()
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}
-	must(server.Put(node))
+	must.Get(server.Put(node))
 	ctx, cfg := context.Background(), server.Config()
 
 	type Node struct {
@@ -102,9 +96,9 @@ func ExampleWatch() {
 			return
 		case stream.Synced: // the cluster's part: a heartbeat, then a cordon
 			node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, LastHeartbeatTime: metav1.Now()}}
-			must(server.Put(node))
+			must.Get(server.Put(node))
 			node.Spec.Unschedulable = true
-			must(server.Put(node))
+			must.Get(server.Put(node))
 		}
 	}
 	// Output:
@@ -116,12 +110,12 @@ func ExampleWatch() {
 
 // A pipeline takes further stages before it starts. This one keeps the pods that have an address, ready or not.
 func ExamplePipeline() {
-	server := must(kubetest.NewServer(kubetest.Options{}))
+	server := must.Get(kubetest.NewServer(kubetest.Options{}))
 	defer server.Close()
 	warming := webPod("web-0", "10.0.0.1")
 	warming.Status.Conditions = nil
-	must(server.Put(warming))
-	must(server.Put(webPod("web-1", "")))
+	must.Get(server.Put(warming))
+	must.Get(server.Put(webPod("web-1", "")))
 	ctx, cfg := context.Background(), server.Config()
 
 	pods := kubestream.Pipeline(kubestream.Pods(cfg, kube.Query{Namespace: "prod"}))

@@ -14,6 +14,7 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 type addressPool interface {
@@ -46,9 +47,9 @@ var _ = func(ctx context.Context, pool addressPool) error {
 
 // These are the four stages of ReadyPods, put together by hand.
 func Example_stages() {
-	server := must(kubetest.NewServer(kubetest.Options{}))
+	server := must.Get(kubetest.NewServer(kubetest.Options{}))
 	defer server.Close()
-	must(server.Put(webPod("web-0", "10.0.0.1")))
+	must.Get(server.Put(webPod("web-0", "10.0.0.1")))
 	ctx, cfg := context.Background(), server.Config()
 
 	backend := kubestream.Pods(cfg, kube.Query{Namespace: "prod", Labels: "app=web"})

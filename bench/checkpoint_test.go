@@ -19,6 +19,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const (
@@ -55,7 +56,7 @@ func BenchmarkCheckpoint(b *testing.B) {
 
 func followSlowly(b *testing.B, server *workload.Server, saves bool) figures {
 	_, err := server.Do(workload.Reset)
-	check(b, err)
+	must.OK(b, err)
 	ctx, cancel := context.WithCancel(b.Context())
 	defer cancel()
 

@@ -13,6 +13,7 @@ import (
 	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/internal/podfields"
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // BenchmarkDecode decodes pods as in a first list, so no pod has an earlier version to reuse.
@@ -22,9 +23,9 @@ func BenchmarkDecode(b *testing.B) {
 	for i := range pods {
 		pod := workload.Pod(i, pods, true, i)
 		message, err := pod.Marshal()
-		check(b, err)
+		must.OK(b, err)
 		object, err := json.Marshal(pod)
-		check(b, err)
+		must.OK(b, err)
 		binary, text = append(binary, message), append(text, object)
 	}
 	run := func(name string, bodies [][]byte, decode func(body []byte) error) {
@@ -32,7 +33,7 @@ func BenchmarkDecode(b *testing.B) {
 			report(b, nil, func() figures {
 				f := cost(b, pods, func() {
 					for _, body := range bodies {
-						check(b, decode(body))
+						must.OK(b, decode(body))
 					}
 				})
 				f["MB/cpu-s"] = 1000 * float64(len(bodies[0])) / f[cpuUnit]
@@ -42,7 +43,7 @@ func BenchmarkDecode(b *testing.B) {
 	}
 	into := func(want reflect.Type, format wire.Format) func([]byte) error {
 		plan, err := wire.NewPlan(want, reflect.TypeFor[corev1.Pod](), wire.Options{})
-		check(b, err)
+		must.OK(b, err)
 		decoder, object := plan.NewDecoder(), reflect.New(want).Elem()
 		return func(body []byte) error {
 			object.SetZero()

@@ -23,11 +23,12 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var (
@@ -75,7 +76,7 @@ func BenchmarkNamespaces(b *testing.B) {
 	}
 	plane := controlplane.Start(b, controlplane.Options{})
 	admin := kubernetes.NewForConfigOrDie(plane.Config())
-	created := func(_ any, err error) { check(b, err) }
+	created := func(_ any, err error) { must.OK(b, err) }
 	var namespaces []string
 	objects := 0
 	for i := range *fleetSize {
@@ -122,7 +123,7 @@ func (r refusals) RoundTrip(req *http.Request) (*http.Response, error) {
 func followNamespaces(b *testing.B, cfg *rest.Config, namespaces []string, objects int, follow namespaceFollower) figures {
 	descriptors := func() float64 {
 		open, err := os.ReadDir("/proc/self/fd")
-		check(b, err)
+		must.OK(b, err)
 		return float64(len(open))
 	}
 	var refused, added atomic.Int64

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/derive"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // joinInputs are the inputs of one run. Only the pods change, once churn is closed.
@@ -119,7 +120,7 @@ func measureShape(tb testing.TB, pods int, join func(joinInputs) stream.Pipeline
 			}
 		}
 	})
-	if check(tb, results.Err()); changes != updates {
+	if must.OK(tb, results.Err()); changes != updates {
 		tb.Errorf("%d updates have changed %d results", updates, changes)
 	}
 	return figures{"list-ns/pod": list[cpuUnit], "churn-ns/update": churn[cpuUnit]}

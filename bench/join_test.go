@@ -21,6 +21,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/derive"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func init() { joinload.ServeIfAsked() }
@@ -73,7 +74,7 @@ func TestEveryJoinerEndsInTheSameResults(t *testing.T) {
 
 func startJoinServer(tb testing.TB, pods, updates int) *joinload.Server {
 	server, err := joinload.Start(pods, updates)
-	check(tb, err)
+	must.OK(tb, err)
 	tb.Cleanup(server.Close)
 	return server
 }
@@ -102,7 +103,7 @@ func measureJoin(tb testing.TB, server *joinload.Server, join joiner) figures {
 	results.calls.Store(0)
 	f := cost(tb, events, func() {
 		for _, phase := range server.Phases {
-			results.reach(tb, phase.Digest, func() { check(tb, server.Play(phase)) })
+			results.reach(tb, phase.Digest, func() { must.OK(tb, server.Play(phase)) })
 		}
 	})
 	f[retainedUnit], f["sync-ns/object"], f[callsUnit] = retained, listing[cpuUnit], float64(results.calls.Load())/float64(affected)

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // figures are one run's results, by unit.
@@ -29,13 +31,6 @@ const (
 	p50Unit      = "p50-ns"
 	p99Unit      = "p99-ns"
 )
-
-func check(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
 
 // start runs a contestant until stop is called.
 func start(tb testing.TB, c contestant, cfg *rest.Config, readers int) (views []*view, stop func()) {
@@ -63,7 +58,7 @@ func cost(tb testing.TB, events int, work func()) figures {
 			memory runtime.MemStats
 		)
 		runtime.ReadMemStats(&memory)
-		check(tb, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		must.OK(tb, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return usage.Utime.Nano() + usage.Stime.Nano(), memory.Mallocs
 	}
 	cpuBefore, allocsBefore := read()

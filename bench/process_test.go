@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // BenchmarkProcess runs small, stripped programs through a first sync and a flood of updates,
@@ -45,12 +46,12 @@ func BenchmarkProcess(b *testing.B) {
 
 func runProgram(tb testing.TB, server *workload.Server, program string, args []string) figures {
 	_, err := server.Do(workload.Reset)
-	check(tb, err)
+	must.OK(tb, err)
 	cmd := exec.CommandContext(tb.Context(), program, args...)
 	cmd.Env, cmd.Stderr = []string{"KUBECONFIG=" + writeKubeconfig(tb, server)}, os.Stderr
 	output, err := cmd.StdoutPipe()
-	check(tb, err)
-	check(tb, cmd.Start())
+	must.OK(tb, err)
+	must.OK(tb, cmd.Start())
 
 	var (
 		printed view
@@ -65,22 +66,22 @@ func runProgram(tb testing.TB, server *workload.Server, program string, args []s
 	const anyFrames = 1 // only the floor counts frames
 	printed.await(tb, server.Listed, anyFrames)
 	_, err = server.Do(workload.Churn)
-	check(tb, err)
+	must.OK(tb, err)
 	printed.await(tb, server.Churned, anyFrames)
 
 	peak := peakResident(tb, cmd.Process.Pid)
-	check(tb, cmd.Process.Kill())
+	must.OK(tb, cmd.Process.Kill())
 	reader.Wait()
 	_ = cmd.Wait() // it reports the kill
 	file, err := os.Stat(program)
-	check(tb, err)
+	must.OK(tb, err)
 	cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 	return figures{"cpu-s": cpu.Seconds(), "peak-MB": peak / 1e6, "size-MB": float64(file.Size()) / 1e6}
 }
 
 func writeKubeconfig(tb testing.TB, server *workload.Server) string {
 	path, cfg := filepath.Join(tb.TempDir(), "kubeconfig"), server.Config()
-	check(tb, clientcmd.WriteToFile(api.Config{
+	must.OK(tb, clientcmd.WriteToFile(api.Config{
 		Clusters:       map[string]*api.Cluster{"bench": {Server: cfg.Host, CertificateAuthorityData: cfg.CAData}},
 		AuthInfos:      map[string]*api.AuthInfo{"bench": {Token: "unchecked"}},
 		Contexts:       map[string]*api.Context{"bench": {Cluster: "bench", AuthInfo: "bench"}},
@@ -92,9 +93,9 @@ func writeKubeconfig(tb testing.TB, server *workload.Server) string {
 // peakResident does not use the child's rusage, whose peak starts at that of its parent.
 func peakResident(tb testing.TB, pid int) (bytes float64) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	check(tb, err)
+	must.OK(tb, err)
 	_, line, _ := strings.Cut(string(status), "VmHWM:")
 	_, err = fmt.Sscan(line, &bytes)
-	check(tb, err)
+	must.OK(tb, err)
 	return bytes * 1024
 }

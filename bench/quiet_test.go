@@ -16,10 +16,11 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/bench/internal/workload"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // BenchmarkQuietStreams follows each of 1,000 ready pods on a real server with a stream of its own,
@@ -70,7 +71,7 @@ func createReadyPods(b *testing.B, cfg *rest.Config) {
 			return err
 		})
 	}
-	check(b, writers.Wait())
+	must.OK(b, writers.Wait())
 }
 
 func heldByEach(b *testing.B, cfg *rest.Config, watcher objectWatcher) figures {

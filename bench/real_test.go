@@ -18,7 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var useReal = flag.Bool("real", false, "also run against a real API server, from KUBEBUILDER_ASSETS")
@@ -40,7 +41,7 @@ func BenchmarkReal(b *testing.B) {
 	}
 	plane := controlplane.Start(b, controlplane.Options{})
 	client, err := kubernetes.NewForConfig(plane.Config())
-	check(b, err)
+	must.OK(b, err)
 	digest, subject := populate(b, client)
 
 	b.Run("job=sync", func(b *testing.B) {
@@ -77,7 +78,7 @@ func populate(b *testing.B, client kubernetes.Interface) (uint64, *corev1.Pod) {
 		if want.Namespace != namespace {
 			namespace = want.Namespace
 			_, err := client.CoreV1().Namespaces().Create(b.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
-			check(b, err)
+			must.OK(b, err)
 		}
 		writers.Go(func() error {
 			pods := client.CoreV1().Pods(want.Namespace)
@@ -93,7 +94,7 @@ func populate(b *testing.B, client kubernetes.Interface) (uint64, *corev1.Pod) {
 			return err
 		})
 	}
-	check(b, writers.Wait())
+	must.OK(b, writers.Wait())
 	return digest.Load(), subject.Load()
 }
 
@@ -117,7 +118,7 @@ func writeLatencies(b *testing.B, plane *controlplane.ControlPlane, client kuber
 		sent = append(sent, time.Now().UnixNano())
 		var err error
 		pod, err = client.CoreV1().Pods(pod.Namespace).UpdateStatus(b.Context(), pod, metav1.UpdateOptions{FieldManager: "kubelet"})
-		check(b, err)
+		must.OK(b, err)
 		for _, v := range views {
 			v.await(b, digest-part*uint64(1-i%2), anyFrames)
 		}

@@ -18,7 +18,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
 )
 
 // recoveryOutput names the file to which a child process of the benchmark writes its figures.

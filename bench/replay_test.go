@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var (
@@ -88,7 +89,7 @@ func servers(tb testing.TB) func(testing.TB, workload.Spec) *workload.Server {
 			stop()
 			var err error
 			server, err = workload.Start(spec)
-			check(tb, err)
+			must.OK(tb, err)
 		}
 		return server
 	}
@@ -180,7 +181,7 @@ func (t *trial) retained() float64 { return max(0, liveHeap()-t.heapBefore) / fl
 
 func (t *trial) do(command workload.Command) []int64 {
 	sent, err := t.server.Do(command)
-	check(t.tb, err)
+	must.OK(t.tb, err)
 	return sent
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // BenchmarkResume starts a stream of whole pods in three ways: by a list, by a list that fills
@@ -55,7 +56,7 @@ func BenchmarkResume(b *testing.B) {
 // untilSynced keeps the pods in a view, as a reader would.
 func untilSynced(b *testing.B, server *workload.Server, saved *checkpoint.Checkpoint[*corev1.Pod], want stream.Cause) figures {
 	_, err := server.Do(workload.Reset)
-	check(b, err)
+	must.OK(b, err)
 	ctx, cancel := context.WithCancel(b.Context())
 	defer cancel()
 	backend := kube.HTTP[*corev1.Pod](server.Config(), kube.ResourceOf(&corev1.Pod{}), kube.Query{})

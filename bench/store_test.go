@@ -26,6 +26,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // runStore runs s until the returned function is called.
@@ -43,7 +44,7 @@ func runStore[T any](ctx context.Context, s *store.Store[T], p stream.Pipeline[T
 // goroutines for each CPU. Both were filled by one server, and both are given ready-made keys.
 func BenchmarkStoreLookup(b *testing.B) {
 	server, err := workload.Start(workload.Spec{Pods: *podCount})
-	check(b, err)
+	must.OK(b, err)
 	defer server.Close()
 
 	var ours store.Store[*corev1.Pod]
@@ -51,11 +52,11 @@ func BenchmarkStoreLookup(b *testing.B) {
 	byNode := store.NewIndex(&ours, nodeOf)
 	backend := kube.HTTP[*corev1.Pod](server.Config(), kube.Resource{Version: "v1", Name: "pods"}, kube.Query{})
 	stop := runStore(b.Context(), &ours, kubestream.Pipeline(backend))
-	check(b, store.UntilSynced(b.Context(), &ours))
+	must.OK(b, store.UntilSynced(b.Context(), &ours))
 	stop()
 
 	_, err = server.Do(workload.Reset)
-	check(b, err)
+	must.OK(b, err)
 	pods := coreinformers.NewPodInformer(kubernetes.NewForConfigOrDie(server.Config()), metav1.NamespaceAll, 0, cache.Indexers{
 		"node": func(object any) ([]string, error) { return nodeOf(object.(*corev1.Pod)), nil },
 	})
@@ -135,7 +136,7 @@ func BenchmarkStoreScaling(b *testing.B) {
 	for _, pods := range sizes {
 		b.Run(fmt.Sprint("pods=", pods), func(b *testing.B) {
 			server, err := workload.Start(workload.Spec{Pods: pods, Updates: 4 * *podCount})
-			check(b, err)
+			must.OK(b, err)
 			defer server.Close()
 			var list, churn float64
 			for b.Loop() {
@@ -161,7 +162,7 @@ func followIntoStore(b *testing.B, server *workload.Server) (list, churn float64
 	store.NewIndex(&s, func(p pod.Summary) []string { return []string{p.Node} })
 	byIP := store.NewIndex(&s, func(p pod.Summary) []netip.Addr { return p.IPs })
 	_, err := server.Do(workload.Reset)
-	check(b, err)
+	must.OK(b, err)
 	liveHeap() // so that neither size starts with memory that an earlier run has paid for
 
 	// The stage only signals. A wait on the store would take a snapshot after every change.
@@ -170,17 +171,17 @@ func followIntoStore(b *testing.B, server *workload.Server) (list, churn float64
 	var stop func()
 	list = cost(b, server.Pods, func() {
 		stop = runStore(b.Context(), &s, signalAt(pods, last, sync.OnceFunc(func() { close(churned) })))
-		check(b, store.UntilSynced(b.Context(), &s))
+		must.OK(b, store.UntilSynced(b.Context(), &s))
 	})[cpuUnit]
 	defer stop()
 
 	var now *store.Snapshot[pod.Summary]
 	churn = cost(b, server.Updates, func() {
 		_, err := server.Do(workload.Churn)
-		check(b, err)
+		must.OK(b, err)
 		<-churned
 		now, err = s.UntilSeen(b.Context(), "", last, kube.CompareCursors)
-		check(b, err)
+		must.OK(b, err)
 	})[cpuUnit]
 
 	var digest uint64

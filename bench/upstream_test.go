@@ -13,6 +13,7 @@ import (
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // The library builds on releases of apimachinery that lack shards and ordered versions, so it
@@ -26,17 +27,17 @@ func TestShardsAgreeWithKubernetes(t *testing.T) {
 		}
 	}
 	server, err := kubetest.NewServer(kubetest.Options{})
-	check(err)
+	must.OK(err)
 	defer server.Close()
 	pods := map[string]*corev1.Pod{}
 	for range 200 {
 		uid := uuid.NewUUID()
 		pods[string(uid)] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: string(uid), UID: uid}}
 		_, err := server.Put(pods[string(uid)])
-		check(err)
+		must.OK(err)
 	}
 	clientset, err := kubernetes.NewForConfig(server.Config())
-	check(err)
+	must.OK(err)
 
 	for shard, bounds := range map[kube.Shard][2]string{
 		{Index: 0, Count: 2}: {"0x0000000000000000", "0x8000000000000000"},
@@ -53,14 +54,14 @@ func TestShardsAgreeWithKubernetes(t *testing.T) {
 				held[item.UID] = item.Op == source.Put
 				return nil
 			})
-			check(err)
+			must.OK(err)
 			requests := server.Requests()
 			if got := requests[len(requests)-1].Query.Get("shardSelector"); got != theirs.String() {
 				t.Errorf("shard %s asked for %s, want %s", shard, got, theirs)
 			}
 			for uid, pod := range pods {
 				want, err := theirs.Matches(pod)
-				check(err)
+				must.OK(err)
 				if held[uid] != want {
 					t.Errorf("shard %s holds %s: got %v, want %v", shard, uid, held[uid], want)
 				}

@@ -30,6 +30,7 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream/readiness"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var waitObjects = flag.Int("objects", 500, "the number of objects in BenchmarkWait")
@@ -53,11 +54,11 @@ func BenchmarkWait(b *testing.B) {
 
 func measureWait(tb testing.TB, wait waiter, rollsOut bool) figures {
 	server, err := kubetest.NewServer(kubetest.Options{})
-	check(tb, err)
+	must.OK(tb, err)
 	defer server.Close()
 	put := func(o runtime.Object) {
 		_, err := server.Put(o)
-		check(tb, err)
+		must.OK(tb, err)
 	}
 	var (
 		refs        []readiness.Ref
@@ -101,7 +102,7 @@ func measureWait(tb testing.TB, wait waiter, rollsOut bool) figures {
 	ctx, cancel := context.WithTimeout(tb.Context(), 5*time.Minute)
 	defer cancel()
 	begun := time.Now()
-	check(tb, wait(ctx, cfg, refs, rollOut))
+	must.OK(tb, wait(ctx, cfg, refs, rollOut))
 	return figures{"time-ms": time.Since(begun).Seconds() * 1000, "requests": float64(requests.Load()), "watches": float64(watches.Load())}
 }
 

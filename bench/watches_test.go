@@ -22,9 +22,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var settle = flag.Duration("settle", 0, "in BenchmarkManyWatches, wait this long, and then count requests for as long again")
@@ -99,7 +100,7 @@ func BenchmarkManyWatches(b *testing.B) {
 	for i := range manyWatches {
 		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}, Data: map[string][]byte{"key": make([]byte, 1<<10)}}
 		_, err := secrets.Create(b.Context(), secret, metav1.CreateOptions{})
-		check(b, err)
+		must.OK(b, err)
 	}
 	for _, client := range []struct {
 		name  string
@@ -115,7 +116,7 @@ func followSecrets(b *testing.B, cfg *rest.Config, watcher objectWatcher) figure
 	const megabyte = 1e6
 	descriptors := func() float64 {
 		open, err := os.ReadDir("/proc/self/fd")
-		check(b, err)
+		must.OK(b, err)
 		return float64(len(open))
 	}
 	var requests atomic.Int64

@@ -41,7 +41,7 @@ use_controlplane() {
 # on these versions: the programs, the model, and the library's tests on a real server.
 test_on_older() (
   export GOWORK=$1
-  go list ./... | grep -Ev "^$module/(cmd|internal/rig|test/model|test/repocheck)" |
+  go list ./... | grep -Ev "^$module/(cmd|examples|test/rig|test/model|test/repocheck)" |
     xargs env -u KUBEBUILDER_ASSETS -u KUBESTREAM_REQUIRE_CONTROLPLANE go test -vet=off -timeout 30m
   go -C contrib/informer test -vet=off ./...
   go -C contrib/ctrlcache test -vet=off ./...

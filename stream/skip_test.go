@@ -7,8 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 func skipped(name string) stream.Event[int] {

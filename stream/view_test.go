@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 func added(name, uid string, state int) stream.Event[int] {

@@ -10,6 +10,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // twoClusters each have the ready pod prod/a. The flags select both.
@@ -23,7 +24,7 @@ func twoClusters(t *testing.T) (east, west *cluster, flags string) {
 		config.Contexts[name] = &clientcmdapi.Context{Cluster: name, Namespace: "prod"}
 	}
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, clientcmd.WriteToFile(*config, path))
+	must.OK(t, clientcmd.WriteToFile(*config, path))
 	return east, west, " --context east --context arn:west/1 --kubeconfig " + path
 }
 
@@ -37,7 +38,7 @@ func TestAWatchNamesEachClusterAndGoesOnWithoutOneThatIsDown(t *testing.T) {
 	west.Down()
 	text := start(t, "watch pods"+both).await("east:prod/a", 1).await("STALE     arn:west/1", 1)
 	lines := start(t, "watch pods -n prod -n dev -o json"+both).await(`"cluster":"east","origin":"east/prod","namespace":"prod"`, 1)
-	must(t, west.Up())
+	must.OK(t, west.Up())
 	text.await("arn:west/1:prod/a", 1).stop()
 	lines.await(`"cluster":"arn:west/1","origin":"arn:west/1/prod","namespace":"prod"`, 1).stop()
 

@@ -17,8 +17,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const (
@@ -40,13 +41,6 @@ func TestMain(m *testing.M) {
 	os.Exit(plane.Run(m))
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 type cluster struct {
 	*kubetest.Server
 	t          *testing.T
@@ -56,7 +50,7 @@ type cluster struct {
 func newCluster(t *testing.T, resources ...kubetest.Resource) *cluster {
 	t.Helper()
 	server, err := kubetest.NewServer(kubetest.Options{Resources: resources})
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(server.Close)
 	return &cluster{server, t, writeKubeconfig(t, server.Config())}
 }
@@ -65,7 +59,7 @@ func newCluster(t *testing.T, resources ...kubetest.Resource) *cluster {
 func writeKubeconfig(t *testing.T, cfg *rest.Config) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, clientcmd.WriteToFile(clientcmdapi.Config{
+	must.OK(t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{"c": {Server: cfg.Host, CertificateAuthorityData: cfg.CAData, TLSServerName: cfg.ServerName}},
 		Contexts:       map[string]*clientcmdapi.Context{"prod": {Cluster: "c", Namespace: "prod"}, "dev": {Cluster: "c", Namespace: "dev"}},
 		CurrentContext: "prod",
@@ -77,14 +71,14 @@ func (c *cluster) put(objects ...runtime.Object) {
 	c.t.Helper()
 	for _, o := range objects {
 		_, err := c.Put(o)
-		must(c.t, err)
+		must.OK(c.t, err)
 	}
 }
 
 func (c *cluster) remove(o runtime.Object) {
 	c.t.Helper()
 	_, err := c.Delete(o)
-	must(c.t, err)
+	must.OK(c.t, err)
 }
 
 func (c *cluster) start(args string) *process {
@@ -215,7 +209,7 @@ func (p *process) printed(want string) {
 			Type, Name, Cause string
 			Continues         bool
 		}
-		must(p.t, json.Unmarshal([]byte(text), &line))
+		must.OK(p.t, json.Unmarshal([]byte(text), &line))
 		short := strings.Join(strings.Fields(line.Type+" "+line.Name+" "+line.Cause), " ")
 		if line.Continues {
 			short += "+"

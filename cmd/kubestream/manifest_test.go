@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const (
@@ -87,13 +89,13 @@ func FuzzAManifestIsRefusedOrNamesItsObjects(f *testing.F) {
 func TestFilesFoldersAndNamespacesAreTakenAsByKubectl(t *testing.T) {
 	t.Parallel()
 	c, dir := newCluster(t), t.TempDir()
-	must(t, os.MkdirAll(filepath.Join(dir, "deeper", "empty"), 0o700))
+	must.OK(t, os.MkdirAll(filepath.Join(dir, "deeper", "empty"), 0o700))
 	for name, text := range map[string]string{
 		"a.json": mapInJSON, "README.md": "# no manifest", "blank.yaml": "",
 		"b.yml":         "{apiVersion: v1, kind: ConfigMap, metadata: {name: b, namespace: prod}}",
 		"deeper/c.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}",
 	} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		must.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	c.put(configMap("a", ""), configMap("b", ""), configMap("c", ""))
 	wait := func(args string) *process { return c.start("wait --timeout 0 " + strings.ReplaceAll(args, "DIR", dir)) }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 func TestARecordingOfEachVersionIsPrintedAgainByteForByte(t *testing.T) {
 	for _, file := range []string{version1, version2} {
 		want, err := os.ReadFile(file)
-		must(t, err)
+		must.OK(t, err)
 		got := start(t, "replay -o json "+file).exits(exitOK).out.String()
 		if file == version1 { // it gains this member, and no other
 			got = strings.ReplaceAll(got, `"changed":["data.v"],`, "")
@@ -69,7 +70,7 @@ func TestLongValuesAreShownWhereTheyDiffer(t *testing.T) {
 func TestReadyJudgesARecordingOfWholePodsAndRefusesOtherKinds(t *testing.T) {
 	var recording strings.Builder
 	for _, p := range []*corev1.Pod{readyPod("a", unready), readyPod("a"), readyPod("a", unready)} {
-		must(t, json.NewEncoder(&recording).Encode(p))
+		must.OK(t, json.NewEncoder(&recording).Encode(p))
 	}
 	start(t, "replay - --ready -o json", input(recording.String())).exits(exitOK).printed("SYNCED, ADDED a, DELETED a filtered")
 	start(t, "replay --ready "+version1).fails(exitFailure, `no object of the kind "Pod"`, "ConfigMap")
@@ -119,7 +120,7 @@ func summaries() []pod.Summary {
 func TestTheLeanEncoderAgreesWithEncodingJSON(t *testing.T) {
 	for _, s := range summaries() {
 		want, err := json.Marshal(s)
-		must(t, err)
+		must.OK(t, err)
 		if got := appendSummary(nil, &s); string(got) != string(want) {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
@@ -146,15 +147,15 @@ func BenchmarkAReadyPodsLine(b *testing.B) {
 
 func TestAPathCountsOnlyTheChangesThatItNames(t *testing.T) {
 	var old, now object
-	must(t, json.Unmarshal([]byte(`{"a":{"x.y/z":"1","x":"0"},"list":[{"v":1,"w":1},{"v":2,"w":2}]}`), &old))
-	must(t, json.Unmarshal([]byte(`{"a":{"x.y/z":"2","x":"0"},"list":[{"v":1,"w":1},{"v":3,"w":2}],"new":{"v":1}}`), &now))
+	must.OK(t, json.Unmarshal([]byte(`{"a":{"x.y/z":"1","x":"0"},"list":[{"v":1,"w":1},{"v":2,"w":2}]}`), &old))
+	must.OK(t, json.Unmarshal([]byte(`{"a":{"x.y/z":"2","x":"0"},"list":[{"v":1,"w":1},{"v":3,"w":2}],"new":{"v":1}}`), &now))
 	for changed, paths := range map[bool]string{
 		true:  `a .a a.x.y/z a.x\.y/z a['x.y/z'] a["x.y/z"] list list.v list[*].v list[1] list[1].v new new.v`,
 		false: `a.x list.w list[0] list[0].v list[7] new.w absent absent.too a[0]`,
 	} {
 		for path := range strings.FieldsSeq(paths) {
 			v, err := wholeObjects(&viewFlags{on: []string{path}})
-			must(t, err)
+			must.OK(t, err)
 			if v.equal(old, now) == changed {
 				t.Errorf("%s: want changed = %v", path, changed)
 			}
@@ -171,10 +172,10 @@ func TestReadyReadsAllThatASummaryNeedsAndNothingElse(t *testing.T) {
 		}
 	})
 	data, err := json.Marshal(whole)
-	must(t, err)
+	must.OK(t, err)
 	odd := strings.Replace(string(data), `"spec":{`, `"spec":{"restartPolicy":{"always":{}},"overhead":{"cpu":"lots"},`, 1)
 	var recorded recordedPod
-	must(t, json.Unmarshal([]byte(odd), &recorded))
+	must.OK(t, json.Unmarshal([]byte(odd), &recorded))
 	if want := pod.Summarize(whole); !recorded.summary.Equal(want) {
 		t.Errorf("got  %+v\nwant %+v", recorded.summary, want)
 	}

@@ -18,6 +18,8 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // spawn starts the program, and returns once it has written something.
@@ -28,10 +30,10 @@ func spawn(t *testing.T, args string) (cmd *exec.Cmd, stdout io.Closer) {
 	cmd = exec.CommandContext(ctx, os.Args[0], strings.Fields(args)...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), asProgram+"=1"), t.Output()
 	out, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	must.OK(t, err)
+	must.OK(t, cmd.Start())
 	_, err = bufio.NewReader(out).ReadByte()
-	must(t, err)
+	must.OK(t, err)
 	return cmd, out
 }
 
@@ -39,15 +41,15 @@ func TestAnInterruptOrAClosedPipeExitsWith0AndSaves(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	for _, end := range []func(*exec.Cmd, io.Closer){
-		func(cmd *exec.Cmd, _ io.Closer) { must(t, cmd.Process.Signal(os.Interrupt)) },
-		func(_ *exec.Cmd, stdout io.Closer) { must(t, stdout.Close()) }, // no event follows
+		func(cmd *exec.Cmd, _ io.Closer) { must.OK(t, cmd.Process.Signal(os.Interrupt)) },
+		func(_ *exec.Cmd, stdout io.Closer) { must.OK(t, stdout.Close()) }, // no event follows
 	} {
 		file := filepath.Join(t.TempDir(), "state")
 		cmd, stdout := spawn(t, "watch cm --checkpoint "+file+" --kubeconfig "+c.kubeconfig)
 		end(cmd, stdout)
-		must(t, cmd.Wait())
+		must.OK(t, cmd.Wait())
 		_, err := os.Stat(file)
-		must(t, err)
+		must.OK(t, err)
 	}
 }
 
@@ -56,15 +58,15 @@ func TestAnInterruptEndsTheProgramWhileNobodyReadsItsOutput(t *testing.T) {
 	c := newCluster(t)
 	c.put(configMap("a", strings.Repeat("x", 1<<20)))
 	cmd, _ := spawn(t, "watch cm -o json --kubeconfig "+c.kubeconfig)
-	must(t, cmd.Process.Signal(os.Interrupt))
-	must(t, cmd.Wait())
+	must.OK(t, cmd.Process.Signal(os.Interrupt))
+	must.OK(t, cmd.Wait())
 }
 
 // withPlugin returns a kubeconfig whose exec plugin runs a shell command, and then gives the token "fresh".
 func withPlugin(t *testing.T, c *cluster, script string) string {
 	t.Helper()
 	config, err := clientcmd.LoadFromFile(c.kubeconfig)
-	must(t, err)
+	must.OK(t, err)
 	const version = "client.authentication.k8s.io/v1"
 	config.Contexts["prod"].AuthInfo = "me"
 	config.AuthInfos["me"] = &clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
@@ -72,7 +74,7 @@ func withPlugin(t *testing.T, c *cluster, script string) string {
 		Args: []string{"-c", fmt.Sprintf(`token=fresh; %s; echo '{"apiVersion":%q,"kind":"ExecCredential","status":{"token":"'$token'"}}'`, script, version)},
 	}}
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, clientcmd.WriteToFile(*config, path))
+	must.OK(t, clientcmd.WriteToFile(*config, path))
 	c.SetToken("fresh")
 	return " --kubeconfig " + path
 }
@@ -100,7 +102,7 @@ func TestATimeoutAndSignalsEndAWaitWhileAPluginHangs(t *testing.T) {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], strings.Fields(args)...)
 		cmd.Env, cmd.Stderr = append(os.Environ(), asProgram+"=1"), &output
 		cmd.WaitDelay = patience / 2
-		must(t, cmd.Start())
+		must.OK(t, cmd.Start())
 		begun := time.Now()
 		if signal != nil {
 			for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
@@ -108,7 +110,7 @@ func TestATimeoutAndSignalsEndAWaitWhileAPluginHangs(t *testing.T) {
 					break
 				}
 			}
-			must(t, cmd.Process.Signal(signal))
+			must.OK(t, cmd.Process.Signal(signal))
 		}
 		if exit, ok := errors.AsType[*exec.ExitError](cmd.Wait()); !ok || exit.ExitCode() != want {
 			t.Errorf("%v: got %v, want exit status %d", signal, cmd.ProcessState, want)
@@ -127,6 +129,6 @@ func TestAChildThatTheShellLeftUsIsNotTakenForAPlugin(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), "sh", "-c", script, os.Args[0])
 	cmd.Env = append(os.Environ(), asProgram+"=1")
 	output, err := cmd.Output()
-	must(t, err)
+	must.OK(t, err)
 	contains(t, string(output), "survived")
 }

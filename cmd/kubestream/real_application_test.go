@@ -10,7 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // application takes the image of the Deployment and that of the Job.
@@ -49,10 +50,10 @@ metadata: {name: a}
 func (n *realNamespace) create(document string) {
 	n.t.Helper()
 	var object unstructured.Unstructured
-	must(n.t, yaml.Unmarshal([]byte(document), &object.Object))
+	must.OK(n.t, yaml.Unmarshal([]byte(document), &object.Object))
 	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 	_, err := n.client.Resource(resource).Namespace(n.name).Create(n.t.Context(), &object, metav1.CreateOptions{})
-	must(n.t, err)
+	must.OK(n.t, err)
 }
 
 // deploy creates the application, whose Gadget is then reconciling, and starts to wait for it.

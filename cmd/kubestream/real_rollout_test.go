@@ -15,7 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A realNamespace is a namespace of its own on the real server.
@@ -46,7 +47,7 @@ func (n *realNamespace) apply(resource, kind, fields string, subresource ...stri
 	gvr, _ := schema.ParseResourceArg(resource)
 	body := fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: a}\n%s", gvr.GroupVersion(), kind, fields)
 	_, err := n.resource(resource).Patch(n.t.Context(), "a", types.ApplyPatchType, []byte(body), metav1.PatchOptions{FieldManager: "test"}, subresource...)
-	must(n.t, err)
+	must.OK(n.t, err)
 }
 
 func (n *realNamespace) wait(args string) *process {
@@ -194,7 +195,7 @@ func TestWaitsSurviveARestartOfTheRealServer(t *testing.T) {
 	n.runPods()
 	n.reportGadget("Ready")
 	n.apply("services.v1.", "Service", "status: {loadBalancer: {ingress: [{ip: 192.0.2.1}]}}", "status")
-	must(t, n.resource("secrets.v1.").Delete(t.Context(), "a", metav1.DeleteOptions{}))
+	must.OK(t, n.resource("secrets.v1.").Delete(t.Context(), "a", metav1.DeleteOptions{}))
 	n.apply("hammers.v1.tools.example.com", "Hammer", "status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}")
 	for _, p := range waits {
 		p.exits(exitOK).await("condition met", 1)

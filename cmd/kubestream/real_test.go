@@ -9,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestWatchAndWaitFollowPodsOnARealServer(t *testing.T) {
@@ -25,13 +26,13 @@ func TestWatchAndWaitFollowPodsOnARealServer(t *testing.T) {
 		"apiVersion": "v1", "kind": "Pod", "metadata": object{"name": "web"},
 		"spec": object{"containers": []any{object{"name": "app", "image": "app"}}},
 	}}, metav1.CreateOptions{})
-	must(t, err)
+	must.OK(t, err)
 	wait := start(t, "wait pods --ready 1"+flags).await("0 of 1", 1)
 	const running = `{"status":{"phase":"Running","podIP":"10.0.0.7","conditions":[{"type":"Ready","status":"True"}]}}`
 	_, err = pods.Patch(t.Context(), "web", types.MergePatchType, []byte(running), metav1.PatchOptions{}, "status")
-	must(t, err)
+	must.OK(t, err)
 	wait.exits(exitOK)
-	must(t, pods.Delete(t.Context(), "web", metav1.DeleteOptions{}))
+	must.OK(t, pods.Delete(t.Context(), "web", metav1.DeleteOptions{}))
 	start(t, "wait pods --ready 0"+flags).exits(exitOK)
 
 	ready.await(`"ips":["10.0.0.7"]`, 2).stop().printed("SYNCED, ADDED web, DELETED web filtered")
@@ -47,7 +48,7 @@ func TestNamesAndRightsOnARealServer(t *testing.T) {
 	_, err := dynamic.NewForConfigOrDie(cp.Config()).Resource(widgets).Namespace(namespace).Create(t.Context(), &unstructured.Unstructured{Object: object{
 		"apiVersion": "toys.example.com/v1", "kind": "Widget", "metadata": object{"name": "w"},
 	}}, metav1.CreateOptions{})
-	must(t, err)
+	must.OK(t, err)
 
 	for _, spelling := range []string{"wg", "Widget/w", "widgets.toys.example.com"} {
 		start(t, "watch "+spelling+flags).await("SYNCED", 1).await(`"kind":"Widget"`, 1).stop().printed("ADDED w+, SYNCED")

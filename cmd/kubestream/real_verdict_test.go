@@ -14,8 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
-	"github.com/kubestream/kubestream/internal/rig/netproxy"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
+	"github.com/kubestream/kubestream/test/rig/netproxy"
 )
 
 var races = flag.Int("races", 2, "how often to run each test of a wait that races with a controller; use 20 after a change of the rules")
@@ -44,7 +45,7 @@ func testVerdicts(t *testing.T) {
 	inRealNamespace(t, "deleted during its rollout", func(n *realNamespace) {
 		n.apply(deployments, "Deployment", workload("slow", ""))
 		named, selected := n.wait("deploy/a --for rollout").await("0 of 1", 1), n.wait("deploy --for rollout").await("0 of 1", 1)
-		must(n.t, n.resource(deployments).Delete(n.t.Context(), "a", metav1.DeleteOptions{}))
+		must.OK(n.t, n.resource(deployments).Delete(n.t.Context(), "a", metav1.DeleteOptions{}))
 		named.exits(exitFailure).await("error: failed: deployment.apps/a in "+n.name+": it was deleted", 1)
 		selected.exits(exitFailure).await("all that matched was deleted", 1)
 	})
@@ -56,7 +57,7 @@ func testVerdicts(t *testing.T) {
 		n.apply(deployments, "Deployment", workload("good", ""))
 		n.wait("deploy/a").exits(exitOK)
 		n.patch(deployments, "a", `{"op":"add","path":"/metadata/finalizers","value":["example.com/hold"]}`)
-		must(n.t, n.resource(deployments).Delete(n.t.Context(), "a", metav1.DeleteOptions{}))
+		must.OK(n.t, n.resource(deployments).Delete(n.t.Context(), "a", metav1.DeleteOptions{}))
 		for _, args := range []string{"", "--for rollout", "--for condition=Available", "--for create", "--for jsonpath={.status.replicas}"} {
 			n.wait("deploy/a --timeout 0 "+args).exits(exitFailure).await("it is terminating, with the finalizers example.com/hold", 1)
 		}
@@ -91,7 +92,7 @@ func testVerdicts(t *testing.T) {
 func (n *realNamespace) patch(resource, name, operations string) {
 	n.t.Helper()
 	_, err := n.resource(resource).Patch(n.t.Context(), name, types.JSONPatchType, []byte("["+operations+"]"), metav1.PatchOptions{FieldManager: "patcher"})
-	must(n.t, err)
+	must.OK(n.t, err)
 }
 
 // testUndo rolls back the moment that the deadline has passed, with the patch that kubectl rollout undo sends.
@@ -99,10 +100,10 @@ func testUndo(n *realNamespace, strategy, mistake string) {
 	n.apply(deployments, "Deployment", workload("good", "replicas: 2, "+strategy))
 	n.wait("deploy/a --for rollout").exits(exitOK)
 	good, err := n.resource(deployments).Get(n.t.Context(), "a", metav1.GetOptions{})
-	must(n.t, err)
+	must.OK(n.t, err)
 	template, _, _ := unstructured.NestedMap(good.Object, "spec", "template")
 	encoded, err := (&unstructured.Unstructured{Object: template}).MarshalJSON()
-	must(n.t, err)
+	must.OK(n.t, err)
 
 	const deadline = `{"op":"replace","path":"/spec/progressDeadlineSeconds","value":%d}`
 	n.patch(deployments, "a", mistake+","+fmt.Sprintf(deadline, 1))
@@ -110,18 +111,18 @@ func testUndo(n *realNamespace, strategy, mistake string) {
 	// The rollback gets a long deadline, so that it cannot really fail on a slow machine.
 	_, err = n.resource(deployments).Patch(n.t.Context(), "a", types.JSONPatchType,
 		fmt.Appendf(nil, `[{"op":"replace","path":"/spec/template","value":%s},`+deadline+"]", encoded, 600), metav1.PatchOptions{FieldManager: "undo"})
-	must(n.t, err)
+	must.OK(n.t, err)
 	n.wait("deploy/a --for rollout").exits(exitOK)
 }
 
 func testJobsRemovedDuringACut(n *realNamespace) {
 	proxy, err := netproxy.Start(n.cp.Addr())
-	must(n.t, err)
+	must.OK(n.t, err)
 	n.t.Cleanup(proxy.Close)
 	direct, err := os.ReadFile(n.cp.Kubeconfig())
-	must(n.t, err)
+	must.OK(n.t, err)
 	kubeconfig := filepath.Join(n.t.TempDir(), "kubeconfig")
-	must(n.t, os.WriteFile(kubeconfig, []byte(strings.ReplaceAll(string(direct), n.cp.Addr(), proxy.Addr())), 0o600))
+	must.OK(n.t, os.WriteFile(kubeconfig, []byte(strings.ReplaceAll(string(direct), n.cp.Addr(), proxy.Addr())), 0o600))
 	wait := func(args string) *process {
 		return start(n.t, "wait "+args+" -n "+n.name+" --kubeconfig "+kubeconfig).await("waiting for", 1)
 	}

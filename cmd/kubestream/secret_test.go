@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func appliedSecret(name, password string) *corev1.Secret {
@@ -27,7 +29,7 @@ func inBase64(text string) string { return base64.StdEncoding.EncodeToString([]b
 func wantNoValuesIn(t *testing.T, file string, values ...string) {
 	t.Helper()
 	data, err := os.ReadFile(file)
-	must(t, err)
+	must.OK(t, err)
 	for _, value := range values {
 		if strings.Contains(string(data), value) || strings.Contains(string(data), inBase64(value)) {
 			t.Errorf("the checkpoint has %q:\n%s", value, data)
@@ -62,10 +64,10 @@ func TestAnEarlierCheckpointOfSecretsLosesItsValues(t *testing.T) {
 	c.put(appliedSecret("same", "hunter2"))
 	line, _, _ := strings.Cut(c.start("watch secrets -o json").await("SYNCED", 1).stop().out.String(), "\n")
 	var printed struct{ Object json.RawMessage }
-	must(t, json.Unmarshal([]byte(line), &printed))
+	must.OK(t, json.Unmarshal([]byte(line), &printed))
 	body := fmt.Sprintf(`{"type":"map[string]interface {}","label":"secrets -n prod","origins":[{"cursor":"1","objects":[`+
 		`{"namespace":"prod","name":"same","uid":"same","state":%s}]}]}`+"\n", printed.Object)
-	must(t, os.WriteFile(file, fmt.Appendf(nil, "kubestream-checkpoint 1 %x\n%s", sha256.Sum256([]byte(body)), body), 0o600))
+	must.OK(t, os.WriteFile(file, fmt.Appendf(nil, "kubestream-checkpoint 1 %x\n%s", sha256.Sum256([]byte(body)), body), 0o600))
 
 	c.start("watch secrets -o json --checkpoint "+file).await("SYNCED", 1).stop().printed("SYNCED")
 	wantNoValuesIn(t, file, "hunter2", "administrator")

@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func isDiscovery(r kubetest.Request) bool {
@@ -73,9 +74,9 @@ func TestKeepTryingWaitsForTheServerThenTheCRDThenTheRights(t *testing.T) {
 	watch := c.start("watch widgets --keep-trying -o json").await("cannot reach", 1)
 	c.start("wait widget/a --for create --keep-trying --timeout 1s").exits(exitFailure).await("error: timed out after 1s", 1)
 
-	must(t, c.Up())
+	must.OK(t, c.Up())
 	wait.await(`no resource "widget"`, 1)
-	must(t, c.Install(widgets))
+	must.OK(t, c.Install(widgets))
 	wait.await("widgets.toys.example.com/a in prod", 1)
 	watch.await("STALE", 1)
 	grant()

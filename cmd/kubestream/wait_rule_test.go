@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var widgets = kubetest.Resource{Group: "toys.example.com", Kind: "Widget"}
@@ -74,7 +75,7 @@ func TestWhatWasReadyOnlyDuringAnOutageIsNotASuccess(t *testing.T) {
 	c.Down()
 	p.await("stale", 1)
 	c.put(deployment("web", 2, 2), deployment("web", 2, 1))
-	must(t, c.Up())
+	must.OK(t, c.Up())
 	p.await("1 of 2 replicas updated", 1)
 	c.put(deployment("web", 2, 2))
 	p.exits(exitOK)
@@ -117,7 +118,7 @@ func TestDeleteIsReachedWhenNothingMatchesOrTheNamedObjectIsReplaced(t *testing.
 	c.remove(readyPod("a"))
 	c.remove(readyPod("b"))
 	c.put(readyPod("a"))
-	must(t, c.Up())
+	must.OK(t, c.Up())
 	one.exits(exitOK)
 	all.await("1 still to be deleted", 1)
 	c.remove(readyPod("a"))
@@ -155,7 +156,7 @@ func TestAKindThatIsTypedIsWaitedForButNeverCountsAsDeleted(t *testing.T) {
 	c.put(configMap("a", ""))
 	c.start("wait widget/a --for delete").fails(exitFailure, `no resource "widget"`)
 	p := c.start("wait cm/a widget/a").await("1 of 2 ready; waiting for widget/a in prod: the server does not have this kind", 1)
-	must(t, c.Install(widgets))
+	must.OK(t, c.Install(widgets))
 	c.put(widget(t, "conditions: [{type: Ready, status: 'True'}]"))
 	if p.exits(exitOK); p.out.String() != "configmap/a condition met\nwidget.toys.example.com/a condition met\n" {
 		t.Errorf("got %q", &p.out)

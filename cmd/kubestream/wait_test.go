@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestWaitReturnsAtOnceIfItIsTrueAlready(t *testing.T) {
@@ -72,7 +73,7 @@ func TestWaitForNoneIsNotFooledByHalfARelist(t *testing.T) {
 	c.remove(readyPod("a"))
 	c.put(readyPod("b"), readyPod("c"))
 	c.Expire()
-	must(t, c.Up())
+	must.OK(t, c.Up())
 	p.await("2 of 2", 1)
 	c.put(readyPod("b", unready), readyPod("c", unready))
 	p.exits(exitOK).await("0 of 2 pods ready\n", 1)

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestWatchPrintsWholeObjectsThroughAnOutageAndItsRecordingReplaysTheSame(t *testing.T) {
@@ -24,7 +25,7 @@ func TestWatchPrintsWholeObjectsThroughAnOutageAndItsRecordingReplaysTheSame(t *
 	p.await("STALE", 1)
 	c.remove(configMap("b", ""))
 	c.Expire()
-	must(t, c.Up())
+	must.OK(t, c.Up())
 	p.await("SYNCED", 2)
 	c.remove(configMap("a", ""))
 	p.await("DELETED", 2).stop().printed("ADDED a+, ADDED b+, SYNCED, MODIFIED a, STALE, DELETED b missed+, SYNCED, DELETED a removed")
@@ -123,7 +124,7 @@ func TestACheckpointMakesTheNextRunPrintOnlyWhatChanged(t *testing.T) {
 	for _, other := range []string{" --on node", " -n prod -n dev", " -l app=web", " --ready=false"} {
 		c.start(args+other).fails(exitFailure, "does not fit", "another file")
 	}
-	must(t, os.WriteFile(file, []byte("junk"), 0o600))
+	must.OK(t, os.WriteFile(file, []byte("junk"), 0o600))
 	c.start(args).fails(exitFailure, "damaged", "start afresh")
 }
 

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestWatchNamesEachOfTwoManagersThatFightOnARealServer(t *testing.T) {
@@ -25,7 +27,7 @@ func TestWatchNamesEachOfTwoManagersThatFightOnARealServer(t *testing.T) {
 			options.Force = new(true)
 		}
 		_, err := deployments.Patch(t.Context(), "web", kind, []byte(body), options, subresource...)
-		must(t, err)
+		must.OK(t, err)
 	}
 	const manifest = `{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"web"},"spec":{"replicas":2,"paused":true,
 		"selector":{"matchLabels":{"app":"web"}},
@@ -90,7 +92,7 @@ func TestAnEventIsPrintedWithItsObjectReasonAndMessage(t *testing.T) {
 		body := fmt.Sprintf(`{"apiVersion":"v1","kind":"Event","metadata":{"name":"e"},"involvedObject":{"kind":"Pod","name":"web-0","namespace":%q},
 			"type":"Warning","reason":"BackOff","message":"Back-off restarting\nfailed container","count":%d}`, namespace, count)
 		_, err := events.Patch(t.Context(), "e", types.ApplyPatchType, []byte(body), metav1.PatchOptions{FieldManager: "kubelet"})
-		must(t, err)
+		must.OK(t, err)
 	}
 	flags := " -n " + namespace + " --kubeconfig " + cp.Kubeconfig()
 	watches := []*process{start(t, "watch events"+flags).await("SYNCED", 1), start(t, "watch events.events.k8s.io"+flags).await("SYNCED", 1)}

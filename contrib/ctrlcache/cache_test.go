@@ -31,6 +31,7 @@ import (
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // listsOf returns an empty list of each form: typed, unstructured and metadata only.
@@ -45,7 +46,7 @@ func listsOf(typed client.ObjectList, kind string) []client.ObjectList {
 func started(t *testing.T, newCache cache.NewCacheFunc, cfg *rest.Config, opts cache.Options) cache.Cache {
 	t.Helper()
 	c, err := newCache(cfg, opts)
-	check(t, err)
+	must.OK(t, err)
 	start(t, c)
 	c.WaitForCacheSync(t.Context())
 	return c
@@ -54,8 +55,8 @@ func started(t *testing.T, newCache cache.NewCacheFunc, cfg *rest.Config, opts c
 func contents(t *testing.T, c cache.Cache, list client.ObjectList) []runtime.Object {
 	t.Helper()
 	list = list.DeepCopyObject().(client.ObjectList)
-	check(t, c.List(t.Context(), list))
-	objects := must(meta.ExtractList(list))
+	must.OK(t, c.List(t.Context(), list))
+	objects := must.Get(meta.ExtractList(list))
 	key := func(object runtime.Object) string { return client.ObjectKeyFromObject(object.(client.Object)).String() }
 	slices.SortFunc(objects, func(a, b runtime.Object) int { return cmp.Compare(key(a), key(b)) })
 	return objects
@@ -64,9 +65,9 @@ func contents(t *testing.T, c cache.Cache, list client.ObjectList) []runtime.Obj
 func TestEveryOptionGivesTheObjectsOfTheStockCache(t *testing.T) {
 	server := serve(t, kubetest.Options{})
 	for _, namespace := range []string{"a", "b", "namespaces"} {
-		must(server.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
-		must(server.Put(newPod(namespace, "web", "web")))
-		must(server.Put(newPod(namespace, "db", "db")))
+		must.Get(server.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
+		must.Get(server.Put(newPod(namespace, "web", "web")))
+		must.Get(server.Put(newPod(namespace, "db", "db")))
 	}
 	web := labels.SelectorFromSet(labels.Set{"app": "web"})
 	mark := func(text string) toolscache.TransformFunc {
@@ -109,9 +110,9 @@ func TestEveryOptionGivesTheObjectsOfTheStockCache(t *testing.T) {
 
 func TestTheGivenHTTPClientIsUsedAndBookmarksCanBeTurnedOff(t *testing.T) {
 	server := serve(t, kubetest.Options{Token: "only the client has it"})
-	must(server.Put(newPod("a", "web", "web")))
+	must.Get(server.Put(newPod("a", "web", "web")))
 	c := started(t, ctrlcache.New, &rest.Config{Host: server.Config().Host, BearerToken: "wrong"}, cache.Options{
-		HTTPClient: must(rest.HTTPClientFor(server.Config())), DefaultEnableWatchBookmarks: new(false),
+		HTTPClient: must.Get(rest.HTTPClientFor(server.Config())), DefaultEnableWatchBookmarks: new(false),
 	})
 	if got := contents(t, c, &corev1.PodList{}); len(got) != 1 {
 		t.Errorf("got %v", got)
@@ -124,23 +125,23 @@ func TestTheGivenHTTPClientIsUsedAndBookmarksCanBeTurnedOff(t *testing.T) {
 
 func TestOnlyTheNamedFieldsAreKept(t *testing.T) {
 	server := serve(t, kubetest.Options{})
-	must(server.Put(newPod("a", "web", "web")))
+	must.Get(server.Put(newPod("a", "web", "web")))
 	only := map[client.Object][]string{&corev1.Pod{}: {"metadata.labels.app", "spec.containers.image"}}
 	c := started(t, ctrlcache.With(ctrlcache.Options{Only: only}), server.Config(), cache.Options{})
 
 	lists := listsOf(&corev1.PodList{}, "Pod")
 	for _, list := range lists[:2] {
 		var pod corev1.Pod
-		check(t, runtime.DefaultUnstructuredConverter.FromUnstructured(must(runtime.DefaultUnstructuredConverter.ToUnstructured(contents(t, c, list)[0])), &pod))
+		must.OK(t, runtime.DefaultUnstructuredConverter.FromUnstructured(must.Get(runtime.DefaultUnstructuredConverter.ToUnstructured(contents(t, c, list)[0])), &pod))
 		if pod.UID == "" || len(pod.Labels) != 1 || !equality.Semantic.DeepEqual(pod.Spec.Containers, []corev1.Container{{Image: "web:1"}}) {
 			t.Errorf("%T has %v", list, &pod)
 		}
-		check(t, c.List(t.Context(), list, client.MatchingLabels{"app": "web"}))
+		must.OK(t, c.List(t.Context(), list, client.MatchingLabels{"app": "web"}))
 		if err := c.List(t.Context(), list, client.MatchingLabels{"tier": "front"}); err == nil || !strings.Contains(err.Error(), `label "tier"`) {
 			t.Errorf("selecting by a label that is not kept gave %v", err)
 		}
 	}
-	if check(t, c.List(t.Context(), lists[2], client.MatchingLabels{"tier": "front"})); meta.LenList(lists[2]) != 1 {
+	if must.OK(t, c.List(t.Context(), lists[2], client.MatchingLabels{"tier": "front"})); meta.LenList(lists[2]) != 1 {
 		t.Errorf("the metadata is not whole: %v", lists[2])
 	}
 }
@@ -149,7 +150,7 @@ func TestATerminatingPodIsNotShownAsLive(t *testing.T) {
 	server := serve(t, kubetest.Options{})
 	pod := newPod("a", "web", "web")
 	pod.DeletionTimestamp, pod.Finalizers = new(metav1.Now()), []string{"example.com/hold"}
-	must(server.Put(pod))
+	must.Get(server.Put(pod))
 	only := map[client.Object][]string{&corev1.Pod{}: {"spec.nodeName"}}
 	c := started(t, ctrlcache.With(ctrlcache.Options{Only: only}), server.Config(), cache.Options{})
 	if got := contents(t, c, &corev1.PodList{})[0].(*corev1.Pod); got.DeletionTimestamp == nil || got.CreationTimestamp.IsZero() || len(got.Finalizers) != 1 {
@@ -164,13 +165,13 @@ func TestStrippingManagedFieldsDoesNotCostMemory(t *testing.T) {
 	for n := range pods {
 		pod := newPod("a", fmt.Sprint("web-", n), "web")
 		fields := &metav1.FieldsV1{}
-		check(t, fields.UnmarshalJSON([]byte(`{"f:status":{"f:phase":{}}}`)))
+		must.OK(t, fields.UnmarshalJSON([]byte(`{"f:status":{"f:phase":{}}}`)))
 		pod.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubelet", FieldsType: "FieldsV1", FieldsV1: fields}}
 		size := corev1.ResourceList{"cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi")}
 		for _, name := range []string{"app", "proxy"} {
 			pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: name, Resources: corev1.ResourceRequirements{Requests: size, Limits: size}})
 		}
-		must(server.Put(pod))
+		must.Get(server.Put(pod))
 	}
 	heap := func() int {
 		var m goruntime.MemStats
@@ -181,7 +182,7 @@ func TestStrippingManagedFieldsDoesNotCostMemory(t *testing.T) {
 	}
 	perPod := func(opts cache.Options) int {
 		before := heap()
-		must(started(t, ctrlcache.New, server.Config(), opts).GetInformer(t.Context(), &corev1.Pod{}))
+		must.Get(started(t, ctrlcache.New, server.Config(), opts).GetInformer(t.Context(), &corev1.Pod{}))
 		return (heap() - before) / pods
 	}
 	// The first cache of each sort also pays for compiling its decoder, and for what the server encodes.
@@ -231,9 +232,9 @@ func TestOwnConnectionsReplaceOneThatHasStalled(t *testing.T) {
 			Mapper: podsAndSecrets(), HTTPClient: &http.Client{Transport: http.NewFileTransport(http.Dir(t.TempDir()))},
 			DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) {},
 		})
-		must(c.GetInformer(t.Context(), &corev1.Pod{}))
+		must.Get(c.GetInformer(t.Context(), &corev1.Pod{}))
 		server.Inject(kubetest.Fault{Effect: kubetest.Stall, Scope: kubetest.OpenConnections})
-		must(server.Put(newPod("a", "web", "web")))
+		must.Get(server.Put(newPod("a", "web", "web")))
 		time.Sleep(2 * time.Minute)
 		if got := contents(t, c, &corev1.PodList{}); len(got) != 1 {
 			t.Errorf("got %v", got)
@@ -243,7 +244,7 @@ func TestOwnConnectionsReplaceOneThatHasStalled(t *testing.T) {
 
 func TestACustomResourceCanBePartialToo(t *testing.T) {
 	server := serve(t, kubetest.Options{Resources: []kubetest.Resource{{Group: "example.com", Kind: "Widget", Type: &widget{}}}})
-	must(server.Put(&widget{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: podCount{2}, Status: podCount{1}}))
+	must.Get(server.Put(&widget{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: podCount{2}, Status: podCount{1}}))
 	only := map[client.Object][]string{&widget{}: {"metadata.labels"}}
 	c := started(t, ctrlcache.With(ctrlcache.Options{Only: only}), server.Config(), cache.Options{Scheme: widgetScheme(t)})
 	if got := contents(t, c, &widgetList{})[0].(*widget); got.Name != "web" || got.Spec.Pods != 0 || got.Status.Pods != 1 {
@@ -255,7 +256,7 @@ func TestReadinessFollowsTheStreams(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := serve(t, kubetest.Options{InMemory: true})
 		var reported atomic.Int32
-		c := must(ctrlcache.New(server.Config(), cache.Options{
+		c := must.Get(ctrlcache.New(server.Config(), cache.Options{
 			Mapper: podsAndSecrets(), DefaultFieldSelector: fields.OneTermEqualSelector("metadata.namespace", "prod"),
 			DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) { reported.Add(1) },
 		}))
@@ -268,7 +269,7 @@ func TestReadinessFollowsTheStreams(t *testing.T) {
 			}
 		}
 
-		must(c.GetInformer(t.Context(), &corev1.Pod{}))
+		must.Get(c.GetInformer(t.Context(), &corev1.Pod{}))
 		expect(0, "the cache is not running")
 		stop := start(t, c)
 		expect(time.Second, "ready")
@@ -278,13 +279,13 @@ func TestReadinessFollowsTheStreams(t *testing.T) {
 		if reported.Load() == 0 {
 			t.Error("the watch error handler was not told")
 		}
-		check(t, server.Up())
+		must.OK(t, server.Up())
 		expect(time.Minute, "ready")
 
 		server.Inject(kubetest.Fault{Code: http.StatusForbidden, Resource: "secrets"})
-		must(c.GetInformer(t.Context(), &corev1.Secret{}, cache.BlockUntilSynced(false)))
+		must.Get(c.GetInformer(t.Context(), &corev1.Secret{}, cache.BlockUntilSynced(false)))
 		expect(time.Minute, "the cache of secrets in prod has not synced: ")
-		check(t, c.RemoveInformer(t.Context(), &corev1.Secret{}))
+		must.OK(t, c.RemoveInformer(t.Context(), &corev1.Secret{}))
 		expect(0, "ready")
 		stop()
 		expect(time.Minute, "the cache is not running")
@@ -294,7 +295,7 @@ func TestReadinessFollowsTheStreams(t *testing.T) {
 func TestStatsHaveEachInformerUnderItsOwnName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := serve(t, kubetest.Options{InMemory: true})
-		must(server.Put(newPod("a", "web", "web")))
+		must.Get(server.Put(newPod("a", "web", "web")))
 		c := started(t, ctrlcache.New, server.Config(), cache.Options{
 			Mapper: podsAndSecrets(), DefaultFieldSelector: fields.OneTermEqualSelector("metadata.namespace", "a"),
 		})
@@ -302,7 +303,7 @@ func TestStatsHaveEachInformerUnderItsOwnName(t *testing.T) {
 			contents(t, c, list)
 		}
 		server.Inject(kubetest.Fault{Code: http.StatusForbidden, Resource: "secrets"})
-		must(c.GetInformer(t.Context(), &corev1.Secret{}, cache.BlockUntilSynced(false)))
+		must.Get(c.GetInformer(t.Context(), &corev1.Secret{}, cache.BlockUntilSynced(false)))
 		time.Sleep(time.Minute)
 
 		stats := ctrlcache.Stats(c)
@@ -314,7 +315,7 @@ func TestStatsHaveEachInformerUnderItsOwnName(t *testing.T) {
 		if err := stats["secrets in a"].Health.Err; !apierrors.IsForbidden(err) {
 			t.Errorf("the health of secrets has the error %v", err)
 		}
-		check(t, c.RemoveInformer(t.Context(), &corev1.Secret{}))
+		must.OK(t, c.RemoveInformer(t.Context(), &corev1.Secret{}))
 		if stats := ctrlcache.Stats(c); len(stats) != 3 {
 			t.Errorf("after RemoveInformer the stats are %v", stats)
 		}
@@ -323,7 +324,7 @@ func TestStatsHaveEachInformerUnderItsOwnName(t *testing.T) {
 
 func TestAnotherCacheIsRefusedByTheClientAndTheCheck(t *testing.T) {
 	cfg := serve(t, kubetest.Options{}).Config()
-	stock := must(cache.New(cfg, cache.Options{}))
+	stock := must.Get(cache.New(cfg, cache.Options{}))
 	_, err := ctrlcache.NewClient(cfg, client.Options{Cache: &client.CacheOptions{Reader: stock}})
 	for _, err := range []error{err, ctrlcache.Ready(stock, 0)(nil)} {
 		if err == nil || !strings.Contains(err.Error(), "a cache from ctrlcache.New") {

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // ownPatch sends the object as a patch of any type.
@@ -33,8 +34,8 @@ func TestNoWriteErasesWhatTheCacheDoesNotKeep(t *testing.T) {
 		"metadata.labels.app", "metadata.annotations", "spec.replicas", "spec.strategy.type", "status.replicas",
 		"spec.template.spec.containers.name", "spec.template.spec.containers.image", "spec.template.spec.containers.ports.name",
 	}}}), cfg, cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}})
-	c := must(ctrlcache.NewClient(cfg, client.Options{Cache: &client.CacheOptions{Reader: cached}}))
-	direct := must(client.New(cfg, client.Options{}))
+	c := must.Get(ctrlcache.NewClient(cfg, client.Options{Cache: &client.CacheOptions{Reader: cached}}))
+	direct := must.Get(client.New(cfg, client.Options{}))
 
 	type deployment = appsv1.Deployment
 	type write = func(*deployment) error
@@ -64,7 +65,7 @@ func TestNoWriteErasesWhatTheCacheDoesNotKeep(t *testing.T) {
 		"update":        {"patch it instead", func(d *deployment) error { return c.Update(ctx, d) }},
 		"status update": {"patch it instead", func(d *deployment) error { return c.Status().Update(ctx, d) }},
 		"update of a converted copy": {"patch it instead", func(d *deployment) error {
-			return c.Update(ctx, &unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(d))})
+			return c.Update(ctx, &unstructured.Unstructured{Object: must.Get(runtime.DefaultUnstructuredConverter.ToUnstructured(d))})
 		}},
 		"update of a whole object": {"", func(d *deployment) error {
 			return errors.Join(direct.Get(ctx, client.ObjectKeyFromObject(d), d), c.Update(ctx, d))
@@ -103,7 +104,7 @@ func TestNoWriteErasesWhatTheCacheDoesNotKeep(t *testing.T) {
 		"apply patch":  {"apply a new object", func(d *deployment) error { return c.Patch(ctx, d, ownPatch(types.ApplyPatchType), owner) }},
 		"apply status": {"apply a new object", func(d *deployment) error { return c.Status().Patch(ctx, d, ownPatch(types.ApplyPatchType), owner) }},
 		"apply a converted copy": {"apply a new object", func(d *deployment) error {
-			copied := &unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(d))}
+			copied := &unstructured.Unstructured{Object: must.Get(runtime.DefaultUnstructuredConverter.ToUnstructured(d))}
 			return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(copied), owner)
 		}},
 		"apply a new object": {"", func(d *deployment) error {
@@ -121,7 +122,7 @@ func TestNoWriteErasesWhatTheCacheDoesNotKeep(t *testing.T) {
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
 		}}
 		whole.Annotations, whole.Finalizers = map[string]string{"note": "x"}, []string{"example.com/theirs"}
-		check(t, c.Create(ctx, whole))
+		must.OK(t, c.Create(ctx, whole))
 		key, partial := client.ObjectKeyFromObject(whole), &deployment{}
 		eventually(t, func() error { return c.Get(ctx, key, partial) })
 
@@ -131,7 +132,7 @@ func TestNoWriteErasesWhatTheCacheDoesNotKeep(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", name, err, test.refusal)
 		}
 		var after deployment
-		check(t, direct.Get(ctx, key, &after))
+		must.OK(t, direct.Get(ctx, key, &after))
 		if after.Labels["tier"] != "front" || !slices.Contains(after.Finalizers, "example.com/theirs") || len(after.Spec.Template.Spec.Containers[0].Args) != 1 {
 			t.Errorf("%s erased a field: %v", name, &after)
 		}

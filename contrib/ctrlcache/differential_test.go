@@ -26,8 +26,9 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
-	"github.com/kubestream/kubestream/internal/rig/differential"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/differential"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var seeds = flag.Int("seeds", 18, "how many scripts the differential test plays")
@@ -42,7 +43,7 @@ func randomOptions(seed int, cfg *rest.Config) cache.Options {
 		DefaultUnsafeDisableDeepCopy: new(sometimes()), DefaultEnableWatchBookmarks: new(!sometimes()),
 	}
 	if !sometimes() {
-		opts.HTTPClient = must(rest.HTTPClientFor(cfg))
+		opts.HTTPClient = must.Get(rest.HTTPClientFor(cfg))
 	}
 	if sometimes() {
 		opts.DefaultNamespaces = map[string]cache.Config{"a": {}, "b": {LabelSelector: web}}
@@ -110,17 +111,17 @@ func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 				example.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Pod"))
 
 				side := func(newCache cache.NewCacheFunc) differential.Side {
-					c := must(newCache(server.Config(), randomOptions(seed, server.Config())))
-					check(t, c.IndexField(t.Context(), example, "app", func(pod client.Object) []string { return []string{pod.GetLabels()["app"]} }))
-					informer := must(c.GetInformer(t.Context(), example))
+					c := must.Get(newCache(server.Config(), randomOptions(seed, server.Config())))
+					must.OK(t, c.IndexField(t.Context(), example, "app", func(pod client.Object) []string { return []string{pod.GetLabels()["app"]} }))
+					informer := must.Get(c.GetInformer(t.Context(), example))
 					start(t, c)
 					return differential.Side{Handle: informer.AddEventHandler, Read: func() (all []runtime.Object, err error) {
 						for _, by := range []client.ListOption{client.MatchingFields{"app": "web"}, client.MatchingLabels{"app": "db"}} {
 							list := listsOf(&corev1.PodList{}, "Pod")[seed%3]
 							ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-							check(t, c.List(ctx, list, by))
+							must.OK(t, c.List(ctx, list, by))
 							cancel()
-							all = append(all, must(meta.ExtractList(list))...)
+							all = append(all, must.Get(meta.ExtractList(list))...)
 						}
 						return all, nil
 					}}
@@ -149,19 +150,19 @@ func (heldByAnother) RecordEvent(string) {}
 func TestASecondCacheRunsOnAStandbyReplica(t *testing.T) {
 	bothCaches(t, func(t *testing.T, newCache cache.NewCacheFunc) {
 		server := serve(t, kubetest.Options{})
-		must(server.Put(newPod("a", "web", "web")))
-		mgr := must(manager.New(server.Config(), manager.Options{
+		must.Get(server.Put(newPod("a", "web", "web")))
+		mgr := must.Get(manager.New(server.Config(), manager.Options{
 			Metrics:        metrics.Options{BindAddress: "0"},
 			LeaderElection: true, LeaderElectionResourceLockInterface: heldByAnother{},
 		}))
-		second := must(newCache(server.Config(), cache.Options{}))
-		check(t, mgr.Add(second))
+		second := must.Get(newCache(server.Config(), cache.Options{}))
+		must.OK(t, mgr.Add(second))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		stopped := make(chan error)
 		go func() { stopped <- mgr.Start(ctx) }()
 		defer func() { cancel(); <-stopped }()
 		second.WaitForCacheSync(ctx)
-		check(t, second.Get(ctx, client.ObjectKey{Namespace: "a", Name: "web"}, &corev1.Pod{}))
+		must.OK(t, second.Get(ctx, client.ObjectKey{Namespace: "a", Name: "web"}, &corev1.Pod{}))
 	})
 }
 
@@ -172,7 +173,7 @@ func TestTheNeedForLeaderElectionIsAsInStock(t *testing.T) {
 	}
 	cfg := serve(t, kubetest.Options{}).Config()
 	for seed := range 10 {
-		if stock := needs(must(cache.New(cfg, randomOptions(seed, cfg)))); needs(must(ctrlcache.New(cfg, randomOptions(seed, cfg)))) != stock {
+		if stock := needs(must.Get(cache.New(cfg, randomOptions(seed, cfg)))); needs(must.Get(ctrlcache.New(cfg, randomOptions(seed, cfg)))) != stock {
 			t.Errorf("with the options of seed %d, the stock cache says %t", seed, stock)
 		}
 	}

@@ -14,8 +14,9 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var plane controlplane.Shared
@@ -27,22 +28,8 @@ func TestMain(m *testing.M) {
 	os.Exit(plane.Run(m))
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func serve(t *testing.T, opts kubetest.Options) *kubetest.Server {
-	server := must(kubetest.NewServer(opts))
+	server := must.Get(kubetest.NewServer(opts))
 	t.Cleanup(server.Close)
 	return server
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestControllerRuntimesClientWritesToKubetest(t *testing.T) {
@@ -23,32 +24,32 @@ func TestControllerRuntimesClientWritesToKubetest(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := serve(t, kubetest.Options{InMemory: true, Resources: []kubetest.Resource{{Group: "example.com", Kind: "Widget"}}})
-				ctx, c := t.Context(), must(client.New(server.Config(), client.Options{}))
+				ctx, c := t.Context(), must.Get(client.New(server.Config(), client.Options{}))
 				obj.SetNamespace(metav1.NamespaceDefault)
 				obj.SetGenerateName("web-")
-				check(t, c.Create(ctx, obj))
+				must.OK(t, c.Create(ctx, obj))
 				stale := obj.DeepCopyObject().(client.Object)
 
 				controllerutil.AddFinalizer(obj, "example.com/keep")
-				check(t, c.Update(ctx, obj))
+				must.OK(t, c.Update(ctx, obj))
 				if err := c.Update(ctx, stale); !apierrors.IsConflict(err) {
 					t.Errorf("an update of an old version gives %v", err)
 				}
 				both := client.RawPatch("application/merge-patch+json", []byte(`{"spec":{"replicas":2},"status":{"replicas":2}}`))
-				check(t, c.Status().Patch(ctx, obj, both))
-				check(t, c.Status().Update(ctx, obj))
+				must.OK(t, c.Status().Patch(ctx, obj, both))
+				must.OK(t, c.Status().Update(ctx, obj))
 				afterStatus := obj.GetGeneration()
-				check(t, c.Patch(ctx, obj, both))
+				must.OK(t, c.Patch(ctx, obj, both))
 				if afterStatus != 1 || obj.GetGeneration() != 2 {
 					t.Errorf("the generations are %d and %d, want 1 and 2", afterStatus, obj.GetGeneration())
 				}
 
-				check(t, c.DeleteAllOf(ctx, obj, client.InNamespace(metav1.NamespaceDefault)))
-				check(t, c.Delete(ctx, obj))
-				check(t, c.Get(ctx, client.ObjectKeyFromObject(obj), obj))
+				must.OK(t, c.DeleteAllOf(ctx, obj, client.InNamespace(metav1.NamespaceDefault)))
+				must.OK(t, c.Delete(ctx, obj))
+				must.OK(t, c.Get(ctx, client.ObjectKeyFromObject(obj), obj))
 				patch := client.MergeFromWithOptions(obj.DeepCopyObject().(client.Object), client.MergeFromWithOptimisticLock{})
 				controllerutil.RemoveFinalizer(obj, "example.com/keep")
-				check(t, c.Patch(ctx, obj, patch))
+				must.OK(t, c.Patch(ctx, obj, patch))
 				if err := c.Get(ctx, client.ObjectKeyFromObject(obj), obj); !apierrors.IsNotFound(err) {
 					t.Errorf("without its finalizer, the object gives %v", err)
 				}

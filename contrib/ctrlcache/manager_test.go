@@ -15,12 +15,13 @@ import (
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestConfigureKeepsTheManagersOwnSettings(t *testing.T) {
 	discovery, cached := serve(t, kubetest.Options{}), serve(t, kubetest.Options{})
-	must(cached.Put(newPod("prod", "web", "web")))
-	inner := must(rest.TransportFor(cached.Config()))
+	must.Get(cached.Put(newPod("prod", "web", "web")))
+	inner := must.Get(rest.TransportFor(cached.Config()))
 	elsewhere := &http.Client{Transport: redirect{inner, strings.TrimPrefix(cached.Config().Host, "https://")}}
 
 	options := ctrl.Options{
@@ -32,12 +33,12 @@ func TestConfigureKeepsTheManagersOwnSettings(t *testing.T) {
 		},
 	}
 	only := ctrlcache.Options{Only: map[client.Object][]string{&corev1.Pod{}: {"spec.nodeName"}}}
-	mgr := must(ctrl.NewManager(discovery.Config(), ctrlcache.Configure(options, only)))
+	mgr := must.Get(ctrl.NewManager(discovery.Config(), ctrlcache.Configure(options, only)))
 	start(t, mgr)
 	mgr.GetCache().WaitForCacheSync(t.Context())
 
 	var pod corev1.Pod
-	check(t, mgr.GetClient().Get(t.Context(), client.ObjectKey{Name: "web"}, &pod)) // needs both settings
+	must.OK(t, mgr.GetClient().Get(t.Context(), client.ObjectKey{Name: "web"}, &pod)) // needs both settings
 	if err := mgr.GetClient().Status().Update(t.Context(), &pod); !errors.Is(err, ctrlcache.ErrPartialObject) {
 		t.Errorf("the update gave %v", err)
 	}

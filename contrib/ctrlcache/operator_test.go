@@ -19,7 +19,8 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A widget asks for a number of pods. Its status has the number that the operator sees.
@@ -57,7 +58,7 @@ func (l *widgetList) DeepCopyObject() runtime.Object {
 
 func widgetScheme(t *testing.T) *runtime.Scheme {
 	scheme, version := runtime.NewScheme(), schema.GroupVersion{Group: "example.com", Version: "v1"}
-	check(t, corev1.AddToScheme(scheme))
+	must.OK(t, corev1.AddToScheme(scheme))
 	scheme.AddKnownTypeWithName(version.WithKind("Widget"), &widget{})
 	scheme.AddKnownTypeWithName(version.WithKind("WidgetList"), &widgetList{})
 	metav1.AddToGroupVersion(scheme, version)
@@ -93,19 +94,19 @@ func (o operator) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 }
 
 func startOperator(t *testing.T, cfg *rest.Config, namespace string) (ready func() error, stop func()) {
-	mgr := must(ctrl.NewManager(cfg, ctrlcache.Configure(ctrl.Options{
+	mgr := must.Get(ctrl.NewManager(cfg, ctrlcache.Configure(ctrl.Options{
 		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
 		Scheme:     widgetScheme(t),
 		Metrics:    metrics.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	}, ctrlcache.Options{Only: map[client.Object][]string{&corev1.Pod{}: {"status.phase"}}})))
-	check(t, mgr.GetFieldIndexer().IndexField(t.Context(), &corev1.Pod{}, "owner", func(pod client.Object) []string {
+	must.OK(t, mgr.GetFieldIndexer().IndexField(t.Context(), &corev1.Pod{}, "owner", func(pod client.Object) []string {
 		if owner := metav1.GetControllerOf(pod); owner != nil {
 			return []string{owner.Name}
 		}
 		return nil
 	}))
-	check(t, ctrl.NewControllerManagedBy(mgr).For(&widget{}).Owns(&corev1.Pod{}).Complete(operator{mgr.GetClient()}))
+	must.OK(t, ctrl.NewControllerManagedBy(mgr).For(&widget{}).Owns(&corev1.Pod{}).Complete(operator{mgr.GetClient()}))
 	readiness := ctrlcache.Ready(mgr.GetCache(), 0)
 	return func() error { return readiness(nil) }, start(t, mgr)
 }
@@ -114,7 +115,7 @@ func TestAnOperatorWorksThroughRestartsOfTheServerAndOfItself(t *testing.T) {
 	cp := plane.Get(t)
 	cp.InstallCRD(t, controlplane.CRD{Group: "example.com", Kind: "Widget"})
 	ctx, namespace := t.Context(), cp.Namespace(t)
-	user := must(client.New(cp.Config(), client.Options{Scheme: widgetScheme(t)}))
+	user := must.Get(client.New(cp.Config(), client.Options{Scheme: widgetScheme(t)}))
 	w := &widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "web"}, Spec: podCount{2}}
 	expectPods := func(want int) {
 		t.Helper()
@@ -139,7 +140,7 @@ func TestAnOperatorWorksThroughRestartsOfTheServerAndOfItself(t *testing.T) {
 	}
 
 	ready, stop := startOperator(t, cp.Config(), namespace)
-	check(t, user.Create(ctx, w))
+	must.OK(t, user.Create(ctx, w))
 	expectPods(2)
 	eventually(t, ready)
 

@@ -16,8 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // partialClients returns a client whose cache keeps only the given fields, and a stock client without a cache.
@@ -25,8 +26,8 @@ func partialClients(t *testing.T, cp *controlplane.ControlPlane, namespace strin
 	cached := started(t, ctrlcache.With(ctrlcache.Options{Only: map[client.Object][]string{example: only}}), cp.Config(), cache.Options{
 		DefaultNamespaces: map[string]cache.Config{namespace: {}},
 	})
-	guarded = must(ctrlcache.NewClient(cp.Config(), client.Options{Cache: &client.CacheOptions{Reader: cached, Unstructured: true}}))
-	return guarded, must(client.New(cp.Config(), client.Options{}))
+	guarded = must.Get(ctrlcache.NewClient(cp.Config(), client.Options{Cache: &client.CacheOptions{Reader: cached, Unstructured: true}}))
+	return guarded, must.Get(client.New(cp.Config(), client.Options{}))
 }
 
 func TestNoClientCanWriteAPartialObjectOrACopyOfOne(t *testing.T) {
@@ -34,9 +35,9 @@ func TestNoClientCanWriteAPartialObjectOrACopyOfOne(t *testing.T) {
 	ctx, namespace := t.Context(), cp.Namespace(t)
 	guarded, direct := partialClients(t, cp, namespace, &corev1.ConfigMap{}, "metadata.labels")
 	whole := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "settings"}, Data: map[string]string{"k": "v"}}
-	check(t, direct.Create(ctx, whole))
+	must.OK(t, direct.Create(ctx, whole))
 	var partial corev1.ConfigMap
-	check(t, guarded.Get(ctx, client.ObjectKeyFromObject(whole), &partial))
+	must.OK(t, guarded.Get(ctx, client.ObjectKeyFromObject(whole), &partial))
 	if !kube.IsPartial(&partial) || kube.IsPartial(whole) {
 		t.Errorf("IsPartial is %t for the cached object, and %t for the whole one", kube.IsPartial(&partial), kube.IsPartial(whole))
 	}
@@ -62,9 +63,9 @@ func TestNoClientCanWriteAPartialObjectOrACopyOfOne(t *testing.T) {
 
 	patch := client.MergeFrom(partial.DeepCopy())
 	partial.Labels = map[string]string{"patched": "yes"}
-	check(t, direct.Patch(ctx, &partial, patch))
+	must.OK(t, direct.Patch(ctx, &partial, patch))
 	var after corev1.ConfigMap
-	check(t, direct.Get(ctx, client.ObjectKeyFromObject(whole), &after))
+	must.OK(t, direct.Get(ctx, client.ObjectKeyFromObject(whole), &after))
 	if after.Data["k"] != "v" || after.Labels["patched"] != "yes" || after.GenerateName != "" {
 		t.Errorf("the server has %v", &after)
 	}
@@ -74,17 +75,17 @@ func TestAStatusThatIsKeptWholeCanBeUpdated(t *testing.T) {
 	cp := plane.Get(t)
 	ctx, namespace := t.Context(), cp.Namespace(t)
 	guarded, direct := partialClients(t, cp, namespace, &corev1.Pod{}, "status")
-	check(t, direct.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "web"}}))
+	must.OK(t, direct.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "web"}}))
 	whole := newPod(namespace, "web", "web")
 	whole.Spec.ServiceAccountName, whole.Annotations = "web", map[string]string{"note": "x"}
-	check(t, direct.Create(ctx, whole))
+	must.OK(t, direct.Create(ctx, whole))
 
 	var pod corev1.Pod
-	check(t, guarded.Get(ctx, client.ObjectKeyFromObject(whole), &pod))
+	must.OK(t, guarded.Get(ctx, client.ObjectKeyFromObject(whole), &pod))
 	pod.Status.Message = "ours"
 	outdated := pod.DeepCopy()
-	check(t, guarded.Status().Update(ctx, pod.DeepCopy(), client.DryRunAll))
-	check(t, guarded.Status().Update(ctx, &pod))
+	must.OK(t, guarded.Status().Update(ctx, pod.DeepCopy(), client.DryRunAll))
+	must.OK(t, guarded.Status().Update(ctx, &pod))
 	if pod.Status.Message != "ours" || pod.Labels["tier"] != "front" || pod.Annotations["note"] != "x" || kube.IsPartial(&pod) {
 		t.Errorf("the server answered %v", &pod)
 	}
@@ -106,28 +107,28 @@ func TestAnUpdateOfACustomResourcesStatusErasesNothing(t *testing.T) {
 	}
 	gadget := func() *unstructured.Unstructured { return empty(resource.GroupVersion().WithKind("Gadget"), "g") }
 	guarded, direct := partialClients(t, cp, namespace, gadget(), "spec.size")
-	check(t, direct.Patch(ctx, empty(schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}, "gadgets.example.com"),
+	must.OK(t, direct.Patch(ctx, empty(schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}, "gadgets.example.com"),
 		client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/spec/versions/0/subresources","value":{"status":{}}}]`))))
 
 	whole := gadget()
 	whole.SetNamespace(namespace)
 	whole.SetLabels(map[string]string{"app": "web"})
 	whole.Object["spec"] = map[string]any{"size": "big", "color": "red"}
-	check(t, direct.Create(ctx, whole))
+	must.OK(t, direct.Create(ctx, whole))
 	whole.Object["status"] = map[string]any{"theirs": "x"}
 	eventually(t, func() error { return direct.Status().Update(ctx, whole) })
 
 	for name, c := range map[string]client.Client{"guarded": guarded, "direct": direct} {
 		eventually(t, func() error {
 			partial := gadget()
-			check(t, guarded.Get(ctx, client.ObjectKeyFromObject(whole), partial))
-			check(t, unstructured.SetNestedField(partial.Object, "x", "status", name))
+			must.OK(t, guarded.Get(ctx, client.ObjectKeyFromObject(whole), partial))
+			must.OK(t, unstructured.SetNestedField(partial.Object, "x", "status", name))
 			if partial.GetResourceVersion() == whole.GetResourceVersion() && c.Update(ctx, partial.DeepCopy()) == nil {
 				t.Fatalf("the %s client has updated a partial object", name)
 			}
 			return c.Status().Update(ctx, partial)
 		})
-		check(t, direct.Get(ctx, client.ObjectKeyFromObject(whole), whole))
+		must.OK(t, direct.Get(ctx, client.ObjectKeyFromObject(whole), whole))
 	}
 	if len(whole.Object["status"].(map[string]any)) != 3 || len(whole.Object["spec"].(map[string]any)) != 2 || len(whole.GetLabels()) != 1 {
 		t.Errorf("the server has %v", whole)

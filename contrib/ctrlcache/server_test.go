@@ -15,11 +15,12 @@ import (
 
 	"github.com/kubestream/kubestream/contrib/ctrlcache"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // likeAManager returns the options that a manager gives to its cache.
 func likeAManager(cfg *rest.Config) cache.Options {
-	return cache.Options{Mapper: podsAndSecrets(), HTTPClient: must(rest.HTTPClientFor(cfg))}
+	return cache.Options{Mapper: podsAndSecrets(), HTTPClient: must.Get(rest.HTTPClientFor(cfg))}
 }
 
 // 403: the role has list, but not watch. 405: the resource cannot be watched.
@@ -28,10 +29,10 @@ func TestAKindThatCanBeListedButNotWatchedIsServed(t *testing.T) {
 		for _, code := range []int{http.StatusForbidden, http.StatusMethodNotAllowed} {
 			synctest.Test(t, func(t *testing.T) {
 				server := serve(t, kubetest.Options{InMemory: true})
-				must(server.Put(newPod("a", "web", "web")))
+				must.Get(server.Put(newPod("a", "web", "web")))
 				server.Inject(kubetest.Fault{Code: code, Verb: kubetest.Watch})
 				c, began := started(t, newCache, server.Config(), likeAManager(server.Config())), time.Now()
-				check(t, c.Get(t.Context(), client.ObjectKey{Namespace: "a", Name: "web"}, &corev1.Pod{}))
+				must.OK(t, c.Get(t.Context(), client.ObjectKey{Namespace: "a", Name: "web"}, &corev1.Pod{}))
 				if took := time.Since(began); took > 5*time.Second {
 					t.Errorf("%d: the first read took %v", code, took)
 				}
@@ -65,15 +66,15 @@ func TestALostOrRestoredStoreFailsTheProbe(t *testing.T) {
 						for _, effect := range effects {
 							server.Inject(kubetest.Fault{Effect: effect})
 						}
-						backup := must(server.Put(newPod("a", "kept", "web")))
+						backup := must.Get(server.Put(newPod("a", "kept", "web")))
 						c := started(t, ctrlcache.New, server.Config(), likeAManager(server.Config()))
-						must(c.GetInformer(t.Context(), &corev1.Pod{}))
-						must(server.Put(newPod("a", "lost", "web")))
+						must.Get(c.GetInformer(t.Context(), &corev1.Pod{}))
+						must.Get(server.Put(newPod("a", "lost", "web")))
 						time.Sleep(2 * time.Minute)
 						ready := ctrlcache.Ready(c, 0)
-						check(t, ready(nil))
+						must.OK(t, ready(nil))
 						if restored {
-							check(t, server.RewindQuietly(backup))
+							must.OK(t, server.RewindQuietly(backup))
 						} else {
 							server.Inject(kubetest.Fault{Effect: kubetest.LoseStore})
 						}

@@ -8,6 +8,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestAClientKeepsItsOwnServiceConfigAndStillBalances(t *testing.T) {
@@ -37,7 +39,7 @@ func TestAClientMayChooseAnotherPolicy(t *testing.T) {
 		k := newCluster(t)
 		a, b := k.start("a"), k.start("b")
 		c := dial(t, byService(k.Config(), "grpc"), options...)
-		if must(c.call()) == b.address.String() {
+		if must.Get(c.call()) == b.address.String() {
 			a, b = b, a
 		}
 		time.Sleep(50 * time.Millisecond) // round_robin would connect to the other one meanwhile

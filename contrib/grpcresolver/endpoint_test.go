@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubestream/kubestream/contrib/grpcresolver"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestTerminatingEndpointsGetCallsOnlyWhileNoneIsReady(t *testing.T) {
@@ -17,7 +18,7 @@ func TestTerminatingEndpointsGetCallsOnlyWhileNoneIsReady(t *testing.T) {
 	terminate := func(r *replica, serving bool) {
 		slice := r.slice(false)
 		slice.Endpoints[0].Conditions.Serving, slice.Endpoints[0].Conditions.Terminating = &serving, new(true)
-		must(api.Put(slice))
+		must.Get(api.Put(slice))
 	}
 	a, b := api.start("web-0"), api.start("web-1")
 	c := dial(t, grpcresolver.Service(api.Config(), "prod", "web", "grpc"))
@@ -44,13 +45,13 @@ func TestADualStackPodGetsOneShareOfTheCalls(t *testing.T) {
 
 	slice := dual.slice(true)
 	slice.Endpoints[0].TargetRef = &corev1.ObjectReference{Kind: "Pod", Namespace: "prod", Name: dual.name}
-	must(api.Put(slice))
+	must.Get(api.Put(slice))
 	slice = slice.DeepCopy()
 	slice.Name, slice.AddressType, slice.Endpoints[0].Addresses = "dual-v6", discoveryv1.AddressTypeIPv6, []string{"::1"}
-	must(api.Put(slice))
+	must.Get(api.Put(slice))
 	pod := dual.pod(true)
 	pod.Status.PodIPs = []corev1.PodIP{{IP: pod.Status.PodIP}, {IP: "::1"}}
-	must(api.Put(pod))
+	must.Get(api.Put(pod))
 
 	for name, r := range map[string]*grpcresolver.Resolver{
 		"Service": grpcresolver.Service(api.Config(), "prod", "web", "grpc"),
@@ -58,11 +59,11 @@ func TestADualStackPodGetsOneShareOfTheCalls(t *testing.T) {
 	} {
 		c := dial(t, r)
 		for seen := map[uint16]bool{}; len(seen) < 2; {
-			seen[netip.MustParseAddrPort(must(c.call())).Port()] = true
+			seen[netip.MustParseAddrPort(must.Get(c.call())).Port()] = true
 		}
 		toSingle := 0
 		for range 120 {
-			if must(c.call()) == single.address.String() {
+			if must.Get(c.call()) == single.address.String() {
 				toSingle++
 			}
 		}

@@ -27,19 +27,12 @@ import (
 
 	"github.com/kubestream/kubestream/contrib/grpcresolver"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const patience = time.Minute
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// must panics, since the examples use it too.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // A replica is a real gRPC server, which the cluster knows as a pod and an endpoint of prod/web.
 type replica struct {
@@ -78,9 +71,9 @@ func (r *replica) pod(ready bool) *corev1.Pod {
 }
 
 func exampleCluster() (cfg *rest.Config, stop func()) {
-	api := must(kubetest.NewServer(kubetest.Options{}))
-	web := serve("web-0", must(net.Listen("tcp", "127.0.0.1:0")))
-	must(api.Put(web.slice(true)))
+	api := must.Get(kubetest.NewServer(kubetest.Options{}))
+	web := serve("web-0", must.Get(net.Listen("tcp", "127.0.0.1:0")))
+	must.Get(api.Put(web.slice(true)))
 	return api.Config(), func() {
 		web.Stop()
 		api.Close()
@@ -93,13 +86,13 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) cluster {
-	api := must(kubetest.NewServer(kubetest.Options{}))
+	api := must.Get(kubetest.NewServer(kubetest.Options{}))
 	t.Cleanup(api.Close)
 	return cluster{api, t}
 }
 
 func (c cluster) start(name string) *replica {
-	return c.startOn(name, must(net.Listen("tcp", "127.0.0.1:0")))
+	return c.startOn(name, must.Get(net.Listen("tcp", "127.0.0.1:0")))
 }
 
 func (c cluster) startOn(name string, listener net.Listener) *replica {
@@ -110,13 +103,13 @@ func (c cluster) startOn(name string, listener net.Listener) *replica {
 }
 
 func (c cluster) setReady(r *replica, ready bool) {
-	must(c.Put(r.pod(ready)))
-	must(c.Put(r.slice(ready)))
+	must.Get(c.Put(r.pod(ready)))
+	must.Get(c.Put(r.slice(ready)))
 }
 
 func (c cluster) remove(r *replica) {
-	must(c.Delete(r.pod(false)))
-	must(c.Delete(r.slice(false)))
+	must.Get(c.Delete(r.pod(false)))
+	must.Get(c.Delete(r.slice(false)))
 }
 
 type client struct {
@@ -130,7 +123,7 @@ func dial(t *testing.T, r *grpcresolver.Resolver, more ...grpc.DialOption) clien
 
 func dialTarget(t *testing.T, target string, r *grpcresolver.Resolver, more ...grpc.DialOption) client {
 	more = append(more, grpc.WithResolvers(r), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	conn := must(grpc.NewClient(target, more...))
+	conn := must.Get(grpc.NewClient(target, more...))
 	t.Cleanup(func() { conn.Close() })
 	return client{conn, t}
 }

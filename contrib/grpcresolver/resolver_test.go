@@ -23,6 +23,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/address"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var webPods = kube.Query{Namespace: "prod", Labels: "app=web"}
@@ -69,7 +70,7 @@ func TestCallsAreSpreadEvenlyOverTheReadyReplicas(t *testing.T) {
 
 		answers := map[string]int{}
 		for range 90 {
-			answers[must(c.call())]++
+			answers[must.Get(c.call())]++
 		}
 		for _, r := range replicas {
 			if n := answers[r.address.String()]; n != 30 {
@@ -199,7 +200,7 @@ func TestCallsNeverGoToTheOtherPortOfAService(t *testing.T) {
 	k.start("a")
 	metrics := k.start("b").slice(true)
 	metrics.Ports[0].Name = new("metrics")
-	must(k.Put(metrics))
+	must.Get(k.Put(metrics))
 	dial(t, byService(k.Config(), "")).fails("name one")
 	dial(t, byPods(k.Config(), "")).fails("name one")
 }
@@ -212,7 +213,7 @@ func TestOnlyAServiceWithOnePortNeedsNoneNamed(t *testing.T) {
 
 	slice := a.slice(true)
 	slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: new("metrics"), Port: slice.Ports[0].Port})
-	must(k.Put(slice))
+	must.Get(k.Put(slice))
 	c.fails("name one")
 }
 

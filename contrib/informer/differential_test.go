@@ -18,8 +18,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream/contrib/informer"
-	"github.com/kubestream/kubestream/internal/rig/differential"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/differential"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var seeds = flag.Int("seeds", 8, "how many scripts the differential test plays for each constructor")
@@ -74,7 +75,7 @@ func (r *rig) sideOf(f startable, i cache.SharedIndexInformer) differential.Side
 	lister := cache.NewGenericLister(i.GetIndexer(), podResource.GroupResource())
 	return differential.Side{Handle: i.AddEventHandler, Read: func() (all []runtime.Object, err error) {
 		for _, namespace := range []string{"a", "b", "c"} {
-			all = append(all, must(lister.ByNamespace(namespace).List(labels.Everything()))...)
+			all = append(all, must.Get(lister.ByNamespace(namespace).List(labels.Everything()))...)
 		}
 		return all, nil
 	}}

@@ -27,6 +27,7 @@ import (
 	"github.com/kubestream/kubestream/contrib/informer"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // isOurs needs a factory that has been asked for the kind.
@@ -63,7 +64,7 @@ func TestEveryKindOfTheFactoryRunsOnKubestream(t *testing.T) {
 			informer.Use(generated) // client-go v0.34 lacks this group
 		}
 		generated.Informer()
-		must(byResource.ForResource(kube.ResourceOf(example).GroupVersionResource()))
+		must.Get(byResource.ForResource(kube.ResourceOf(example).GroupVersionResource()))
 		if kinds++; !isOurs(byGroup, example) || !isOurs(byResource, example) {
 			t.Errorf("%s is ours: %t by its group, and %t by its resource", path, isOurs(byGroup, example), isOurs(byResource, example))
 		}
@@ -96,7 +97,7 @@ func TestTheNamespaceOfAFactoryHolds(t *testing.T) {
 		other := pod("other", "1")
 		other.Namespace = "dev"
 		r.put(pod("a", "1"), pod("b", "hidden"), other)
-		must(r.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{"state": "1"}}}))
+		must.Get(r.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{"state": "1"}}}))
 		for _, ownSources := range []bool{false, true} {
 			f := informer.NewFactory(r.clientset(), resync, informers.WithNamespace("prod"),
 				informers.WithTweakListOptions(func(opts *metav1.ListOptions) { opts.LabelSelector = "state=1" }))
@@ -107,10 +108,10 @@ func TestTheNamespaceOfAFactoryHolds(t *testing.T) {
 			pods, nodes := f.Core().V1().Pods().Lister(), f.Core().V1().Nodes().Lister()
 			r.start(f)
 			f.WaitForCacheSync(r.t.Context().Done())
-			if got := must(pods.List(labels.Everything())); len(got) != 1 || got[0].Name != "a" {
+			if got := must.Get(pods.List(labels.Everything())); len(got) != 1 || got[0].Name != "a" {
 				r.t.Errorf("the factory lists %v", got)
 			}
-			must(nodes.Get("n1")) // which has no namespace
+			must.Get(nodes.Get("n1")) // which has no namespace
 		}
 	})
 }
@@ -179,7 +180,7 @@ func TestAnInformerOfTheUsersOwnIsKept(t *testing.T) {
 		f := informer.NewFactory(r.clientset(), resync)
 		own := cache.NewSharedIndexInformer(&cache.ListWatch{}, &corev1.Pod{}, resync, nil)
 		f.InformerFor(&corev1.Pod{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer { return own })
-		if got := must(f.ForResource(podResource)).Informer().GetStore(); got != own.GetStore() {
+		if got := must.Get(f.ForResource(podResource)).Informer().GetStore(); got != own.GetStore() {
 			r.t.Error("the factory has replaced the user's informer")
 		}
 	})
@@ -196,7 +197,7 @@ func TestAGenericFactoryStartsEachInformerOnce(t *testing.T) {
 		if synced := f.WaitForCacheSync(stop); len(synced) != 1 || !synced[podResource] {
 			r.t.Errorf("synced: %v", synced)
 		}
-		must(pods.Lister().ByNamespace("prod").Get("a"))
+		must.Get(pods.Lister().ByNamespace("prod").Get("a"))
 		f.Start(stop)
 		if synced := f.WaitForCacheSync(stop); !synced[podResource] || !synced[nodes] {
 			r.t.Errorf("synced: %v", synced)
@@ -220,7 +221,7 @@ func TestAHandlerThatEditsItsObjectChangesNoOther(t *testing.T) {
 			object.(*corev1.Pod).Spec.Containers[0].ReadinessProbe.TimeoutSeconds++
 		}
 		handler := cache.ResourceEventHandlerFuncs{AddFunc: edit, DeleteFunc: edit, UpdateFunc: func(old, current any) { edit(old); edit(current) }}
-		must(i.AddEventHandler(handler))
+		must.Get(i.AddEventHandler(handler))
 		r.run(i)
 		for n := range 20 {
 			r.put(webPod(fmt.Sprint("web-", n%10), fmt.Sprint(n)))
@@ -228,8 +229,8 @@ func TestAHandlerThatEditsItsObjectChangesNoOther(t *testing.T) {
 		}
 		r.remove("web-0")
 		for _, add := range []func(){
-			func() { must(i.AddEventHandlerWithResyncPeriod(handler, resync)) },
-			func() { must(i.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})) },
+			func() { must.Get(i.AddEventHandlerWithResyncPeriod(handler, resync)) },
+			func() { must.Get(i.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})) },
 		} {
 			time.Sleep(time.Second)
 			add()

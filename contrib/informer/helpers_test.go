@@ -31,13 +31,6 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // resync is never zero here, since client-go v0.34 would then wait on a channel from outside the bubble.
 const resync = time.Hour
 

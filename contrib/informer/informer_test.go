@@ -20,6 +20,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestHandlersSeeOnlyWhatAnOutageChanged(t *testing.T) {
@@ -137,8 +138,8 @@ func TestATransformCannotLoseTheMarkOfAPartialObject(t *testing.T) {
 func TestOnlyAReadOnlyHandlerGetsTheStoredObject(t *testing.T) {
 	eachWay(t, func(r *rig, i *informer.Informer) {
 		plain, marked := make(chan any, 1), make(chan any, 1)
-		must(i.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { plain <- object }}))
-		must(i.AddEventHandler(informer.ReadOnly(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { marked <- object }})))
+		must.Get(i.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { plain <- object }}))
+		must.Get(i.AddEventHandler(informer.ReadOnly(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { marked <- object }})))
 		r.put(pod("a", "1"))
 		r.run(i)
 		r.expect("list a=1")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubestream/kubestream/contrib/informer"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // runPods starts the informer of a new factory.
@@ -118,7 +119,7 @@ func TestALostOrRestoredStoreIsFoundOnEveryRoute(t *testing.T) {
 						for _, effect := range effects {
 							r.Inject(kubetest.Fault{Effect: effect})
 						}
-						backup := must(r.Put(pod("a", "1")))
+						backup := must.Get(r.Put(pod("a", "1")))
 						i := r.runPods(r.Config())
 						r.expect("list a=1")
 						r.put(pod("b", "1"))

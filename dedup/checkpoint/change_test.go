@@ -21,6 +21,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/readiness"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // In these tests the program changes between two runs, and nobody tells the checkpoint.
@@ -43,7 +44,7 @@ func withPods(t *testing.T, test func(*testing.T, *kubetest.Server), pods ...*co
 	synctest.Test(t, func(t *testing.T) {
 		cluster := newCluster(t, kubetest.Options{InMemory: true})
 		for _, p := range pods {
-			must(cluster.Put(p))
+			must.Get(cluster.Put(p))
 		}
 		test(t, cluster)
 	})
@@ -136,15 +137,15 @@ func TestAnObjectThatIsUndecodableInTheListOfARestartKeepsItsSavedState(t *testi
 	web, reborn := webPod("prod", "web", true), webPod("prod", "web", true)
 	reborn.UID = "another"
 	for want, later := range map[string]func(*kubetest.Server){
-		"[deleted prod/web (missed)]": func(s *kubetest.Server) { must(s.Delete(web)) },
-		"[modified prod/web]":         func(s *kubetest.Server) { must(s.Put(webPod("prod", "web", false))) },
-		"[]":                          func(s *kubetest.Server) { must(s.Put(web)) },
-		"[deleted prod/web (replaced) added prod/web]": func(s *kubetest.Server) { must(s.Delete(web)); must(s.Put(reborn)); s.Expire() },
+		"[deleted prod/web (missed)]": func(s *kubetest.Server) { must.Get(s.Delete(web)) },
+		"[modified prod/web]":         func(s *kubetest.Server) { must.Get(s.Put(webPod("prod", "web", false))) },
+		"[]":                          func(s *kubetest.Server) { must.Get(s.Put(web)) },
+		"[deleted prod/web (replaced) added prod/web]": func(s *kubetest.Server) { must.Get(s.Delete(web)); must.Get(s.Put(reborn)); s.Expire() },
 	} {
 		withPods(t, func(t *testing.T, cluster *kubetest.Server) {
 			p := changesOnly(from(source.Project(kubestream.Pods(cluster.Config(), kube.Query{}), func(s pod.Summary) bool { return s.Ready })))
 			p.prime(t)
-			must(cluster.PutCorrupt(web, "status.phase"))
+			must.Get(cluster.PutCorrupt(web, "status.phase"))
 			p.expect(t, "skipped prod/web +", "synced (listed)")
 			time.AfterFunc(time.Minute, func() { later(cluster) })
 			p.prime(t)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestAnotherClusterAtTheSameAddressIsListed(t *testing.T) {
@@ -18,8 +19,8 @@ func TestAnotherClusterAtTheSameAddressIsListed(t *testing.T) {
 		if one.Config().Host != other.Config().Host {
 			t.Fatal("the addresses differ, so this would prove nothing")
 		}
-		must(one.Put(configMap("prod", "a", "1")))
-		must(other.Put(configMap("prod", "b", "1")))
+		must.Get(one.Put(configMap("prod", "a", "1")))
+		must.Get(other.Put(configMap("prod", "b", "1")))
 		p := changesOnly(from(settings(one.Config(), "prod")))
 		p.prime(t)
 		p.recipe = from(settings(other.Config(), "prod"))
@@ -44,7 +45,7 @@ func TestACheckpointFollowsTheRotationOfACA(t *testing.T) {
 		trust(present)
 		time.AfterFunc(time.Minute, func() {
 			trust(present, next)
-			must(cluster.Put(configMap("prod", "a", "1")))
+			must.Get(cluster.Put(configMap("prod", "a", "1")))
 		})
 		p.expect(t, "synced (listed)", "added prod/a")
 		p.expect(t, "synced (resumed)")

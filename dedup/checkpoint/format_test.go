@@ -19,6 +19,7 @@ import (
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // record is the type of the states in testdata. It must never change.
@@ -40,7 +41,7 @@ func TestAFileOfEachVersionOpensWhole(t *testing.T) {
 	for version, cause := range map[string]string{"1": "listed", "2": "listed", "3": "resumed"} {
 		synctest.Test(t, func(t *testing.T) {
 			p := &program[record]{
-				storage: &shelf{data: must(os.ReadFile("testdata/version-" + version))},
+				storage: &shelf{data: must.Get(os.ReadFile("testdata/version-" + version))},
 				opts:    checkpoint.Options[record]{Label: "ready"},
 				recipe:  recordServers(),
 			}
@@ -97,7 +98,7 @@ func wantRefusal[T any](t *testing.T, p *program[T], data []byte, want error, re
 	if _, err := p.run(t); !errors.Is(err, want) || !strings.Contains(err.Error(), reason) || !strings.Contains(err.Error(), path) {
 		t.Errorf("got %v, want %q with the path and %q", err, want, reason)
 	}
-	if !bytes.Equal(must(os.ReadFile(path)), data) || len(must(os.ReadDir(filepath.Dir(path)))) != 1 {
+	if !bytes.Equal(must.Get(os.ReadFile(path)), data) || len(must.Get(os.ReadDir(filepath.Dir(path)))) != 1 {
 		t.Errorf("after %q the file has changed, or has a sibling", reason)
 	}
 }
@@ -165,11 +166,11 @@ func TestATypeThatHasGainedAFieldKeepsItsViewAndIsListed(t *testing.T) {
 }
 
 func FuzzLoad(f *testing.F) {
-	good := must(os.ReadFile("testdata/version-1"))
+	good := must.Get(os.ReadFile("testdata/version-1"))
 	f.Add(good, uint8(0))
 	f.Add(bodyOf(good), uint8(1))
-	f.Add(must(os.ReadFile("testdata/version-2")), uint8(0))
-	latest := must(os.ReadFile("testdata/version-3"))
+	f.Add(must.Get(os.ReadFile("testdata/version-2")), uint8(0))
+	latest := must.Get(os.ReadFile("testdata/version-3"))
 	lines, _, _ := bytes.Cut(bodyOf(latest), []byte("\nend "))
 	f.Add(latest, uint8(0))
 	f.Add(lines, uint8(2))

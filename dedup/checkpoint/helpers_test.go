@@ -17,13 +17,14 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var (
@@ -175,17 +176,9 @@ func (p *program[T]) expect(t *testing.T, want ...string) {
 }
 
 func newCluster(t *testing.T, opts kubetest.Options) *kubetest.Server {
-	cluster := must(kubetest.NewServer(opts))
+	cluster := must.Get(kubetest.NewServer(opts))
 	t.Cleanup(cluster.Close)
 	return cluster
-}
-
-// must is for setting a test up.
-func must[V any](value V, err error) V {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func configMap(namespace, name, value string) *corev1.ConfigMap {

@@ -21,6 +21,7 @@ import (
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const childVariable = "KUBESTREAM_CHECKPOINT_TEST_CHILD"
@@ -77,11 +78,11 @@ func (l *ledger) follow(t *testing.T, o order, isLast func(kind string) bool, de
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	child := exec.CommandContext(ctx, must(os.Executable()))
-	child.Env = append(os.Environ(), childVariable+"="+string(must(json.Marshal(o))))
+	child := exec.CommandContext(ctx, must.Get(os.Executable()))
+	child.Env = append(os.Environ(), childVariable+"="+string(must.Get(json.Marshal(o))))
 	var complaints bytes.Buffer
 	child.Stderr = &complaints
-	lines := bufio.NewScanner(must(child.StdoutPipe()))
+	lines := bufio.NewScanner(must.Get(child.StdoutPipe()))
 	if err := child.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -121,11 +122,11 @@ func TestNothingIsLostToKillsAt200RandomMoments(t *testing.T) {
 		name, value := strconv.Itoa(random.IntN(20)), strconv.Itoa(len(writes))
 		if _, exists := truth[name]; exists && random.IntN(3) == 0 {
 			delete(truth, name)
-			writes = append(writes, must(cluster.Delete(configMap("prod", name, ""))))
+			writes = append(writes, must.Get(cluster.Delete(configMap("prod", name, ""))))
 			return
 		}
 		truth[name] = value
-		writes = append(writes, must(cluster.Put(configMap("prod", name, value))))
+		writes = append(writes, must.Get(cluster.Put(configMap("prod", name, value))))
 	}
 	files := map[string]bool{}
 	for range 200 {
@@ -138,7 +139,7 @@ func TestNothingIsLostToKillsAt200RandomMoments(t *testing.T) {
 			lines--
 			return lines < 0
 		}, time.Duration(random.IntN(3000))*time.Microsecond)
-		files[string(must(os.ReadFile(o.Path)))] = true
+		files[string(must.Get(os.ReadFile(o.Path)))] = true
 	}
 	write()
 	l.follow(t, o, func(string) bool { return l.handled[writes[len(writes)-1]] }, 0)

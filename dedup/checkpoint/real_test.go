@@ -24,12 +24,13 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // Merges and stores meet the real API server here too, so that one control plane serves all three.
@@ -55,11 +56,11 @@ func newNamespace(t *testing.T, cp *controlplane.ControlPlane) realNamespace {
 }
 
 func (n realNamespace) create(name, value string) {
-	must(n.client.Create(n.t.Context(), configMap(n.name, name, value), metav1.CreateOptions{}))
+	must.Get(n.client.Create(n.t.Context(), configMap(n.name, name, value), metav1.CreateOptions{}))
 }
 
 func (n realNamespace) update(name, value string) (version string) {
-	return must(n.client.Update(n.t.Context(), configMap(n.name, name, value), metav1.UpdateOptions{})).ResourceVersion
+	return must.Get(n.client.Update(n.t.Context(), configMap(n.name, name, value), metav1.UpdateOptions{})).ResourceVersion
 }
 
 func (n realNamespace) delete(name string) {
@@ -71,10 +72,10 @@ func (n realNamespace) delete(name string) {
 // grant lets the user without rights read the namespace.
 func (n realNamespace) grant(cp *controlplane.ControlPlane) {
 	rbac, meta := typedrbacv1.NewForConfigOrDie(cp.Config()), metav1.ObjectMeta{Name: "reader"}
-	must(rbac.Roles(n.name).Create(n.t.Context(), &rbacv1.Role{
+	must.Get(rbac.Roles(n.name).Create(n.t.Context(), &rbacv1.Role{
 		ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"list", "watch"}}},
 	}, metav1.CreateOptions{}))
-	must(rbac.RoleBindings(n.name).Create(n.t.Context(), &rbacv1.RoleBinding{
+	must.Get(rbac.RoleBindings(n.name).Create(n.t.Context(), &rbacv1.RoleBinding{
 		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: controlplane.Nobody}},
 	}, metav1.CreateOptions{}))
 
@@ -100,7 +101,7 @@ func TestRealMergeGoesOnWhileOneNamespaceIsForbidden(t *testing.T) {
 
 	label := func(n realNamespace, team string) {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: map[string]string{"team": team}}}
-		must(typedcorev1.NewForConfigOrDie(cp.Config()).Namespaces().Update(t.Context(), namespace, metav1.UpdateOptions{}))
+		must.Get(typedcorev1.NewForConfigOrDie(cp.Config()).Namespaces().Update(t.Context(), namespace, metav1.UpdateOptions{}))
 	}
 	label(open, open.name)
 	roster := kube.HTTP[struct{}](cp.Config(), kube.Resource{Version: "v1", Name: "namespaces"}, kube.Query{Labels: "team=" + open.name})
@@ -136,13 +137,13 @@ func TestRealStoreShowsEachWriteOnceItHasBeenSeen(t *testing.T) {
 
 	n.create("a", "")
 	for i := range 20 {
-		now := must(s.UntilSeen(ctx, "", n.update("a", strconv.Itoa(i)), kube.CompareCursors))
+		now := must.Get(s.UntilSeen(ctx, "", n.update("a", strconv.Itoa(i)), kube.CompareCursors))
 		if found := maps.Collect(byValue.Lookup(now, strconv.Itoa(i))); len(found) != 1 {
 			t.Fatalf("after write %d the view is %v", i, maps.Collect(now.All()))
 		}
 	}
 	n.delete("a")
-	must(s.Until(ctx, func(now *store.Snapshot[setting]) bool { return now.Len() == 0 }))
+	must.Get(s.Until(ctx, func(now *store.Snapshot[setting]) bool { return now.Len() == 0 }))
 }
 
 // runUntil runs a program until it has had n changes, and so many origins have synced.

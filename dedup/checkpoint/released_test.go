@@ -17,6 +17,7 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // The files in testdata whose names start with a commit were written by the code of that commit, which watched these pods:
@@ -28,7 +29,7 @@ import (
 func upgraded[T any](t *testing.T, name string, r recipe[T]) (changes []string, view stream.View[T]) {
 	t.Helper()
 	file := checkpoint.File(filepath.Join(t.TempDir(), "state"))
-	if err := file.Save(t.Context(), must(os.ReadFile("testdata/"+name))); err != nil {
+	if err := file.Save(t.Context(), must.Get(os.ReadFile("testdata/"+name))); err != nil {
 		t.Fatal(err)
 	}
 	p := &program[T]{storage: file, recipe: r}

@@ -16,11 +16,12 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func whileDown(s *server[int]) {
@@ -140,7 +141,7 @@ func TestEachInputOfAMergeResumesFromItsOwnCursor(t *testing.T) {
 		east.Delete("", "b")
 		west.Delete("", "a")
 		west.Compact()
-		got := must(p.run(t))
+		got := must.Get(p.run(t))
 		for origin, want := range map[string][]string{
 			"east": {"deleted east:b (removed)", "synced east: (resumed)"},
 			"west": {"stale west:", "deleted west:a (missed) +", "synced west: (listed)"},
@@ -176,7 +177,7 @@ func TestAnInputThatIsDownKeepsItsSavedViewAndTheOthersAreSaved(t *testing.T) {
 		west.Fail(errLost)
 		p.prime(t)
 		west.Fail(nil)
-		got := must(p.run(t))
+		got := must.Get(p.run(t))
 		slices.Sort(got)
 		if want := []string{"deleted west:a (removed)", "synced east: (resumed)", "synced west: (resumed)"}; !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
@@ -193,7 +194,7 @@ func TestAnInputThatNeverSyncsHoldsUpNeitherTheOthersNorAWithdrawal(t *testing.T
 		east.Delete("", "a")
 		p.recipe = merged(map[string]source.Backend[int]{"east": east, "broken": broken})
 		for _, want := range [][]string{{"deleted east:a (removed)", "deleted west:a (detached) +"}, nil} {
-			got := slices.DeleteFunc(must(p.run(t)), func(line string) bool { return !strings.Contains(line, ":a") })
+			got := slices.DeleteFunc(must.Get(p.run(t)), func(line string) bool { return !strings.Contains(line, ":a") })
 			if slices.Sort(got); !slices.Equal(got, want) {
 				t.Errorf("got %q, want %q", got, want)
 			}
@@ -227,8 +228,8 @@ func TestAnInputThatLeavesBeforeItHasResumedIsWithdrawn(t *testing.T) {
 func TestAServerThatWentBackInTimeIsListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := newCluster(t, kubetest.Options{InMemory: true})
-		backup := must(cluster.Put(configMap("prod", "a", "1")))
-		must(cluster.Put(configMap("prod", "b", "1")))
+		backup := must.Get(cluster.Put(configMap("prod", "a", "1")))
+		must.Get(cluster.Put(configMap("prod", "b", "1")))
 		p := changesOnly(from(settings(cluster.Config(), "prod")))
 		p.prime(t)
 		if err := cluster.Rewind(backup); err != nil {
@@ -246,12 +247,12 @@ func TestARestoredObjectThatIsUndecodableKeepsItsLastGoodState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := newCluster(t, kubetest.Options{InMemory: true})
 		web := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "web"}, Status: corev1.PodStatus{Phase: corev1.PodRunning}}
-		must(cluster.Put(web))
+		must.Get(cluster.Put(web))
 		p := changesOnly(from(kubestream.Pods(cluster.Config(), kube.Query{})))
 		p.prime(t)
-		must(cluster.PutCorrupt(web, "status.phase"))
+		must.Get(cluster.PutCorrupt(web, "status.phase"))
 		cluster.Expire()
-		time.AfterFunc(time.Minute, func() { must(cluster.Delete(web)) })
+		time.AfterFunc(time.Minute, func() { must.Get(cluster.Delete(web)) })
 		p.expect(t, "stale", "skipped prod/web +", "synced (listed)", "deleted prod/web (removed) +", "unskipped prod/web +", "progress")
 	})
 }
@@ -276,7 +277,7 @@ func TestWholeObjectsComeBackEqual(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				cluster := newCluster(t, kubetest.Options{InMemory: true, StreamingLists: lists})
-				must(cluster.Put(web))
+				must.Get(cluster.Put(web))
 				cfg, pods := cluster.Config(), kube.Resource{Version: "v1", Name: "pods"}
 				survivesRestart(t, cluster, kube.HTTP[*corev1.Pod](cfg, pods, kube.Query{}))
 				survivesRestart(t, cluster, kube.HTTP[*unstructured.Unstructured](cfg, pods, kube.Query{}))

@@ -23,9 +23,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubestream/kubestream/dedup/checkpoint"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestAnEventThatTheHandlerFailedComesAgain(t *testing.T) {
@@ -183,10 +184,10 @@ func TestTheFileIsPrivateWhateverWasThereBefore(t *testing.T) {
 	if err := checkpoint.File(path).Save(t.Context(), []byte("new")); err != nil {
 		t.Fatal(err)
 	}
-	if mode := must(os.Stat(path)).Mode(); mode != 0o600 && runtime.GOOS != "windows" {
+	if mode := must.Get(os.Stat(path)).Mode(); mode != 0o600 && runtime.GOOS != "windows" {
 		t.Errorf("the mode is %v", mode)
 	}
-	if data, files := must(os.ReadFile(path)), must(os.ReadDir(filepath.Dir(path))); string(data) != "new" || len(files) != 1 {
+	if data, files := must.Get(os.ReadFile(path)), must.Get(os.ReadDir(filepath.Dir(path))); string(data) != "new" || len(files) != 1 {
 		t.Errorf("the file has %q, and the folder %v", data, files)
 	}
 }
@@ -255,5 +256,5 @@ func BenchmarkRestart(b *testing.B) {
 	for b.Loop() {
 		restart()
 	}
-	b.ReportMetric(float64(must(os.Stat(string(file))).Size()), "file-bytes")
+	b.ReportMetric(float64(must.Get(os.Stat(string(file))).Size()), "file-bytes")
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/address"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // through is a recipe whose stage converts the source's states.
@@ -104,7 +105,7 @@ func TestTheAddressesOfAMergeResumeWithoutAListAndWithoutAGap(t *testing.T) {
 
 		roster.Put("", "broken", 0)
 		s.Delete("", "a")
-		if got := must(p.run(t)); !slices.ContainsFunc(got, func(line string) bool { return strings.HasPrefix(line, "deleted 192.0.2.1:80") }) {
+		if got := must.Get(p.run(t)); !slices.ContainsFunc(got, func(line string) bool { return strings.HasPrefix(line, "deleted 192.0.2.1:80") }) {
 			t.Errorf("beside an input that never syncs, the reader gets only %q", got)
 		}
 	})

@@ -18,6 +18,7 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func large() *server[string] {
@@ -54,7 +55,7 @@ func TestAFileGrowsByItsChangesAndIsRewrittenOnceItIsMostlyHistory(t *testing.T)
 		defer runner.Wait()
 		saved := func() []byte {
 			time.Sleep(3 * time.Second)
-			return must(os.ReadFile(path))
+			return must.Get(os.ReadFile(path))
 		}
 
 		first := saved()
@@ -121,7 +122,7 @@ func TestTheUpdatesOfAMergeAddUpToItsView(t *testing.T) {
 		for _, ev := range p.events {
 			want.Apply(ev)
 		}
-		data := must(os.ReadFile(path))
+		data := must.Get(os.ReadFile(path))
 		if got := replayed(t, data, merge); !maps.Equal(got, maps.Collect(want.All())) || bytes.Count(data, []byte("\n")) < 80 {
 			t.Errorf("the file has %d lines and %d objects; the reader has %d", bytes.Count(data, []byte("\n")), len(got), want.Len())
 		}

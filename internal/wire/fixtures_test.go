@@ -25,6 +25,7 @@ import (
 
 	"github.com/kubestream/kubestream/internal/equal"
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A fixture is one of k8s.io/api's objects with every field set.
@@ -40,11 +41,11 @@ func fixtures(t testing.TB) []fixture {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(clientscheme.AddToScheme, admissionv1.AddToScheme, admissionv1beta1.AddToScheme,
 		apidiscoveryv2.AddToScheme, apidiscoveryv2beta1.AddToScheme, imagepolicyv1alpha1.AddToScheme)
-	check(t, builder.AddToScheme(scheme))
+	must.OK(t, builder.AddToScheme(scheme))
 	module, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "k8s.io/api").Output()
-	check(t, err)
+	must.OK(t, err)
 	paths, err := filepath.Glob(filepath.Join(strings.TrimSpace(string(module)), "testdata", "HEAD", "*.pb"))
-	check(t, err)
+	must.OK(t, err)
 	if len(paths) < 180 { // v0.34 has 182
 		t.Fatalf("found only %d fixtures", len(paths))
 	}
@@ -53,21 +54,21 @@ func fixtures(t testing.TB) []fixture {
 	for _, path := range paths {
 		f := fixture{name: strings.TrimSuffix(filepath.Base(path), ".pb")}
 		binary, err := os.ReadFile(path)
-		check(t, err)
+		must.OK(t, err)
 		f.protobuf, err = wire.Unwrap(binary, wire.Protobuf)
-		check(t, err)
+		must.OK(t, err)
 		text, err := os.ReadFile(strings.TrimSuffix(path, ".pb") + ".json")
-		check(t, err)
+		must.OK(t, err)
 		var compact bytes.Buffer // raw fields keep their white space, and the protobuf has none
-		check(t, json.Compact(&compact, text))
+		must.OK(t, json.Compact(&compact, text))
 		f.json = wire.Raw{Body: compact.Bytes()}
 
 		kind := schema.FromAPIVersionAndKind(string(f.protobuf.APIVersion), string(f.protobuf.Kind))
 		if f.generated = new(metav1.WatchEvent); !kind.Empty() { // the one fixture without a kind
 			f.generated, err = scheme.New(kind)
-			check(t, err)
+			must.OK(t, err)
 		}
-		check(t, f.generated.(interface{ Unmarshal([]byte) error }).Unmarshal(f.protobuf.Body))
+		must.OK(t, f.generated.(interface{ Unmarshal([]byte) error }).Unmarshal(f.protobuf.Body))
 		f.generated.GetObjectKind().SetGroupVersionKind(kind)
 		f.api = reflect.TypeOf(f.generated).Elem()
 		all = append(all, f)
@@ -75,29 +76,22 @@ func fixtures(t testing.TB) []fixture {
 	return all
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func decode(t testing.TB, want, api reflect.Type, object wire.Raw) any {
 	t.Helper()
 	plan, err := wire.NewPlan(want, api, wire.Options{})
-	check(t, err)
+	must.OK(t, err)
 	// A copy that is overwritten afterwards shows any value that aliases its input.
 	object.Body = bytes.Clone(object.Body)
 	defer clear(object.Body)
 	into := reflect.New(want)
-	check(t, plan.NewDecoder().Decode(object, into.Elem()))
+	must.OK(t, plan.NewDecoder().Decode(object, into.Elem()))
 	return into.Interface()
 }
 
 func parseJSON(t testing.TB, want reflect.Type, text []byte) any {
 	t.Helper()
 	into := reflect.New(want).Interface()
-	check(t, kjson.UnmarshalCaseSensitivePreserveInts(text, into))
+	must.OK(t, kjson.UnmarshalCaseSensitivePreserveInts(text, into))
 	return into
 }
 
@@ -125,7 +119,7 @@ func TestRandomSubsetsOfFieldsDecodeAlikeFromBothFormats(t *testing.T) {
 	for i, f := range fixtures(t) {
 		t.Run(f.name, func(t *testing.T) {
 			viaGenerated, err := json.Marshal(f.generated)
-			check(t, err)
+			must.OK(t, err)
 			for seed, share := range []float64{0.2, 0.4, 0.6, 0.8, 1} {
 				want := subset(rand.New(rand.NewPCG(uint64(i), uint64(seed))), f.api, share, 0)
 				fromProtobuf := decode(t, want, f.api, f.protobuf)
@@ -197,7 +191,7 @@ func TestEveryKindWithMetadataIsIdentifiedInBothFormats(t *testing.T) {
 			continue
 		}
 		plan, err := wire.NewPlan(f.api, nil, wire.Options{OmitManagedFields: true})
-		check(t, err)
+		must.OK(t, err)
 		if !plan.ReadsProtobuf() {
 			t.Errorf("%s would be read as JSON", f.name)
 		}
@@ -207,7 +201,7 @@ func TestEveryKindWithMetadataIsIdentifiedInBothFormats(t *testing.T) {
 				t.Errorf("%s: got %v, %v; want %v", f.name, got, err, want)
 			}
 			into := reflect.New(f.api)
-			check(t, plan.NewDecoder().Decode(raw, into.Elem()))
+			must.OK(t, plan.NewDecoder().Decode(raw, into.Elem()))
 			if got := into.Interface().(metav1.Object); len(got.GetManagedFields()) > 0 || len(got.GetLabels()) == 0 {
 				t.Errorf("%s: omitting managed fields left %v and the labels %v", f.name, got.GetManagedFields(), got.GetLabels())
 			}

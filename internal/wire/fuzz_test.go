@@ -15,6 +15,7 @@ import (
 
 	"github.com/kubestream/kubestream/internal/podfields"
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func seedWithPods(f *testing.F, pick func(fixture) []byte) {
@@ -29,10 +30,10 @@ func FuzzProtobufAgreesWithTheGeneratedCode(f *testing.F) {
 	seedWithPods(f, func(f fixture) []byte { return f.protobuf.Body })
 	small := podNamed("a")
 	body, err := small.Marshal()
-	check(f, err)
+	must.OK(f, err)
 	f.Add(body)
 	plan, err := wire.NewPlan(podType, nil, wire.Options{})
-	check(f, err)
+	must.OK(f, err)
 	decoder := plan.NewDecoder()
 	f.Fuzz(func(t *testing.T, body []byte) {
 		raw := wire.Raw{Format: wire.Protobuf, Body: body}
@@ -51,7 +52,7 @@ func FuzzProtobufAgreesWithTheGeneratedCode(f *testing.F) {
 		if want.Unmarshal(raw.Body) != nil {
 			return
 		}
-		check(t, decoder.Decode(raw, reflect.ValueOf(&got).Elem()))
+		must.OK(t, decoder.Decode(raw, reflect.ValueOf(&got).Elem()))
 		expectSame(t, "pod", &got, &want)
 	})
 }
@@ -60,11 +61,11 @@ func FuzzAFewFieldsOfJSONAgreeWithTheStandardParser(f *testing.F) {
 	seedWithPods(f, func(f fixture) []byte { return f.json.Body })
 	f.Add([]byte(`{"spec":{"x":"\\","containers":[{"ports":null},7]},"\u0073tatus":{"phase":"Running"}}`))
 	plan, err := wire.NewPlan(reflect.TypeFor[podfields.Summary](), nil, wire.Options{})
-	check(f, err)
+	must.OK(f, err)
 	decoder := plan.NewDecoder()
 	f.Fuzz(func(t *testing.T, body []byte) {
 		raw, err := wire.Unwrap(body, wire.JSON)
-		check(t, err)
+		must.OK(t, err)
 		_, _ = decoder.Identify(raw)
 		var got, want podfields.Summary
 		gotErr := decoder.Decode(raw, reflect.ValueOf(&got).Elem())

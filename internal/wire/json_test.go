@@ -19,6 +19,7 @@ import (
 	kjson "sigs.k8s.io/json"
 
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A sampler is a custom resource with a field of every sort that JSON can fill.
@@ -103,7 +104,7 @@ func againstStandardParser(t testing.TB) func(t *testing.T, body []byte) {
 	decoders := map[reflect.Type]*wire.Decoder{}
 	for _, want := range []reflect.Type{reflect.TypeFor[*sampler](), reflect.TypeFor[map[string]any]()} {
 		plan, err := wire.NewPlan(want, nil, wire.Options{})
-		check(t, err)
+		must.OK(t, err)
 		decoders[want] = plan.NewDecoder()
 	}
 	return func(t *testing.T, body []byte) {
@@ -147,7 +148,7 @@ func TestEverySortOfValueInEverySortOfFieldDecodesAsWithTheStandardParser(t *tes
 func TestEveryFixtureDecodesFromJSONAsWithTheStandardParser(t *testing.T) {
 	for _, f := range fixtures(t) {
 		var indented bytes.Buffer
-		check(t, json.Indent(&indented, f.json.Body, "", "\t"))
+		must.OK(t, json.Indent(&indented, f.json.Body, "", "\t"))
 		for _, body := range [][]byte{f.json.Body, indented.Bytes()} {
 			if got, want := decode(t, f.api, nil, wire.Raw{Body: body}), parseJSON(t, f.api, body); !reflect.DeepEqual(got, want) {
 				t.Errorf("%s:\n got %v\nwant %v", f.name, got, want)

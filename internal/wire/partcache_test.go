@@ -13,12 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestEqualManagedFieldsAreSharedAndOthersAreNot(t *testing.T) {
 	const pods, podsPerOwner = 4000, 20
 	plan, err := wire.NewPlan(podType, nil, wire.Options{})
-	check(t, err)
+	must.OK(t, err)
 	decoder := plan.NewDecoder()
 	decoded, wanted := make([]*corev1.Pod, pods), make([][2]string, pods)
 	for i := range decoded {
@@ -28,8 +29,8 @@ func TestEqualManagedFieldsAreSharedAndOthersAreNot(t *testing.T) {
 			meta.ManagedFields = append(meta.ManagedFields, metav1.ManagedFieldsEntry{FieldsV1: fieldSet(t, text)})
 		}
 		body, err := (&corev1.Pod{ObjectMeta: meta}).Marshal()
-		check(t, err)
-		check(t, decoder.Decode(wire.Raw{Format: wire.Protobuf, Body: body}, reflect.ValueOf(&decoded[i]).Elem()))
+		must.OK(t, err)
+		must.OK(t, decoder.Decode(wire.Raw{Format: wire.Protobuf, Body: body}, reflect.ValueOf(&decoded[i]).Elem()))
 		clear(body) // as the next read would
 	}
 
@@ -63,14 +64,14 @@ func TestStringsThatAreNearlyEqualAreNotMixedUp(t *testing.T) {
 func fieldSet(t testing.TB, text string) *metav1.FieldsV1 {
 	t.Helper()
 	set := new(metav1.FieldsV1)
-	check(t, set.UnmarshalJSON([]byte(text)))
+	must.OK(t, set.UnmarshalJSON([]byte(text)))
 	return set
 }
 
 func encode(t testing.TB, value any) string {
 	t.Helper()
 	text, err := json.Marshal(value)
-	check(t, err)
+	must.OK(t, err)
 	return string(text)
 }
 
@@ -79,21 +80,21 @@ func decodedAgain(t *testing.T, decoder *wire.Decoder, body []byte) *corev1.Pod 
 	t.Helper()
 	var p *corev1.Pod
 	for range 5 {
-		check(t, decoder.Decode(wire.Raw{Format: wire.Protobuf, Body: body}, reflect.ValueOf(&p).Elem()))
+		must.OK(t, decoder.Decode(wire.Raw{Format: wire.Protobuf, Body: body}, reflect.ValueOf(&p).Elem()))
 	}
 	return p
 }
 
 func TestLabelsAndQuantitiesAreEachObjectsOwn(t *testing.T) {
 	plan, err := wire.NewPlan(podType, nil, wire.Options{})
-	check(t, err)
+	must.OK(t, err)
 	decoder := plan.NewDecoder()
 	original := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app.kubernetes.io/name": "web"}}}
 	original.Spec.SecurityContext = &corev1.PodSecurityContext{SELinuxOptions: &corev1.SELinuxOptions{User: "long enough to be shared"}}
 	original.Spec.Volumes = []corev1.Volume{{}}
 	original.Spec.Volumes[0].EmptyDir = &corev1.EmptyDirVolumeSource{Medium: "HugePages-2Mi", SizeLimit: new(resource.MustParse("512Mi"))}
 	body, err := original.Marshal()
-	check(t, err)
+	must.OK(t, err)
 
 	a, b := decodedAgain(t, decoder, body), decodedAgain(t, decoder, body)
 	if a.Spec.SecurityContext != b.Spec.SecurityContext {
@@ -109,12 +110,12 @@ func TestLabelsAndQuantitiesAreEachObjectsOwn(t *testing.T) {
 
 func TestAFieldThatComesTwiceLeavesASharedPartAlone(t *testing.T) {
 	plan, err := wire.NewPlan(podType, nil, wire.Options{})
-	check(t, err)
+	must.OK(t, err)
 	decoder := plan.NewDecoder()
 	withUser := func(user string) []byte {
 		context := &corev1.PodSecurityContext{SELinuxOptions: &corev1.SELinuxOptions{User: user}}
 		body, err := (&corev1.Pod{Spec: corev1.PodSpec{SecurityContext: context}}).Marshal()
-		check(t, err)
+		must.OK(t, err)
 		return body
 	}
 	const first, second = "long enough to be shared", "another"
@@ -163,13 +164,13 @@ func TestListsThatAreNearlyEqualAreNotMixedUp(t *testing.T) {
 func TestEveryFixtureIsTheSameWhenItsPartsAreShared(t *testing.T) {
 	for _, f := range fixtures(t) {
 		plan, err := wire.NewPlan(f.api, nil, wire.Options{})
-		check(t, err)
+		must.OK(t, err)
 		decoder := plan.NewDecoder()
 		first := reflect.New(f.api)
-		check(t, decoder.Decode(f.protobuf, first.Elem()))
+		must.OK(t, decoder.Decode(f.protobuf, first.Elem()))
 		for range 4 {
 			again := reflect.New(f.api)
-			check(t, decoder.Decode(f.protobuf, again.Elem()))
+			must.OK(t, decoder.Decode(f.protobuf, again.Elem()))
 			if !reflect.DeepEqual(first.Interface(), again.Interface()) {
 				t.Fatalf("%s differs", f.api)
 			}

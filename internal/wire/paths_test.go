@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubestream/kubestream/internal/fieldpath"
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const identity = "," + wire.KeptPaths
@@ -19,9 +20,9 @@ const identity = "," + wire.KeptPaths
 func decodeOnly(t testing.TB, want reflect.Type, only string, object wire.Raw) any {
 	t.Helper()
 	plan, err := wire.NewPlan(want, nil, wire.Options{Only: only})
-	check(t, err)
+	must.OK(t, err)
 	into := reflect.New(want)
-	check(t, plan.NewDecoder().Decode(object, into.Elem()))
+	must.OK(t, plan.NewDecoder().Decode(object, into.Elem()))
 	return into.Interface()
 }
 
@@ -29,9 +30,9 @@ func decodeOnly(t testing.TB, want reflect.Type, only string, object wire.Raw) a
 func pickedJSON(t testing.TB, body []byte, only string) any {
 	t.Helper()
 	paths, err := fieldpath.Parse(only)
-	check(t, err)
+	must.OK(t, err)
 	set, err := fieldpath.NewSet(paths)
-	check(t, err)
+	must.OK(t, err)
 	picked, _ := set.Pick(*parseJSON(t, reflect.TypeFor[any](), body).(*any))
 	return picked
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var podType = reflect.TypeFor[corev1.Pod]()
@@ -62,9 +63,9 @@ func TestAMistakeInTheStructIsNamedBeforeAnyInput(t *testing.T) {
 func bothFormats(t *testing.T, pod *corev1.Pod) []wire.Raw {
 	t.Helper()
 	binary, err := pod.Marshal()
-	check(t, err)
+	must.OK(t, err)
 	text, err := json.Marshal(pod)
-	check(t, err)
+	must.OK(t, err)
 	return []wire.Raw{
 		{Format: wire.Protobuf, Body: binary, APIVersion: []byte("v1"), Kind: []byte("Pod")},
 		{Format: wire.JSON, Body: text, APIVersion: []byte("v1"), Kind: []byte("Pod")},
@@ -121,7 +122,7 @@ func TestPackedScalarsDecodeLikeUnpackedOnes(t *testing.T) {
 func decodeError(t *testing.T, want reflect.Type, raw wire.Raw) string {
 	t.Helper()
 	plan, err := wire.NewPlan(want, nil, wire.Options{})
-	check(t, err)
+	must.OK(t, err)
 	if err = plan.NewDecoder().Decode(raw, reflect.New(want).Elem()); err == nil {
 		t.Fatal("it decoded")
 	}

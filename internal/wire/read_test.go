@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var formats = []wire.Format{wire.JSON, wire.Protobuf}
@@ -27,7 +28,7 @@ func podNamed(name string) corev1.Pod {
 
 func envelope(t testing.TB, kind string, object interface{ Marshal() ([]byte, error) }) []byte {
 	body, err := object.Marshal()
-	check(t, err)
+	must.OK(t, err)
 	return slices.Concat([]byte("k8s\x00"), nested(1, slices.Concat(nested(1, []byte("v1")), nested(2, []byte(kind)))), nested(2, body))
 }
 
@@ -40,7 +41,7 @@ func listBody(t testing.TB, format wire.Format, names ...string) []byte {
 		return envelope(t, "PodList", list)
 	}
 	text, err := json.MarshalIndent(list, "", " ")
-	check(t, err)
+	must.OK(t, err)
 	return text
 }
 
@@ -51,7 +52,7 @@ func eventBody(t testing.TB, format wire.Format, name string) []byte {
 		return append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)
 	}
 	text, err := json.Marshal(map[string]any{"type": "ADDED", "object": pod})
-	check(t, err)
+	must.OK(t, err)
 	return text
 }
 
@@ -63,7 +64,7 @@ type names struct {
 
 func newNames(t testing.TB) *names {
 	plan, err := wire.NewPlan(podType, nil, wire.Options{OmitManagedFields: true})
-	check(t, err)
+	must.OK(t, err)
 	return &names{decoder: plan.NewDecoder()}
 }
 

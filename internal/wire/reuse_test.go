@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // podWith returns a pod whose spec, status and field set are large enough to be reused, and each have a number.
@@ -36,7 +37,7 @@ func podWith(t *testing.T, spec, status, fields int) *corev1.Pod {
 func planOf[T any](t *testing.T, opts wire.Options) *wire.Plan {
 	t.Helper()
 	plan, err := wire.NewPlan(reflect.TypeFor[T](), nil, opts)
-	check(t, err)
+	must.OK(t, err)
 	return plan
 }
 
@@ -46,7 +47,7 @@ func version[T any](t *testing.T, plan *wire.Plan, format wire.Format, uid strin
 	forms := bothFormats(t, pod)
 	raw := forms[slices.IndexFunc(forms, func(raw wire.Raw) bool { return raw.Format == format })]
 	raw.UID = uid
-	check(t, plan.NewDecoder().Decode(raw, reflect.ValueOf(&decoded).Elem()))
+	must.OK(t, plan.NewDecoder().Decode(raw, reflect.ValueOf(&decoded).Elem()))
 	return decoded
 }
 
@@ -140,7 +141,7 @@ func TestASpecThatComesTwiceIsNotTakenForItsFirstValue(t *testing.T) {
 	first, second := podWith(t, 1, 0, 0), &corev1.Pod{Spec: corev1.PodSpec{NodeName: "short"}}
 	twice := wire.Raw{Format: wire.Protobuf, UID: "a", Body: slices.Concat(bothFormats(t, first)[0].Body, bothFormats(t, second)[0].Body)}
 	var odd *corev1.Pod
-	check(t, plan.NewDecoder().Decode(twice, reflect.ValueOf(&odd).Elem()))
+	must.OK(t, plan.NewDecoder().Decode(twice, reflect.ValueOf(&odd).Elem()))
 	expectSame(t, "the next version", version[*corev1.Pod](t, plan, wire.Protobuf, "a", first), first)
 	runtime.KeepAlive(odd)
 }
@@ -188,7 +189,7 @@ func TestAQuietWatchKeepsLittleMemoryEvenAfterALargeObject(t *testing.T) {
 					}
 				}()
 				_, err := out.Write(event)
-				check(t, err)
+				must.OK(t, err)
 			}
 			synctest.Wait()
 			if each := (liveHeap() - before) / watches; each > mostEach {

@@ -17,6 +17,7 @@ import (
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A custom is the whole type of a custom resource.
@@ -242,9 +243,9 @@ func BenchmarkGrowth(b *testing.B) {
 				b.SetBytes(int64(len(raw.Body)))
 				for b.Loop() {
 					plan, err := wire.NewPlan(shape.want, nil, wire.Options{})
-					check(b, err)
+					must.OK(b, err)
 					raw.UID = "a"
-					check(b, plan.NewDecoder().Decode(raw, reflect.New(shape.want).Elem()))
+					must.OK(b, plan.NewDecoder().Decode(raw, reflect.New(shape.want).Elem()))
 				}
 			})
 		}

@@ -44,13 +44,6 @@ func expect[T any](t *testing.T, b source.Backend[T], view audit.View[T], opts a
 	return report
 }
 
-func must[V any](value V, err error) V {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func TestAViewIsComparedInBothDirections(t *testing.T) {
 	var store memory.Collection[int]
 	store.Put("", "b", 2)

@@ -12,6 +12,7 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func ExampleCompare() {
@@ -33,9 +34,9 @@ func ExampleCompare() {
 
 // The server loses a delete, and the stream finds that out and withdraws the object.
 func ExamplePeriodic() {
-	server := must(kubetest.NewServer(kubetest.Options{}))
+	server := must.Get(kubetest.NewServer(kubetest.Options{}))
 	defer server.Close()
-	must(server.Put(configMap("old", "1")))
+	must.Get(server.Put(configMap("old", "1")))
 
 	backend := kube.HTTP[settings](server.Config(), configMaps, kube.Query{})
 	interval := 100 * time.Millisecond // in production, minutes
@@ -45,7 +46,7 @@ func ExamplePeriodic() {
 	fmt.Println(<-s.Events())
 
 	server.Inject(kubetest.Fault{Effect: kubetest.Drop})
-	must(server.Delete(configMap("old", "1")))
+	must.Get(server.Delete(configMap("old", "1")))
 	for range 3 {
 		fmt.Println(<-s.Events())
 	}

@@ -16,13 +16,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 type settings struct {
@@ -52,7 +53,7 @@ type audited struct {
 func simulate(t *testing.T, opts kubetest.Options, test func(*testing.T, *audited)) {
 	synctest.Test(t, func(t *testing.T) {
 		opts.InMemory = true
-		a := &audited{Server: must(kubetest.NewServer(opts)), t: t}
+		a := &audited{Server: must.Get(kubetest.NewServer(opts)), t: t}
 		defer a.Close()
 		a.put("a", "1")
 		a.put("b", "1")
@@ -66,7 +67,7 @@ func simulate(t *testing.T, opts kubetest.Options, test func(*testing.T, *audite
 	})
 }
 
-func (a *audited) put(name, value string) { must(a.Put(configMap(name, value))) }
+func (a *audited) put(name, value string) { must.Get(a.Put(configMap(name, value))) }
 
 func (a *audited) record(report audit.Report) {
 	a.mu.Lock()
@@ -133,7 +134,7 @@ func TestAHealthyStreamIsAuditedAtAJitteredIntervalAndLeftAlone(t *testing.T) {
 
 func TestAStreamIsAuditedAtItsTrueCursorAfterADelete(t *testing.T) {
 	simulate(t, kubetest.Options{BookmarkInterval: -1}, func(_ *testing.T, a *audited) {
-		must(a.Delete(configMap("a", ""))) // at b's version, the highest left, a still exists
+		must.Get(a.Delete(configMap("a", ""))) // at b's version, the highest left, a still exists
 		a.expect(5*time.Minute, "deleted a (removed)")
 		a.expectReports(clean)
 	})
@@ -142,7 +143,7 @@ func TestAStreamIsAuditedAtItsTrueCursorAfterADelete(t *testing.T) {
 func TestDroppedEventsAreReportedAndRepairedThroughOrdinaryEvents(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, a *audited) {
 		lift := a.Inject(kubetest.Fault{Effect: kubetest.Drop})
-		must(a.Delete(configMap("a", "")))
+		must.Get(a.Delete(configMap("a", "")))
 		a.put("b", "2")
 		a.put("c", "1")
 		lift()
@@ -168,7 +169,7 @@ func TestAFrozenStreamIsRepairedAtTheSecondAudit(t *testing.T) {
 func TestAViewThatEqualsThePresentNeedsNoListAtItsCursor(t *testing.T) {
 	simulate(t, kubetest.Options{BookmarkInterval: -1}, func(_ *testing.T, a *audited) {
 		cursor := a.Version()
-		must(a.Put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "unrelated"}}))
+		must.Get(a.Put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "unrelated"}}))
 		a.Inject(kubetest.Fault{Match: func(req kubetest.Request) bool { return exact(req) && req.Query.Get("resourceVersion") == cursor }})
 		a.expect(10*time.Minute, "")
 		a.expectReports(clean)
@@ -200,8 +201,8 @@ func TestASlowReaderIsLateButNotWrong(t *testing.T) {
 
 func TestAnUndecodableObjectIsNotJudged(t *testing.T) {
 	simulate(t, kubetest.Options{JSONOnly: true}, func(_ *testing.T, a *audited) {
-		must(a.PutCorrupt(configMap("a", "2"), "data"))
-		must(a.PutCorrupt(configMap("c", "2"), "data"))
+		must.Get(a.PutCorrupt(configMap("a", "2"), "data"))
+		must.Get(a.PutCorrupt(configMap("c", "2"), "data"))
 		a.expect(5*time.Minute, "skipped a, skipped c")
 		a.expectReports(clean)
 	})

@@ -12,11 +12,12 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // Without its cache the server sees a compaction at once.
@@ -35,10 +36,10 @@ func informerView(informer cache.SharedInformer) audit.View[*corev1.ConfigMap] {
 
 func TestAnInformersStoreCanBeAudited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := must(kubetest.NewServer(kubetest.Options{InMemory: true}))
+		server := must.Get(kubetest.NewServer(kubetest.Options{InMemory: true}))
 		t.Cleanup(server.Close)
-		must(server.Put(configMap("a", "1")))
-		must(server.Put(configMap("b", "1")))
+		must.Get(server.Put(configMap("a", "1")))
+		must.Get(server.Put(configMap("b", "1")))
 		core := corev1client.NewForConfigOrDie(server.Config())
 		// Without a resync, client-go v0.34 waits on a global channel, which stops simulated time.
 		informer := cache.NewSharedInformer(cache.NewListWatchFromClient(core.RESTClient(), "configmaps", "", fields.Everything()), &corev1.ConfigMap{}, time.Hour)
@@ -51,14 +52,14 @@ func TestAnInformersStoreCanBeAudited(t *testing.T) {
 			expect(t, kube.Typed[*corev1.ConfigMap](core.ConfigMaps(""), kube.Query{}), informerView(informer), opts, want)
 		}
 		audits(clean)
-		must(server.Put(configMap("b", "2")))
+		must.Get(server.Put(configMap("b", "2")))
 		audits(clean)
 
 		lift := server.Inject(kubetest.Fault{Effect: kubetest.Drop})
-		must(server.Delete(configMap("a", "")))
+		must.Get(server.Delete(configMap("a", "")))
 		audits("match ghosts[] missing[] different[] behind 1")
 		lift()
-		must(server.Put(configMap("c", "1")))
+		must.Get(server.Put(configMap("c", "1")))
 		audits("mismatch ghosts[default/a] missing[] different[] behind 1")
 	})
 }
@@ -70,14 +71,14 @@ func TestAViewIsAuditedAgainstTheRealServer(t *testing.T) {
 	backend, opts := kube.HTTP[settings](cp.Config(), configMaps, kube.Query{Namespace: namespace}), audit.Options[settings]{}
 	view := audit.View[settings]{Objects: map[stream.Key]audit.Object[settings]{}}
 	for _, name := range []string{"a", "b"} {
-		created := must(client.Create(ctx, configMap(name, "1"), metav1.CreateOptions{}))
+		created := must.Get(client.Create(ctx, configMap(name, "1"), metav1.CreateOptions{}))
 		view.Cursor = created.ResourceVersion
 		view.Objects[stream.Key{Namespace: namespace, Name: name}] = audit.Object[settings]{UID: string(created.UID), State: settings{created.Data}}
 	}
 	expect(t, backend, view, opts, clean)
 
 	later := view
-	later.Cursor = must(client.Update(ctx, configMap("b", "2"), metav1.UpdateOptions{})).ResourceVersion
+	later.Cursor = must.Get(client.Update(ctx, configMap("b", "2"), metav1.UpdateOptions{})).ResourceVersion
 	expect(t, backend, view, opts, "match ghosts[] missing[] different[] behind 1")
 	expect(t, backend, later, opts, "mismatch ghosts[] missing[] different["+namespace+"/b] behind 1")
 

@@ -34,6 +34,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A witness is a TLS server that describes the last request that it got.
@@ -86,13 +87,13 @@ func (w *witness) saw(err error) string {
 
 func fileWith(t *testing.T, data []byte) string {
 	name := filepath.Join(t.TempDir(), "file")
-	check(t, os.WriteFile(name, data, 0o600))
+	must.OK(t, os.WriteFile(name, data, 0o600))
 	return name
 }
 
 func clientCertificate(t *testing.T, name string) (certPEM, keyPEM []byte) {
 	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey(name, nil, nil)
-	check(t, err)
+	must.OK(t, err)
 	return certPEM, keyPEM
 }
 
@@ -127,7 +128,7 @@ func echoPlugin(status string) *clientcmdapi.ExecConfig {
 }
 
 func TestEachFieldOfAConfigGivesTheRequestThatClientGoMakes(t *testing.T) {
-	check(t, registerProvider())
+	must.OK(t, registerProvider())
 	w := newWitness(t)
 	certPEM, keyPEM := clientCertificate(t, "someone")
 	elsewhere := func(ctx context.Context, network, _ string) (net.Conn, error) {
@@ -233,9 +234,9 @@ func TestARenewedClientCertificateIsUsedForTheNextRequest(t *testing.T) {
 		}
 	}
 	expectClient("old")
-	check(t, os.WriteFile(cfg.CertFile, newCert, 0o600))
+	must.OK(t, os.WriteFile(cfg.CertFile, newCert, 0o600))
 	expectClient("old") // the key has not been replaced yet
-	check(t, os.WriteFile(cfg.KeyFile, newKey, 0o600))
+	must.OK(t, os.WriteFile(cfg.KeyFile, newKey, 0o600))
 	expectClient("new")
 }
 
@@ -250,7 +251,7 @@ func (w *warnings) HandleWarningHeaderWithContext(_ context.Context, _ int, _, t
 func TestAWarningGoesToTheHandlerOrTheLogOnce(t *testing.T) {
 	const warning = "v1 Pod is deprecated"
 	server, err := kubetest.NewServer(kubetest.Options{Warning: warning, StreamingLists: kubetest.StreamingListsOff})
-	check(t, err)
+	must.OK(t, err)
 	defer server.Close()
 	for name, set := range map[string]func(*rest.Config, *warnings){
 		"handler":              func(c *rest.Config, w *warnings) { c.WarningHandler = w },
@@ -280,7 +281,7 @@ func TestExecConfigsThatDifferInTheClusterExtensionKeepTheirOwnCertificates(t *t
 	for _, user := range []string{"first", "second"} {
 		certPEM, keyPEM := clientCertificate(t, user)
 		plugin := echoPlugin(fmt.Sprintf(`{"clientCertificateData":%q,"clientKeyData":%q}`, certPEM, keyPEM))
-		check(t, os.WriteFile(filepath.Join(dir, user), []byte(plugin.Args[1]), 0o600))
+		must.OK(t, os.WriteFile(filepath.Join(dir, user), []byte(plugin.Args[1]), 0o600))
 		plugin.Command, plugin.Args = "sh", []string{"-c", `case "$KUBERNETES_EXEC_INFO" in *tenant-first*) cat "$0/first";; *) cat "$0/second";; esac`, dir}
 		plugin.ProvideClusterInfo, plugin.Config = true, &runtime.Unknown{Raw: []byte(`{"name":"tenant-` + user + `"}`), ContentType: runtime.ContentTypeJSON}
 		cfg := w.config()

@@ -16,6 +16,7 @@ import (
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // docs/query.md and docs/backends.md quote this file.
@@ -53,7 +54,7 @@ func printPodsOf(ctx context.Context, clientset kubernetes.Interface) error {
 func TestTheProgramsOfTheManualRunUntilTheirContextEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, err := kubetest.NewServer(kubetest.Options{InMemory: true})
-		check(t, err)
+		must.OK(t, err)
 		defer server.Close()
 		for name, program := range map[string]func(context.Context) error{
 			"nodes": func(ctx context.Context) error { return printUsableNodes(ctx, server.Config()) },

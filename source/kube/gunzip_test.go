@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var notes = kube.Resource{Version: "v1", Name: "notes"}
@@ -19,8 +20,8 @@ func TestAGzippedListIsReadWholeOrFails(t *testing.T) {
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
 	_, err := io.WriteString(packer, `{"metadata":{"resourceVersion":"1"},"items":[{"metadata":{"name":"a"}},{"metadata":{"name":"b"}}]}`)
-	check(t, err)
-	check(t, packer.Close())
+	must.OK(t, err)
+	must.OK(t, packer.Close())
 	whole := packed.Bytes()
 
 	for name, body := range map[string][]byte{"whole": whole, "cut": whole[:len(whole)/2], "empty": nil, "not gzip": []byte(`{"items":[]}`)} {
@@ -58,11 +59,11 @@ func TestAGzippedEventArrivesBeforeTheNextIsSent(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	w, err := kube.HTTP[struct{}](cfg, notes, kube.Query{}).Watch(ctx, source.WatchRequest{})
-	check(t, err)
+	must.OK(t, err)
 	defer w.Close()
 	for range events {
 		item, err := w.Next()
-		if check(t, err); item.Name != "a" {
+		if must.OK(t, err); item.Name != "a" {
 			t.Fatalf("got %+v", item)
 		}
 		received <- struct{}{}

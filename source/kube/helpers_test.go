@@ -16,31 +16,25 @@ import (
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var pods = kube.Resource{Version: "v1", Name: "pods", Type: &corev1.Pod{}}
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // serverWith has the pods p0 to p(n-1), in prod.
 func serverWith(t *testing.T, n int) *kubetest.Server {
 	t.Helper()
 	server, err := kubetest.NewServer(kubetest.Options{})
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(server.Close)
 	for i := range n {
 		_, err := server.Put(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 			Namespace: "prod", Name: fmt.Sprint("p", i), UID: uuid.NewUUID(),
 			ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "test"}},
 		}})
-		check(t, err)
+		must.OK(t, err)
 	}
 	return server
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const emptyList = `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"1"},"items":[]}`
@@ -94,7 +95,7 @@ func TestTheWholeConfigIsUsed(t *testing.T) {
 		})
 	})
 	_, err := list(t.Context(), kube.HTTP[struct{}](cfg, pods, kube.Query{Namespace: "a b?", Name: "x,y=z"}))
-	check(t, err)
+	must.OK(t, err)
 	got := fmt.Sprint(seen.URL.EscapedPath(), " ", seen.URL.Query()["fieldSelector"], " ", dials.Load(), " ",
 		seen.Header["Authorization"], seen.Header["Impersonate-User"], seen.Header["X-Wrapped"])
 	if want := `/clusters/a/api/v1/namespaces/a%20b%3F/pods [metadata.name=x\,y\=z] 1 [Bearer token] [someone] [yes]`; got != want {
@@ -162,7 +163,7 @@ func TestManagedFieldsAreOmittedOnRequest(t *testing.T) {
 func expectManagedFields[T metav1.Object](t *testing.T, b source.Backend[T], want bool) {
 	t.Helper()
 	items, err := list(t.Context(), b)
-	check(t, err)
+	must.OK(t, err)
 	if object := items[0].Object; object.GetName() != "p0" || (len(object.GetManagedFields()) > 0) != want {
 		t.Errorf("%T: got %v", object, object)
 	}
@@ -171,7 +172,7 @@ func expectManagedFields[T metav1.Object](t *testing.T, b source.Backend[T], wan
 func TestMetadataOnlyIsAskedOfTheServer(t *testing.T) {
 	server := serverWith(t, 1)
 	_, err := list(t.Context(), kube.HTTP[*metav1.PartialObjectMetadata](server.Config(), pods, kube.Query{}))
-	check(t, err)
+	must.OK(t, err)
 	if accept := server.Requests()[0].Accept; !strings.Contains(accept, "as=PartialObjectMetadataList") {
 		t.Error(accept)
 	}

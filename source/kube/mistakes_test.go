@@ -15,6 +15,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var gadgets = kube.Resource{Group: "x.test", Version: "v1", Name: "gadgets"}
@@ -93,7 +94,7 @@ func TestOnlyAlwaysKeepsTheSmallMetadata(t *testing.T) {
 		pod.CreationTimestamp, pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = metav1.Unix(1e9, 0), new(metav1.Unix(2e9, 0)), new(int64(30))
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "owner"}}
 		_, err := server.Put(pod)
-		check(t, err)
+		must.OK(t, err)
 
 		want := onlyItem(t, kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Name: "going"})).Object.ObjectMeta
 		want.Labels = nil
@@ -111,7 +112,7 @@ func TestAHugeQuantityDoesNotFreezeTheStream(t *testing.T) {
 		Size resource.Quantity `json:"size"`
 	}
 	server, err := kubetest.NewServer(kubetest.Options{Resources: []kubetest.Resource{{Group: "x.test", Kind: "Gadget"}}})
-	check(t, err)
+	must.OK(t, err)
 	defer server.Close()
 	s := kubestream.Watch[sized](t.Context(), server.Config(), gadgets, kube.Query{})
 	defer s.Close()
@@ -134,7 +135,7 @@ func TestAHugeQuantityDoesNotFreezeTheStream(t *testing.T) {
 		_, err := server.Put(&unstructured.Unstructured{Object: map[string]any{
 			"apiVersion": "x.test/v1", "kind": "Gadget", "metadata": map[string]any{"name": "g", "namespace": "prod"}, "size": size,
 		}})
-		check(t, err)
+		must.OK(t, err)
 	}
 	await(stream.Synced)
 	write("1")

@@ -23,6 +23,7 @@ import (
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func fullPod(name string) *corev1.Pod {
@@ -45,10 +46,10 @@ func inBothFormats(t *testing.T, test func(*testing.T, *kubetest.Server)) {
 	for _, jsonOnly := range []bool{false, true} {
 		t.Run(fmt.Sprint("JSON=", jsonOnly), func(t *testing.T) {
 			server, err := kubetest.NewServer(kubetest.Options{JSONOnly: jsonOnly})
-			check(t, err)
+			must.OK(t, err)
 			t.Cleanup(server.Close)
 			_, err = server.Put(fullPod("web"))
-			check(t, err)
+			must.OK(t, err)
 			test(t, server)
 		})
 	}
@@ -66,7 +67,7 @@ func onlyItem[T any](t *testing.T, b source.Backend[T]) source.Item[T] {
 func asJSON(t *testing.T, value any) string {
 	t.Helper()
 	text, err := json.Marshal(value)
-	check(t, err)
+	must.OK(t, err)
 	return string(text)
 }
 
@@ -89,19 +90,19 @@ func TestOnlyTheNamedFieldsAreKeptByEveryBackend(t *testing.T) {
 		}
 
 		client, err := corev1client.NewForConfig(server.Config())
-		check(t, err)
+		must.OK(t, err)
 		if got := onlyItem(t, kube.Typed[*corev1.Pod](client.Pods(""), q)).Object; !reflect.DeepEqual(got, want) {
 			t.Errorf("Typed: got %s", asJSON(t, got))
 		}
 
 		untyped := onlyItem(t, kube.HTTP[*unstructured.Unstructured](server.Config(), pods, q)).Object
 		converted := &corev1.Pod{}
-		check(t, runtime.DefaultUnstructuredConverter.FromUnstructured(untyped.Object, converted))
+		must.OK(t, runtime.DefaultUnstructuredConverter.FromUnstructured(untyped.Object, converted))
 		if want.Kind, want.APIVersion = "Pod", "v1"; !reflect.DeepEqual(converted, want) {
 			t.Errorf("unstructured: got %s", asJSON(t, untyped))
 		}
 		anything, err := dynamic.NewForConfig(server.Config())
-		check(t, err)
+		must.OK(t, err)
 		if got := onlyItem(t, kube.Typed[*unstructured.Unstructured](anything.Resource(pods.GroupVersionResource()), q)).Object; !reflect.DeepEqual(got, untyped) {
 			t.Errorf("the dynamic client:\n got %s\nwant %s", asJSON(t, got), asJSON(t, untyped))
 		}
@@ -111,16 +112,16 @@ func TestOnlyTheNamedFieldsAreKeptByEveryBackend(t *testing.T) {
 // The server ignores the mark in an update of a custom resource's status.
 func TestAPartialCustomResourceKeepsItsWholeStatus(t *testing.T) {
 	server, err := kubetest.NewServer(kubetest.Options{Resources: []kubetest.Resource{{Group: "x.test", Kind: "Gadget"}}})
-	check(t, err)
+	must.OK(t, err)
 	defer server.Close()
 	status := map[string]any{"phase": "Up", "note": "kept"}
 	_, err = server.Put(&unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": "x.test/v1", "kind": "Gadget", "metadata": map[string]any{"namespace": "prod", "name": "a"},
 		"spec": map[string]any{"size": "large"}, "status": status,
 	}})
-	check(t, err)
+	must.OK(t, err)
 	client, err := dynamic.NewForConfig(server.Config())
-	check(t, err)
+	must.OK(t, err)
 
 	res, q := kube.Resource{Group: "x.test", Version: "v1", Name: "gadgets"}, kube.Query{Only: "status.phase"}
 	for name, got := range map[string]*unstructured.Unstructured{
@@ -162,7 +163,7 @@ func expectFatal[T any](t *testing.T, b source.Backend[T], message string) {
 func TestAWrongPathOrTypeIsAnErrorBeforeAnyRequest(t *testing.T) {
 	cfg := serverThat(t, func(http.ResponseWriter, *http.Request) { t.Error("there was a request") })
 	client, err := corev1client.NewForConfig(cfg)
-	check(t, err)
+	must.OK(t, err)
 	for only, message := range map[string]string{
 		"status,spec.containers.imag": `the field path "spec.containers.imag" is wrong: Pod.spec.containers has no field "imag"`,
 		"spec.nodename":               `did you mean "nodeName"?`,
@@ -206,16 +207,16 @@ func TestUnsharedObjectsMayBeEditedInPlace(t *testing.T) {
 	inBothFormats(t, func(t *testing.T, server *kubetest.Server) {
 		for i := range 20 {
 			_, err := server.Put(fullPod(fmt.Sprint("web-", i)))
-			check(t, err)
+			must.OK(t, err)
 		}
 		edited := source.Project(kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Unshared: true}), func(p *corev1.Pod) *corev1.Pod {
 			p.Spec.Containers[0].LivenessProbe.PeriodSeconds++
 			return p
 		})
 		first, err := list(t.Context(), edited)
-		check(t, err)
+		must.OK(t, err)
 		again, err := list(t.Context(), edited)
-		check(t, err)
+		must.OK(t, err)
 		for _, item := range append(first, again...) {
 			if got := item.Object.Spec.Containers[0].LivenessProbe.PeriodSeconds; got != 6 {
 				t.Fatalf("%s has the period %d, want 6", item.Name, got)
@@ -231,7 +232,7 @@ func TestTheGoTypeOfAnotherKindIsFatalInListsAndWatches(t *testing.T) {
 		expectFatal(t, b, message)
 
 		w, err := b.Watch(t.Context(), source.WatchRequest{})
-		check(t, err)
+		must.OK(t, err)
 		defer w.Close()
 		_, err = w.Next()
 		if failure, ok := errors.AsType[*source.Error](err); !ok || failure.Class != source.Fatal || !strings.Contains(err.Error(), message) {

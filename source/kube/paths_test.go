@@ -11,12 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func samplePicked(t *testing.T, paths kube.Paths) *unstructured.Unstructured {
 	t.Helper()
 	var object map[string]any
-	check(t, json.Unmarshal([]byte(`{"a":{"x.y/z":"1","x":"0","c,d":2},"list":[{"v":1,"w":2},{"v":3,"w":4}],"words":["p","q"]}`), &object))
+	must.OK(t, json.Unmarshal([]byte(`{"a":{"x.y/z":"1","x":"0","c,d":2},"list":[{"v":1,"w":2},{"v":3,"w":4}],"words":["p","q"]}`), &object))
 	return paths.Pick(&unstructured.Unstructured{Object: object})
 }
 
@@ -34,7 +35,7 @@ func TestPathsPickWhatTheyName(t *testing.T) {
 	} {
 		for _, list := range lists {
 			paths, err := kube.ParsePaths(list)
-			check(t, err)
+			must.OK(t, err)
 			if got := asJSON(t, samplePicked(t, paths).Object); got != want {
 				t.Errorf("%s: got %s, want %s", list, got, want)
 			}
@@ -44,7 +45,7 @@ func TestPathsPickWhatTheyName(t *testing.T) {
 
 func TestPathsSayHowMuchOfAFieldTheyCover(t *testing.T) {
 	paths, err := kube.ParsePaths("status,spec.containers[*].image,spec.volumes[0],metadata.labels.a.b/c")
-	check(t, err)
+	must.OK(t, err)
 	for want, fields := range map[[2]bool][]string{
 		{true, true}:   {"status", "status phase", "spec containers image", "metadata labels a.b/c"},
 		{false, true}:  {"", "spec", "spec containers", "spec volumes", "spec volumes name", "metadata labels"},

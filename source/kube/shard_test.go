@@ -8,16 +8,17 @@ import (
 
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestShardsAreDisjointAndCompleteOnAServerThatIgnoresThem(t *testing.T) {
 	const total = 200
 	cfg := serverWith(t, total).Config()
 	everything, err := list(t.Context(), kube.HTTP[*corev1.Pod](cfg, pods, kube.Query{}))
-	check(t, err)
+	must.OK(t, err)
 	clientset := fake.NewClientset()
 	for _, item := range everything {
-		check(t, clientset.Tracker().Add(item.Object))
+		must.OK(t, clientset.Tracker().Add(item.Object))
 	}
 
 	for name, open := range map[string]func(kube.Query) source.Backend[*corev1.Pod]{
@@ -30,7 +31,7 @@ func TestShardsAreDisjointAndCompleteOnAServerThatIgnoresThem(t *testing.T) {
 			holders := map[string]int{}
 			for index := range count {
 				items, err := list(t.Context(), open(kube.Query{Shard: kube.Shard{Index: index, Count: count}}))
-				check(t, err)
+				must.OK(t, err)
 				if count > 1 && len(items) == total {
 					t.Errorf("%s: shard %d/%d has everything", name, index, count)
 				}
@@ -50,7 +51,7 @@ func TestShardsAreDisjointAndCompleteOnAServerThatIgnoresThem(t *testing.T) {
 func TestTheServerIsAskedToFilterWithAnyReleaseOfClientGo(t *testing.T) {
 	server := serverWith(t, 0)
 	_, err := list(t.Context(), kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Shard: kube.Shard{Index: 3, Count: 4}}))
-	check(t, err)
+	must.OK(t, err)
 	const want = "shardRange(object.metadata.uid, '0xc000000000000000', '0x10000000000000000')"
 	if got := server.Requests()[0].Query.Get("shardSelector"); got != want {
 		t.Errorf("the server was asked for %s, want %s", got, want)

@@ -11,13 +11,14 @@ import (
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // copies counts how often one part of the objects is in memory.
 func copies[T any](t *testing.T, b source.Backend[T], part func(T) any) int {
 	t.Helper()
 	items, err := list(t.Context(), b)
-	check(t, err)
+	must.OK(t, err)
 	places := map[uintptr]bool{}
 	for _, item := range items {
 		places[reflect.ValueOf(part(item.Object)).Pointer()] = true
@@ -32,7 +33,7 @@ func TestThePodsOfOneWorkloadHaveTheirContainersInMemoryOnce(t *testing.T) {
 			pod := fullPod(fmt.Sprint("web-", i))
 			pod.Spec.NodeName = fmt.Sprint("node-", i)
 			_, err := server.Put(pod)
-			check(t, err)
+			must.OK(t, err)
 		}
 		containers := func(p *corev1.Pod) any { return p.Spec.Containers }
 		unshared := kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Unshared: true})

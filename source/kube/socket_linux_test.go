@@ -12,15 +12,16 @@ import (
 
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // readCalls returns how many read system calls this process has made.
 func readCalls(t *testing.T) (calls int) {
 	data, err := os.ReadFile("/proc/self/io")
-	check(t, err)
+	must.OK(t, err)
 	_, text, _ := strings.Cut(string(data), "syscr:")
 	_, err = fmt.Sscan(text, &calls)
-	check(t, err)
+	must.OK(t, err)
 	return calls
 }
 
@@ -48,11 +49,11 @@ func TestAFloodIsReadInLargePiecesWithAndWithoutAnExecPlugin(t *testing.T) {
 		best := 0
 		for attempt := 0; attempt < 20 && best < large; attempt++ {
 			w, err := b.Watch(t.Context(), source.WatchRequest{Run: &run})
-			check(t, err)
+			must.OK(t, err)
 			before := readCalls(t)
 			for range events {
 				_, err := w.Next()
-				check(t, err)
+				must.OK(t, err)
 			}
 			best = max(best, events*size/(readCalls(t)-before))
 			w.Close()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A flood makes the socket wait for large pieces, and that must end with it.
@@ -40,13 +41,13 @@ func TestASmallEventArrivesAfterAFlood(t *testing.T) {
 	defer cancel()
 	b := kube.HTTP[struct{}](cfg, kube.Resource{Version: "v1", Name: "notes"}, kube.Query{})
 	w, err := b.Watch(ctx, source.WatchRequest{})
-	check(t, err)
+	must.OK(t, err)
 	defer w.Close()
 	for range rounds {
 		for _, events := range []int{floodLength, 1} {
 			for range events {
 				_, err := w.Next()
-				check(t, err)
+				must.OK(t, err)
 			}
 			received <- struct{}{}
 		}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // pastTheCache lists the present state of the store: no cache is as old as version zero.
@@ -50,7 +51,7 @@ func TestARestoreUnderTheRealServerLeavesItsCacheWrong(t *testing.T) {
 	testRestore(t, restorable{
 		config: cp.Config(), ns: ns,
 		put: func(name string) string {
-			return must(corev1client.NewForConfigOrDie(cp.Config()).ConfigMaps(ns).Create(t.Context(), configMap(ns, name), metav1.CreateOptions{})).ResourceVersion
+			return must.Get(corev1client.NewForConfigOrDie(cp.Config()).ConfigMaps(ns).Create(t.Context(), configMap(ns, name), metav1.CreateOptions{})).ResourceVersion
 		},
 		backup: func() func() {
 			backup := cp.Backup(t)
@@ -65,12 +66,12 @@ func TestRewindQuietlyLeavesTheCacheWrong(t *testing.T) {
 		s := start(t, kubetest.Options{InMemory: true})
 		testRestore(t, restorable{
 			config: s.Config(), ns: "default",
-			put: func(name string) string { return must(s.Put(configMap("default", name))) },
+			put: func(name string) string { return must.Get(s.Put(configMap("default", name))) },
 			backup: func() func() {
 				version := s.Version()
-				return func() { check(t, s.RewindQuietly(version)) }
+				return func() { must.OK(t, s.RewindQuietly(version)) }
 			},
-			restart: func() { s.Down(); check(t, s.Up()) },
+			restart: func() { s.Down(); must.OK(t, s.Up()) },
 		})
 	})
 }
@@ -79,7 +80,7 @@ func configMap(namespace, name string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"name": name}}}
 }
 
-func number(version string) int { return must(strconv.Atoi(version)) }
+func number(version string) int { return must.Get(strconv.Atoi(version)) }
 
 func testRestore(t *testing.T, s restorable) {
 	client := corev1client.NewForConfigOrDie(s.config).ConfigMaps(s.ns)
@@ -115,7 +116,7 @@ func testRestore(t *testing.T, s restorable) {
 	}
 	cursor := s.put("lost")
 	equal(t, list(from(cursor)), "kept lost")
-	w := must(client.Watch(t.Context(), metav1.ListOptions{ResourceVersion: cursor, TimeoutSeconds: new(int64(180))}))
+	w := must.Get(client.Watch(t.Context(), metav1.ListOptions{ResourceVersion: cursor, TimeoutSeconds: new(int64(180))}))
 	defer w.Stop()
 	restore()
 	missed := s.put("missed")
@@ -127,25 +128,25 @@ func testRestore(t *testing.T, s restorable) {
 		equal(t, name+": "+list(opts), name+": kept lost")
 	}
 	equal(t, list(oneKey("lost", metav1.ListOptions{Limit: 1})), "lost")
-	first := must(client.List(t.Context(), metav1.ListOptions{ResourceVersion: cursor, Limit: 1}))
+	first := must.Get(client.List(t.Context(), metav1.ListOptions{ResourceVersion: cursor, Limit: 1}))
 	equal(t, list(metav1.ListOptions{Continue: first.Continue}), "kept lost")
 	opts := streamingList()
 	opts.LabelSelector = "name in (lost, missed)"
-	streamed := must(client.Watch(t.Context(), opts))
+	streamed := must.Get(client.Watch(t.Context(), opts))
 	equal(t, next(streamed)+" "+next(streamed), "+lost listed")
 	streamed.Stop()
 
 	equal(t, list(storeHead(cursor)), "too large")
 	equal(t, list(oneKey("lost", exactly(cursor))), "too large")
-	head := number(must(client.List(t.Context(), storeHead("1"))).ResourceVersion)
+	head := number(must.Get(client.List(t.Context(), storeHead("1"))).ResourceVersion)
 	equal(t, number(missed) <= head && head < number(cursor), true)
 	equal(t, list(pastTheCache), "kept missed")
 	_, err := client.Get(t.Context(), "lost", metav1.GetOptions{})
 	equal(t, apierrors.IsNotFound(err), true)
-	equal(t, must(client.Get(t.Context(), "lost", metav1.GetOptions{ResourceVersion: "0"})).Name, "lost")
+	equal(t, must.Get(client.Get(t.Context(), "lost", metav1.GetOptions{ResourceVersion: "0"})).Name, "lost")
 
 	// Once the store has overtaken the cache, events flow again, and no version shows the damage.
-	reached := number(must(client.List(t.Context(), from("0"))).ResourceVersion)
+	reached := number(must.Get(client.List(t.Context(), from("0"))).ResourceVersion)
 	for i := 0; head < reached; i++ {
 		head = number(s.put(fmt.Sprint("after-", i)))
 	}
@@ -171,10 +172,10 @@ func TestTheCacheLacksADroppedWriteUntilARestart(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		before := r.put("ghost")
 		lift := r.Inject(kubetest.Fault{Effect: kubetest.Drop, Resource: "pods"})
-		must(r.Delete(pod("ghost")))
+		must.Get(r.Delete(pod("ghost")))
 		cursor := r.put("missed")
 		lift()
-		check(t, r.Up())
+		must.OK(t, r.Up())
 		equal(t, r.list(everything), "ghost")
 		equal(t, r.list(exactly(cursor)), "ghost")
 		equal(t, drain(r.watch(streamingList())), "+ghost@2 listed@4")
@@ -185,7 +186,7 @@ func TestTheCacheLacksADroppedWriteUntilARestart(t *testing.T) {
 		equal(t, drain(w), "+missed@5")
 
 		r.Down()
-		check(t, r.Up())
+		must.OK(t, r.Up())
 		r.reconnect()
 		equal(t, r.list(everything), "missed")
 		equal(t, drain(r.watch(from(cursor))), "!410 EOF")

@@ -17,8 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var writeSeeds = flag.Uint64("write-seeds", 1, "how many histories of writes to compare with the real server, for each kind")
@@ -42,7 +43,7 @@ func container(image any) object {
 	}
 }
 
-var containers = `"containers":[` + string(must(json.Marshal(container("1")))) + `]`
+var containers = `"containers":[` + string(must.Get(json.Marshal(container("1")))) + `]`
 
 var subjects = []subject{
 	{"/api/v1", "configmaps", `{"apiVersion":"v1","kind":"ConfigMap"}`, []string{"data", "size"}, nil, true},
@@ -99,13 +100,13 @@ type history struct {
 
 func playHistory(t *testing.T, cfg *rest.Config, s subject, ns string, seed rand.Source) []string {
 	h := &history{
-		subject: s, Rand: rand.New(seed), t: t, client: must(rest.HTTPClientFor(cfg)),
+		subject: s, Rand: rand.New(seed), t: t, client: must.Get(rest.HTTPClientFor(cfg)),
 		url: cfg.Host + s.prefix + "/namespaces/" + ns + "/" + s.plural, seen: map[string][]object{}, alias: map[string]string{},
 	}
 	h.send(http.MethodPost, "", "", h.named("first"))
 	url := h.url + "?watch=1&timeoutSeconds=300&resourceVersion=" + text(h.seen["first"][0], "metadata", "resourceVersion")
-	watch, err := h.client.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)))
-	check(t, err)
+	watch, err := h.client.Do(must.Get(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)))
+	must.OK(t, err)
 	defer watch.Body.Close()
 	for range 200 {
 		h.step()
@@ -116,7 +117,7 @@ func playHistory(t *testing.T, cfg *rest.Config, s subject, ns string, seed rand
 			Type   string
 			Object object
 		}
-		check(t, decoder.Decode(&e))
+		must.OK(t, decoder.Decode(&e))
 		h.log = append(h.log, e.Type+" "+h.summary(e.Object))
 		if text(e.Object, "metadata", "name") == "last" {
 			return h.log
@@ -138,7 +139,7 @@ func text(o object, path ...string) string {
 
 func (h *history) named(name string) object {
 	var o object
-	check(h.t, json.Unmarshal([]byte(h.fresh), &o))
+	must.OK(h.t, json.Unmarshal([]byte(h.fresh), &o))
 	o["metadata"] = object{"name": name}
 	return o
 }
@@ -185,7 +186,7 @@ func (h *history) change() (path []string, value any) {
 func (h *history) edit(o object) object {
 	for range h.IntN(3) {
 		path, value := h.change()
-		check(h.t, unstructured.SetNestedField(o, value, path...))
+		must.OK(h.t, unstructured.SetNestedField(o, value, path...))
 	}
 	return o
 }
@@ -248,15 +249,15 @@ func (h *history) create(name, query string) {
 }
 
 func (h *history) send(method, path string, patchType types.PatchType, body any) {
-	data := must(json.Marshal(body))
-	req := must(http.NewRequestWithContext(h.t.Context(), method, h.url+path, bytes.NewReader(data)))
+	data := must.Get(json.Marshal(body))
+	req := must.Get(http.NewRequestWithContext(h.t.Context(), method, h.url+path, bytes.NewReader(data)))
 	req.Header.Set("Content-Type", cmp.Or(string(patchType), "application/json"))
 	resp, err := h.client.Do(req)
-	check(h.t, err)
+	must.OK(h.t, err)
 	defer resp.Body.Close()
-	raw := must(io.ReadAll(resp.Body))
+	raw := must.Get(io.ReadAll(resp.Body))
 	var answer object
-	check(h.t, json.Unmarshal(raw, &answer))
+	must.OK(h.t, json.Unmarshal(raw, &answer))
 	request := ""
 	if o, ok := body.(object); ok {
 		request = h.summary(o)

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var everything metav1.ListOptions
@@ -40,7 +41,7 @@ func TestCutsComeWhereTheyAreAskedFor(t *testing.T) {
 			simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 				r.put("a", "b", "c")
 				r.Inject(c.fault)
-				body := must(r.client.RESTClient().Get().Resource("pods").Param("watch", "1").Param("allowWatchBookmarks", "1").Stream(t.Context()))
+				body := must.Get(r.client.RESTClient().Get().Resource("pods").Param("watch", "1").Param("allowWatchBookmarks", "1").Stream(t.Context()))
 				defer body.Close()
 				data, err := io.ReadAll(body)
 				frames := strings.Split(string(data), "\n")
@@ -126,16 +127,16 @@ func TestADownServerRefusesConnectionsAndComesBack(t *testing.T) {
 	for _, inMemory := range []bool{false, true} {
 		s := start(t, kubetest.Options{InMemory: inMemory})
 		pods := corev1client.NewForConfigOrDie(s.Config()).Pods("")
-		w := must(pods.Watch(t.Context(), from("1")))
+		w := must.Get(pods.Watch(t.Context(), from("1")))
 		s.Down()
 		for e := range w.ResultChan() {
 			equal(t, describe(e), "!500")
 		}
-		must(s.Put(pod("a")))
+		must.Get(s.Put(pod("a")))
 		_, err := pods.List(t.Context(), everything)
 		equal(t, utilnet.IsConnectionRefused(err), true)
-		check(t, s.Up())
-		w = must(pods.Watch(t.Context(), from("1")))
+		must.OK(t, s.Up())
+		w = must.Get(pods.Watch(t.Context(), from("1")))
 		equal(t, describe(<-w.ResultChan()), "+a@2")
 		s.Disconnect()
 		for e := range w.ResultChan() {
@@ -151,7 +152,7 @@ func TestADisconnectNeverLooksLikeTheEndOfAWatch(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		for range 25 {
 			r.reconnect()
-			body := must(r.client.RESTClient().Get().Resource("pods").Param("watch", "true").Stream(t.Context()))
+			body := must.Get(r.client.RESTClient().Get().Resource("pods").Param("watch", "true").Stream(t.Context()))
 			synctest.Wait()
 			r.Disconnect()
 			_, err := io.Copy(io.Discard, body)
@@ -181,7 +182,7 @@ func TestRefusalsHitOnlyTheRequestsTheyName(t *testing.T) {
 		for _, want := range []string{"429", "500", "a b"} {
 			equal(t, r.list(everything), want)
 		}
-		first := must(r.page(t.Context(), "default", metav1.ListOptions{Limit: 1}))
+		first := must.Get(r.page(t.Context(), "default", metav1.ListOptions{Limit: 1}))
 		equal(t, r.list(metav1.ListOptions{Continue: first.Continue}), "410")
 	})
 }
@@ -189,7 +190,7 @@ func TestRefusalsHitOnlyTheRequestsTheyName(t *testing.T) {
 func TestAClientHonoursRetryAfter(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		r.Inject(kubetest.Fault{Code: 429, RetryAfter: 7 * time.Second, Times: 1})
-		must(r.client.Pods("prod").List(t.Context(), everything))
+		must.Get(r.client.Pods("prod").List(t.Context(), everything))
 		log := r.Requests()
 		equal(t, log[1].Time.Sub(log[0].Time), 7*time.Second)
 		equal(t, log[1].Namespace+"/"+log[1].Resource, "prod/pods")
@@ -243,10 +244,10 @@ func TestALaggingReplicaServesThePast(t *testing.T) {
 func TestARewindReusesVersionsWithoutAWord(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		backup := r.put("a")
-		must(r.Delete(pod("a")))
+		must.Get(r.Delete(pod("a")))
 		cursor := r.put("lost")
 		equal(t, r.list(exactly(cursor)), "lost")
-		check(t, r.Rewind(backup))
+		must.OK(t, r.Rewind(backup))
 		r.reconnect()
 
 		_, err := r.page(t.Context(), "default", from(cursor))
@@ -263,13 +264,13 @@ func TestARewindReusesVersionsWithoutAWord(t *testing.T) {
 func TestACorruptObjectKeepsReadableMetadata(t *testing.T) {
 	for _, field := range []string{"status.phase", "status.conditions", "spec.hostNetwork", "spec"} {
 		simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
-			must(r.PutCorrupt(pod("a"), field))
+			must.Get(r.PutCorrupt(pod("a"), field))
 			equal(t, r.list(everything), "broken")
 
-			raw := must(r.client.RESTClient().Get().UseProtobufAsDefault().Namespace("default").Resource("pods").Name("a").DoRaw(t.Context()))
-			equal(t, must(nameIn(raw)), "a")
+			raw := must.Get(r.client.RESTClient().Get().UseProtobufAsDefault().Namespace("default").Resource("pods").Name("a").DoRaw(t.Context()))
+			equal(t, must.Get(nameIn(raw)), "a")
 			partial := metadata.NewForConfigOrDie(r.Config()).Resource(corev1.SchemeGroupVersion.WithResource("pods"))
-			equal(t, must(partial.List(t.Context(), everything)).Items[0].Name, "a")
+			equal(t, must.Get(partial.List(t.Context(), everything)).Items[0].Name, "a")
 
 			r.put("a")
 			equal(t, r.list(everything), "a")

@@ -16,8 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var plane controlplane.Shared
@@ -31,20 +32,6 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func equal[T comparable](t *testing.T, got, want T) {
 	t.Helper()
 	if got != want {
@@ -54,7 +41,7 @@ func equal[T comparable](t *testing.T, got, want T) {
 
 func start(t *testing.T, opts kubetest.Options) *kubetest.Server {
 	t.Helper()
-	s := must(kubetest.NewServer(opts))
+	s := must.Get(kubetest.NewServer(opts))
 	t.Cleanup(s.Close)
 	return s
 }
@@ -108,7 +95,7 @@ func (r *rig) reconnect() { r.client = corev1client.NewForConfigOrDie(r.Config()
 
 func (r *rig) put(names ...string) (version string) {
 	for _, name := range names {
-		version = must(r.Put(pod(name)))
+		version = must.Get(r.Put(pod(name)))
 	}
 	return version
 }
@@ -142,7 +129,7 @@ func short(err error) string {
 func (r *rig) watch(opts metav1.ListOptions) watch.Interface {
 	r.t.Helper()
 	w, err := r.client.Pods("default").Watch(r.t.Context(), opts)
-	check(r.t, err)
+	must.OK(r.t, err)
 	r.t.Cleanup(w.Stop)
 	return w
 }

@@ -17,8 +17,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const (
@@ -92,12 +93,12 @@ func (d document) String() string {
 // answer sums up a response.
 func answer(ctx context.Context, cfg *rest.Config, request string) string {
 	path, accept, _ := strings.Cut(request, " ")
-	req := must(http.NewRequestWithContext(ctx, http.MethodGet, cfg.Host+path, nil))
+	req := must.Get(http.NewRequestWithContext(ctx, http.MethodGet, cfg.Host+path, nil))
 	if strings.Contains(path, "watch=1") {
 		req.URL.RawQuery += "&timeoutSeconds=2"
 	}
 	req.Header.Set("Accept", accept)
-	resp, err := must(rest.HTTPClientFor(cfg)).Do(req)
+	resp, err := must.Get(rest.HTTPClientFor(cfg)).Do(req)
 	if err != nil {
 		return err.Error()
 	}
@@ -122,19 +123,19 @@ func TestRawRequestsGetTheRealServersAnswers(t *testing.T) {
 	ns, bigNS := cp.Namespace(t), cp.Namespace(t)
 	gvr := cp.InstallCRD(t, controlplane.CRD{Group: widgets.Group, Kind: widgets.Kind})
 	var release version.Info
-	check(t, json.Unmarshal(must(corev1client.NewForConfigOrDie(cp.Config()).RESTClient().Get().AbsPath("/version").DoRaw(ctx)), &release))
+	must.OK(t, json.Unmarshal(must.Get(corev1client.NewForConfigOrDie(cp.Config()).RESTClient().Get().AbsPath("/version").DoRaw(ctx)), &release))
 	fake := start(t, kubetest.Options{Resources: []kubetest.Resource{widgets}, GzipStreamingLists: number(release.Minor) >= 37})
 	fake.Expire()
 
-	must(dynamic.NewForConfigOrDie(cp.Config()).Resource(gvr).Namespace(ns).Create(ctx, widget(ns), metav1.CreateOptions{}))
-	must(fake.Put(widget(ns)))
+	must.Get(dynamic.NewForConfigOrDie(cp.Config()).Resource(gvr).Namespace(ns).Create(ctx, widget(ns), metav1.CreateOptions{}))
+	must.Get(fake.Put(widget(ns)))
 	create := func(namespace, name string, size int) (realVersion, fakeVersion string) {
 		cm := &corev1.ConfigMap{
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"name": name}},
 			Data:       map[string]string{"padding": strings.Repeat("x", size)},
 		}
-		created := must(corev1client.NewForConfigOrDie(cp.Config()).ConfigMaps(namespace).Create(ctx, cm, metav1.CreateOptions{}))
-		return created.ResourceVersion, must(fake.Put(cm))
+		created := must.Get(corev1client.NewForConfigOrDie(cp.Config()).ConfigMaps(namespace).Create(ctx, cm, metav1.CreateOptions{}))
+		return created.ResourceVersion, must.Get(fake.Put(cm))
 	}
 	create(bigNS, "big", 200<<10)
 	realFirst, fakeFirst := create(ns, "a", 1)
@@ -145,7 +146,7 @@ func TestRawRequestsGetTheRealServersAnswers(t *testing.T) {
 	requests := append([]string{big, big + " " + asProtobuf, big + "/big"}, rawRequests...)
 	ask := func(cfg *rest.Config, first string) []chan string {
 		// This consistent list also waits for the real server's cache to catch up.
-		next := must(corev1client.NewForConfigOrDie(cfg).ConfigMaps(ns).List(ctx, metav1.ListOptions{Limit: 1})).Continue
+		next := must.Get(corev1client.NewForConfigOrDie(cfg).ConfigMaps(ns).List(ctx, metav1.ListOptions{Limit: 1})).Continue
 		expand := strings.NewReplacer("CM", "/api/v1/namespaces/"+ns+"/configmaps",
 			"WG", "/apis/example.com/v1/namespaces/"+ns+"/widgets", "NS", ns, "FIRST", first, "NEXT", next)
 		answers := make([]chan string, len(requests))

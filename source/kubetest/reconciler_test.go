@@ -19,12 +19,13 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/queue"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const copyFinalizer = "example.com/copy"
@@ -87,9 +88,9 @@ func testCopier(tb testing.TB, cfg *rest.Config, namespace string) {
 		}
 	}
 
-	must(configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Data: map[string]string{"key": "1"}}, metav1.CreateOptions{}))
+	must.Get(configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Data: map[string]string{"key": "1"}}, metav1.CreateOptions{}))
 	await("the copy", copied("1"))
-	must(configMaps.Patch(ctx, "a", types.MergePatchType, []byte(`{"data":{"key":"2"}}`), metav1.PatchOptions{}))
+	must.Get(configMaps.Patch(ctx, "a", types.MergePatchType, []byte(`{"data":{"key":"2"}}`), metav1.PatchOptions{}))
 	await("the change", copied("2"))
 	if err := configMaps.Delete(ctx, "a", metav1.DeleteOptions{}); err != nil {
 		tb.Fatal(err)
@@ -104,7 +105,7 @@ func testCopier(tb testing.TB, cfg *rest.Config, namespace string) {
 }
 
 func copierOnKubetest(tb testing.TB, faults ...kubetest.Fault) {
-	server := must(kubetest.NewServer(kubetest.Options{InMemory: true}))
+	server := must.Get(kubetest.NewServer(kubetest.Options{InMemory: true}))
 	defer server.Close()
 	for _, fault := range faults {
 		server.Inject(fault)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestWorkloadsAndIngressesAreServedWhetherInstalledOrNot(t *testing.T) {
@@ -25,12 +26,12 @@ func TestWorkloadsAndIngressesAreServedWhetherInstalledOrNot(t *testing.T) {
 	for _, object := range objects {
 		res := kube.ResourceOf(object)
 		own := kubetest.Resource{Group: res.Group, Type: object}
-		check(t, installed.Install(own))
+		must.OK(t, installed.Install(own))
 		equal(t, installed.Install(own) != nil, true)
 		for _, s := range []*kubetest.Server{byDefault, installed} {
-			must(s.Put(object))
+			must.Get(s.Put(object))
 			client := dynamic.NewForConfigOrDie(s.Config()).Resource(res.GroupVersionResource())
-			equal(t, len(must(client.List(t.Context(), metav1.ListOptions{})).Items), 1)
+			equal(t, len(must.Get(client.List(t.Context(), metav1.ListOptions{})).Items), 1)
 		}
 		equal(t, byDefault.Install(own) != nil, true) // which would drop the object
 	}

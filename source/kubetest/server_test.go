@@ -29,6 +29,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestAnOrdinaryInformerFollowsTheServer(t *testing.T) {
@@ -41,7 +42,7 @@ func TestAnOrdinaryInformerFollowsTheServer(t *testing.T) {
 			t.Run(fmt.Sprint(format, streaming), func(t *testing.T) {
 				featurestesting.SetFeatureDuringTest(t, features.WatchListClient, true)
 				s := start(t, kubetest.Options{StreamingLists: streaming})
-				must(s.Put(pod("a")))
+				must.Get(s.Put(pod("a")))
 				cfg := s.Config()
 				cfg.ContentType = format
 				seen := make(chan string, 3)
@@ -56,9 +57,9 @@ func TestAnOrdinaryInformerFollowsTheServer(t *testing.T) {
 				})
 				go informer.RunWithContext(t.Context())
 				equal(t, <-seen, "+a")
-				must(s.Put(pod("a", "x")))
+				must.Get(s.Put(pod("a", "x")))
 				equal(t, <-seen, "~yes")
-				must(s.Delete(pod("a")))
+				must.Get(s.Delete(pod("a")))
 				equal(t, <-seen, "-a")
 				var verbs []string
 				for _, r := range s.Requests() {
@@ -73,9 +74,9 @@ func TestAnOrdinaryInformerFollowsTheServer(t *testing.T) {
 func TestPagesShowOneVersionUntilItIsCompacted(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		version := r.put("c", "a", "b")
-		first := must(r.page(t.Context(), "default", metav1.ListOptions{Limit: 2}))
+		first := must.Get(r.page(t.Context(), "default", metav1.ListOptions{Limit: 2}))
 		equal(t, *first.RemainingItemCount, 1)
-		must(r.Delete(pod("c")))
+		must.Get(r.Delete(pod("c")))
 		r.put("d")
 		r.Expire()
 		equal(t, r.list(metav1.ListOptions{Continue: first.Continue}), "c")
@@ -103,7 +104,7 @@ func TestLeavingASelectorLooksLikeADeletion(t *testing.T) {
 		failed, elsewhere := pod("a", "x"), pod("a", "x")
 		failed.Status.Phase, elsewhere.Namespace = corev1.PodFailed, "other"
 		for _, p := range []*corev1.Pod{pod("a", "x"), pod("a", "x", "y"), pod("a"), pod("a", "y"), pod("a", "x"), failed, elsewhere} {
-			must(r.Put(p))
+			must.Get(r.Put(p))
 		}
 		equal(t, drain(w), "+a@2 ~a@3 -a@4 +a@6 -a@7")
 	})
@@ -139,7 +140,7 @@ func TestASlowReaderIsCutOffAndCanResume(t *testing.T) {
 		big := pod("a")
 		big.Annotations = map[string]string{"padding": strings.Repeat("x", 1<<20)}
 		for range 14 {
-			must(r.Put(big))
+			must.Get(r.Put(big))
 			synctest.Wait()
 		}
 		seen := strings.Fields(drain(w))
@@ -155,12 +156,12 @@ func TestPutKeepsTheUIDOfALiveObjectOnly(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		p := pod("a")
 		uid := func() string {
-			must(r.Put(p))
-			return string(must(r.client.Pods("default").Get(t.Context(), "a", metav1.GetOptions{})).UID)
+			must.Get(r.Put(p))
+			return string(must.Get(r.client.Pods("default").Get(t.Context(), "a", metav1.GetOptions{})).UID)
 		}
 		first := uid()
 		equal(t, uid(), first)
-		must(r.Delete(p))
+		must.Get(r.Delete(p))
 		equal(t, slices.Contains([]string{first, ""}, uid()), false)
 		equal(t, p.ResourceVersion+string(p.UID), "")
 
@@ -204,13 +205,13 @@ func TestACustomResourceComesAndGoes(t *testing.T) {
 		for _, want := range []string{"+a@2 listed@2 -a@3 EOF", "+a@4 listed@4 -a@5 EOF"} {
 			_, err := client.List(t.Context(), metav1.ListOptions{})
 			equal(t, apierrors.IsNotFound(err), true)
-			check(t, r.Install(widgets))
-			must(r.Put(widget("")))
-			size, _, _ := unstructured.NestedInt64(must(client.List(t.Context(), metav1.ListOptions{})).Items[0].Object, "spec", "size")
+			must.OK(t, r.Install(widgets))
+			must.Get(r.Put(widget("")))
+			size, _, _ := unstructured.NestedInt64(must.Get(client.List(t.Context(), metav1.ListOptions{})).Items[0].Object, "spec", "size")
 			equal(t, size, 1)
-			whole := must(client.Watch(t.Context(), streamingList()))
-			partial := must(metadata.NewForConfigOrDie(r.Config()).Resource(gvr).Watch(t.Context(), streamingList()))
-			check(t, r.Uninstall(widgets))
+			whole := must.Get(client.Watch(t.Context(), streamingList()))
+			partial := must.Get(metadata.NewForConfigOrDie(r.Config()).Resource(gvr).Watch(t.Context(), streamingList()))
+			must.OK(t, r.Uninstall(widgets))
 			equal(t, drain(whole), want)
 			equal(t, drain(partial), want)
 		}
@@ -221,17 +222,17 @@ func TestDiscoveryResolvesShortNamesOfAnyResource(t *testing.T) {
 	deployments := kubetest.Resource{Group: "apps", Type: &appsv1.Deployment{}, ShortNames: []string{"deploy"}}
 	s := start(t, kubetest.Options{Resources: []kubetest.Resource{widgets, deployments}})
 	client := discovery.NewDiscoveryClientForConfigOrDie(s.Config())
-	equal(t, must(client.ServerVersion()).Major, "1")
-	mapper := restmapper.NewShortcutExpander(restmapper.NewDiscoveryRESTMapper(must(restmapper.GetAPIGroupResources(client))), client, nil)
+	equal(t, must.Get(client.ServerVersion()).Major, "1")
+	mapper := restmapper.NewShortcutExpander(restmapper.NewDiscoveryRESTMapper(must.Get(restmapper.GetAPIGroupResources(client))), client, nil)
 	for name, want := range map[string]string{"po": "Pod", "wg": "Widget", "deploy": "Deployment", "endpointslice": "EndpointSlice"} {
-		equal(t, must(mapper.KindFor(schema.GroupVersionResource{Resource: name})).Kind, want)
+		equal(t, must.Get(mapper.KindFor(schema.GroupVersionResource{Resource: name})).Kind, want)
 	}
 
 	d := widget("")
 	d.SetGroupVersionKind(appsv1.SchemeGroupVersion.WithKind("Deployment"))
 	d.Object["spec"] = map[string]any{"replicas": int64(3)}
-	must(s.Put(d))
-	list := must(appsv1client.NewForConfigOrDie(s.Config()).Deployments("").List(t.Context(), metav1.ListOptions{}))
+	must.Get(s.Put(d))
+	list := must.Get(appsv1client.NewForConfigOrDie(s.Config()).Deployments("").List(t.Context(), metav1.ListOptions{}))
 	equal(t, *list.Items[0].Spec.Replicas, 3)
 }
 
@@ -242,7 +243,7 @@ func TestManyConcurrentWritesArePagedBack(t *testing.T) {
 	for w := range writers {
 		wg.Go(func() {
 			for i := range each {
-				must(s.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(w, "-", i)}}))
+				must.Get(s.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(w, "-", i)}}))
 			}
 		})
 	}
@@ -250,7 +251,7 @@ func TestManyConcurrentWritesArePagedBack(t *testing.T) {
 	client := corev1client.NewForConfigOrDie(s.Config()).ConfigMaps("")
 	versions := map[string]bool{}
 	for opts := (metav1.ListOptions{Limit: 2000}); ; {
-		page := must(client.List(t.Context(), opts))
+		page := must.Get(client.List(t.Context(), opts))
 		for _, cm := range page.Items {
 			versions[cm.ResourceVersion] = true
 		}
@@ -268,14 +269,14 @@ func TestAThousandClientsWatchInSimulatedTime(t *testing.T) {
 		defer cancel()
 		var wg sync.WaitGroup
 		for range 1000 {
-			w := must(corev1client.NewForConfigOrDie(s.Config()).Pods("").Watch(ctx, from("1")))
+			w := must.Get(corev1client.NewForConfigOrDie(s.Config()).Pods("").Watch(ctx, from("1")))
 			wg.Go(func() {
 				defer w.Stop()
 				equal(t, describe(<-w.ResultChan()), "+a@2")
 				equal(t, describe(<-w.ResultChan()), "mark@2")
 			})
 		}
-		must(s.Put(pod("a")))
+		must.Get(s.Put(pod("a")))
 		wg.Wait()
 	})
 }

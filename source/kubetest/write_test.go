@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func (r *rig) createA() error {
@@ -34,24 +35,24 @@ func TestTheTypedClientWrites(t *testing.T) {
 		ctx, pods, w := t.Context(), r.client.Pods("default"), r.watch(from("1"))
 		p := pod("a")
 		p.Spec = corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Name: "app", Image: "app:1"}, {Name: "side", Image: "side:1"}}}
-		created := must(pods.Create(ctx, p, metav1.CreateOptions{}))
+		created := must.Get(pods.Create(ctx, p, metav1.CreateOptions{}))
 		equal(t, apierrors.IsAlreadyExists(r.createA()), true)
-		equal(t, must(pods.Update(ctx, created, metav1.UpdateOptions{})).ResourceVersion, created.ResourceVersion)
+		equal(t, must.Get(pods.Update(ctx, created, metav1.UpdateOptions{})).ResourceVersion, created.ResourceVersion)
 
 		created.Status.Phase = corev1.PodRunning
-		must(pods.UpdateStatus(ctx, created, metav1.UpdateOptions{}))
+		must.Get(pods.UpdateStatus(ctx, created, metav1.UpdateOptions{}))
 		_, err := pods.Update(ctx, created, metav1.UpdateOptions{})
 		equal(t, apierrors.IsConflict(err), true)
 
-		p = must(r.patch("a", types.StrategicMergePatchType, `{"spec":{"containers":[{"name":"side","image":"side:2"}]}}`))
+		p = must.Get(r.patch("a", types.StrategicMergePatchType, `{"spec":{"containers":[{"name":"side","image":"side:2"}]}}`))
 		equal(t, p.Spec.Containers[0].Image+" "+p.Spec.Containers[1].Image, "app:1 side:2")
 		equal(t, p.Generation, 2)
-		equal(t, must(r.patch("a", types.MergePatchType, `{"metadata":{"labels":{"zone":"east"}}}`)).Labels["zone"], "east")
+		equal(t, must.Get(r.patch("a", types.MergePatchType, `{"metadata":{"labels":{"zone":"east"}}}`)).Labels["zone"], "east")
 
-		check(t, pods.Delete(ctx, "a", metav1.DeleteOptions{}))
-		equal(t, time.Until(must(pods.Get(ctx, "a", metav1.GetOptions{})).DeletionTimestamp.Time), 30*time.Second)
+		must.OK(t, pods.Delete(ctx, "a", metav1.DeleteOptions{}))
+		equal(t, time.Until(must.Get(pods.Get(ctx, "a", metav1.GetOptions{})).DeletionTimestamp.Time), 30*time.Second)
 		equal(t, apierrors.IsConflict(pods.Delete(ctx, "a", *metav1.NewPreconditionDeleteOptions("other"))), true)
-		check(t, pods.DeleteCollection(ctx, *metav1.NewDeleteOptions(0), everything))
+		must.OK(t, pods.DeleteCollection(ctx, *metav1.NewDeleteOptions(0), everything))
 		equal(t, drain(w), "+a@2 ~a@3 ~a@4 ~a@5 ~a@6 ~a@7 -a@8")
 	})
 }
@@ -60,16 +61,16 @@ func TestTheDynamicAndMetadataClientsWrite(t *testing.T) {
 	simulate(t, kubetest.Options{Resources: []kubetest.Resource{widgets}}, func(t *testing.T, r *rig) {
 		ctx, gvr := t.Context(), schema.GroupVersionResource{Group: widgets.Group, Version: "v1", Resource: "widgets"}
 		client := dynamic.NewForConfigOrDie(r.Config()).Resource(gvr).Namespace("default")
-		w := must(client.Create(ctx, widget(""), metav1.CreateOptions{}))
+		w := must.Get(client.Create(ctx, widget(""), metav1.CreateOptions{}))
 		w.Object["spec"], w.Object["status"] = object{"size": int64(2)}, object{"size": int64(2)}
-		w = must(client.UpdateStatus(ctx, w, metav1.UpdateOptions{}))
+		w = must.Get(client.UpdateStatus(ctx, w, metav1.UpdateOptions{}))
 		equal(t, text(w.Object, "spec", "size")+text(w.Object, "status", "size"), "12")
-		check(t, unstructured.SetNestedField(w.Object, int64(3), "spec", "size"))
-		equal(t, must(client.Update(ctx, w, metav1.UpdateOptions{})).GetGeneration(), 2)
+		must.OK(t, unstructured.SetNestedField(w.Object, int64(3), "spec", "size"))
+		equal(t, must.Get(client.Update(ctx, w, metav1.UpdateOptions{})).GetGeneration(), 2)
 
 		partial := metadata.NewForConfigOrDie(r.Config()).Resource(gvr).Namespace("default")
-		equal(t, must(partial.Patch(ctx, "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{})).Labels["a"], "b")
-		check(t, partial.Delete(ctx, "a", metav1.DeleteOptions{}))
+		equal(t, must.Get(partial.Patch(ctx, "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{})).Labels["a"], "b")
+		must.OK(t, partial.Delete(ctx, "a", metav1.DeleteOptions{}))
 		equal(t, apierrors.IsNotFound(client.Delete(ctx, "a", metav1.DeleteOptions{})), true)
 	})
 }
@@ -77,11 +78,11 @@ func TestTheDynamicAndMetadataClientsWrite(t *testing.T) {
 func TestSecretsAndNamespacesAreWrittenAsOnACluster(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		ctx, name := t.Context(), metav1.ObjectMeta{Name: "a"}
-		secret := must(r.client.Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: name, StringData: map[string]string{"k": "v"}}, metav1.CreateOptions{}))
+		secret := must.Get(r.client.Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: name, StringData: map[string]string{"k": "v"}}, metav1.CreateOptions{}))
 		equal(t, string(secret.Data["k"])+secret.StringData["k"], "v")
-		ns := must(r.client.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: name}, metav1.CreateOptions{}))
+		ns := must.Get(r.client.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: name}, metav1.CreateOptions{}))
 		ns.Status.Phase = corev1.NamespaceTerminating
-		equal(t, must(r.client.Namespaces().UpdateStatus(ctx, ns, metav1.UpdateOptions{})).Status.Phase, corev1.NamespaceTerminating)
+		equal(t, must.Get(r.client.Namespaces().UpdateStatus(ctx, ns, metav1.UpdateOptions{})).Status.Phase, corev1.NamespaceTerminating)
 	})
 }
 
@@ -95,7 +96,7 @@ func TestARefusedWriteIsNotCarriedOut(t *testing.T) {
 			equal(t, is(r.createA()), true)
 		}
 		equal(t, r.list(everything), "")
-		check(t, r.createA())
+		must.OK(t, r.createA())
 	})
 }
 
@@ -114,8 +115,8 @@ func TestLagHoldsAClientsOwnWriteBackFromItsWatch(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, r *rig) {
 		w := r.watch(from("1"))
 		lift := r.Inject(kubetest.Fault{Effect: kubetest.Lag})
-		check(t, r.createA())
-		must(r.client.Pods("default").Get(t.Context(), "a", metav1.GetOptions{}))
+		must.OK(t, r.createA())
+		must.Get(r.client.Pods("default").Get(t.Context(), "a", metav1.GetOptions{}))
 		equal(t, drain(w), "")
 		lift()
 		equal(t, drain(w), "+a@2")

@@ -14,11 +14,11 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/source/sourcetest"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
 )
 
 var plane controlplane.Shared

@@ -16,10 +16,10 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/address"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 // sliceOf makes a slice of the Service web. Each endpoint is written as "IP POD STATE",

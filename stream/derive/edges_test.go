@@ -11,10 +11,10 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/derive"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 // listOf is a finite pipeline that sends these events as its one list.

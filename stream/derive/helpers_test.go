@@ -11,10 +11,10 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/derive"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 type event = stream.Event[string]

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/derive"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 var errForbidden = &source.Error{Class: source.Refused, Err: errors.New("forbidden")}

@@ -14,18 +14,12 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kubestream/kubestream/stream/diff"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func parse(text string) *unstructured.Unstructured {
 	var u unstructured.Unstructured
-	return must(&u, utiljson.Unmarshal([]byte(text), &u.Object))
+	return must.Get(&u, utiljson.Unmarshal([]byte(text), &u.Object))
 }
 
 func lines(changes diff.Changes) string {
@@ -67,7 +61,7 @@ func TestListsAreComparedByTheirMergeKey(t *testing.T) {
 		"bookkeeping":            {`"metadata":{"generation":1,"resourceVersion":"1"}`, `"metadata":{"generation":2,"resourceVersion":"2"}`, ``},
 		"control characters":     {`"a":1`, `"a":"\u001b[2J","b\n":{"c":["\u202e"]}`, `a: 1 → "\x1b[2J"; "['b\n'].c[0]": <none> → "\u202e"`},
 	} {
-		if got := lines(must(diff.Between(parse("{"+c.old+"}"), parse("{"+c.now+"}")))); got != c.want {
+		if got := lines(must.Get(diff.Between(parse("{"+c.old+"}"), parse("{"+c.now+"}")))); got != c.want {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, c.want)
 		}
 	}
@@ -88,7 +82,7 @@ func TestTheMergeKeysAreThoseInTheTagsOfTheAPITypes(t *testing.T) {
 			visit(field.Type)
 			if key := field.Tag.Get("patchMergeKey"); key != "" {
 				list, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-				changes := must(diff.Between(parse("{}"), parse(fmt.Sprintf(`{%q:[{"name":"x",%q:"a"}]}`, list, key))))
+				changes := must.Get(diff.Between(parse("{}"), parse(fmt.Sprintf(`{%q:[{"name":"x",%q:"a"}]}`, list, key))))
 				if checked++; changes[0].Path != list+"["+key+"=a]" {
 					t.Errorf("%s.%s has the merge key %s, but its path is %s", of, list, key, changes[0].Path)
 				}
@@ -135,7 +129,7 @@ func TestTheWriterIsNamedOnlyWhereTheManagedFieldsTell(t *testing.T) {
 		"in an empty struct":    {state(`{}`), state(`{"s":{"x":1}}`, entry("a", 1, `{"f:s":{}}`), entry("b", 1, `{"f:s":{"f:x":{}}}`)), "b"},
 	} {
 		var got []string
-		for _, change := range must(diff.Between(parse(c.old), parse(c.now))) {
+		for _, change := range must.Get(diff.Between(parse(c.old), parse(c.now))) {
 			if change.Writer == "" {
 				change.Writer = "-"
 			}
@@ -163,7 +157,7 @@ func TestAFilterChoosesByPath(t *testing.T) {
 		{"metadata.generation", "", "metadata.generation"},
 	} {
 		var got []string
-		for _, change := range must(must(diff.NewFilter(strings.Fields(c.only), strings.Fields(c.ignore))).Between(old, now)) {
+		for _, change := range must.Get(must.Get(diff.NewFilter(strings.Fields(c.only), strings.Fields(c.ignore))).Between(old, now)) {
 			got = append(got, change.Path)
 		}
 		if strings.Join(got, " ") != c.want {
@@ -184,7 +178,7 @@ func TestAChangeOfASecretHoldsNoValue(t *testing.T) {
 			StringData: map[string]string{"k": value},
 		}
 	}
-	changes := must(diff.Between(secret("hunter1"), secret("hunter2")))
+	changes := must.Get(diff.Between(secret("hunter1"), secret("hunter2")))
 	if want := "metadata.annotations.copy (hidden), metadata.labels.v: 1 → 2, stringData.k (hidden)"; changes.String() != want {
 		t.Errorf("got %s, want %s", changes, want)
 	}
@@ -194,7 +188,7 @@ func TestAChangeOfASecretHoldsNoValue(t *testing.T) {
 		}
 	}
 	var none *corev1.ConfigMap
-	if got := must(diff.Between(none, &corev1.ConfigMap{Data: map[string]string{"k": "v"}})).String(); got != "data.k: <none> → v" {
+	if got := must.Get(diff.Between(none, &corev1.ConfigMap{Data: map[string]string{"k": "v"}})).String(); got != "data.k: <none> → v" {
 		t.Errorf("a new ConfigMap gives %s", got)
 	}
 }
@@ -211,7 +205,7 @@ func TestTheCostIsLinearInTheDepth(t *testing.T) {
 		old, now := nested(1), nested(2)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		text := must(diff.Between(old, now)).String()
+		text := must.Get(diff.Between(old, now)).String()
 		runtime.ReadMemStats(&after)
 		if !strings.Contains(text, "kkk.v: 1 → 2") || !strings.HasSuffix(text, fmt.Sprintf("and %d more", depth-6)) || len(text) > 3000 {
 			t.Errorf("got %s", text)
@@ -233,10 +227,10 @@ func FuzzAnyObjectsAndPathsGiveOneLineWithoutAPanic(f *testing.F) {
 		if err != nil || utiljson.Unmarshal([]byte(oldText), &old.Object) != nil || utiljson.Unmarshal([]byte(nowText), &now.Object) != nil {
 			return
 		}
-		if text := must(filter.Between(&old, &now)).String(); strings.ContainsAny(text, "\n\x1b") {
+		if text := must.Get(filter.Between(&old, &now)).String(); strings.ContainsAny(text, "\n\x1b") {
 			t.Errorf("got %q", text)
 		}
-		if changes := must(filter.Between(&now, &now)); len(changes) > 0 {
+		if changes := must.Get(filter.Between(&now, &now)); len(changes) > 0 {
 			t.Errorf("an object differs from itself: %s", changes)
 		}
 	})

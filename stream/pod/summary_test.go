@@ -12,9 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 func TestSummarizeFindsTheAddresses(t *testing.T) {

@@ -14,13 +14,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
 func TestEachOriginHasItsOwnHealth(t *testing.T) {

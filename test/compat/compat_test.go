@@ -19,9 +19,10 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
-	"github.com/kubestream/kubestream/internal/rig/netproxy"
 	"github.com/kubestream/kubestream/source/kube"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
+	"github.com/kubestream/kubestream/test/rig/netproxy"
 )
 
 var command = flag.String("command", "", "the kubestream program to test; the tests need it, nginx and KUBEBUILDER_ASSETS")
@@ -37,13 +38,6 @@ const (
 var plane controlplane.Shared
 
 func TestMain(m *testing.M) { os.Exit(plane.Run(m)) }
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // A route changes how a kubeconfig reaches its server.
 type route func(*testing.T, *clientcmdapi.Cluster, *clientcmdapi.AuthInfo)
@@ -76,7 +70,7 @@ func TestReadyPodsAreFollowedThroughAQuietSpell(t *testing.T) {
 			w.t.Fatalf("got %q from a quiet server", line)
 		case <-time.After(quietSpell):
 		}
-		check(w.t, pods.Delete(w.t.Context(), "first", *metav1.NewDeleteOptions(0)))
+		must.OK(w.t, pods.Delete(w.t.Context(), "first", *metav1.NewDeleteOptions(0)))
 		w.expect("deleted", "first")
 	})
 }
@@ -84,7 +78,7 @@ func TestReadyPodsAreFollowedThroughAQuietSpell(t *testing.T) {
 func TestAServerThatLosesEtcdIsReportedInTime(t *testing.T) {
 	cp := controlPlane(t)
 	toEtcd, err := netproxy.Start(cp.EtcdAddr())
-	check(t, err)
+	must.OK(t, err)
 	loseEtcd := sync.OnceFunc(toEtcd.Close)
 	t.Cleanup(loseEtcd)
 	replica := cp.StartPeerVia(t, toEtcd.Addr())
@@ -140,12 +134,12 @@ type watcher struct {
 // startWatcher returns once the client has synced, in a new namespace with the ready pod "first".
 func startWatcher(t *testing.T, cp *controlplane.ControlPlane, client client, route route) (*watcher, corev1client.PodInterface) {
 	config, err := clientcmd.LoadFromFile(cp.Kubeconfig())
-	check(t, err)
+	must.OK(t, err)
 	context := config.Contexts[config.CurrentContext]
 	context.Namespace = cp.Namespace(t)
 	route(t, config.Clusters[context.Cluster], config.AuthInfos[context.AuthInfo])
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	check(t, clientcmd.WriteToFile(*config, kubeconfig))
+	must.OK(t, clientcmd.WriteToFile(*config, kubeconfig))
 
 	pods := corev1client.NewForConfigOrDie(cp.Config()).Pods(context.Namespace)
 	runPod(t, pods, "first")
@@ -175,9 +169,9 @@ func isEvent(line, kind, name string) bool {
 func runCommand(t *testing.T, kubeconfig string, lines chan<- string) {
 	watch := exec.CommandContext(t.Context(), *command, "watch", "pods", "--ready", "--kubeconfig", kubeconfig)
 	output, err := watch.StdoutPipe()
-	check(t, err)
+	must.OK(t, err)
 	watch.Stderr = watch.Stdout
-	check(t, watch.Start())
+	must.OK(t, watch.Start())
 	t.Cleanup(func() { _ = watch.Wait() }) // the context has killed it
 	go func() {
 		defer close(lines)
@@ -189,7 +183,7 @@ func runCommand(t *testing.T, kubeconfig string, lines chan<- string) {
 
 func runReadmeLoop(t *testing.T, kubeconfig string, lines chan<- string) {
 	cfg, namespace, err := kubestream.LoadConfig(kubestream.ConfigOptions{Kubeconfig: kubeconfig})
-	check(t, err)
+	must.OK(t, err)
 	s := kubestream.ReadyPods(t.Context(), cfg, kube.Query{Namespace: namespace})
 	go func() {
 		defer s.Close()
@@ -205,9 +199,9 @@ func runPod(t *testing.T, pods corev1client.PodInterface, name string) {
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 	}, metav1.CreateOptions{})
-	check(t, err)
+	must.OK(t, err)
 	p.Status.Phase, p.Status.PodIP = corev1.PodRunning, "10.0.0.1"
 	p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	_, err = pods.UpdateStatus(t.Context(), p, metav1.UpdateOptions{})
-	check(t, err)
+	must.OK(t, err)
 }

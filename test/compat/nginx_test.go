@@ -11,6 +11,8 @@ import (
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // nginxConfig sets only what a proxy for HTTPS cannot do without.
@@ -28,23 +30,23 @@ http {
 func behindNginx(t *testing.T, cluster *clientcmdapi.Cluster, protocol string) {
 	dir := t.TempDir()
 	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	check(t, err)
+	must.OK(t, err)
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	must.OK(t, err)
 	address := free.Addr().String()
-	check(t, free.Close())
+	must.OK(t, free.Close())
 	for name, data := range map[string][]byte{
 		"cert.pem": certPEM, "key.pem": keyPEM, "nginx.conf": fmt.Appendf(nil, nginxConfig, address, protocol, cluster.Server),
 	} {
-		check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+		must.OK(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
 	nginx := exec.CommandContext(t.Context(), "nginx", "-p", dir, "-c", "nginx.conf", "-e", "stderr")
 	nginx.Stderr = t.Output()
-	check(t, nginx.Start())
+	must.OK(t, nginx.Start())
 	t.Cleanup(func() { _ = nginx.Wait() }) // the context has killed it
 	for range 100 {
 		if conn, err := net.Dial("tcp", address); err == nil {
-			check(t, conn.Close())
+			must.OK(t, conn.Close())
 			break
 		}
 		time.Sleep(100 * time.Millisecond)

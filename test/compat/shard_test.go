@@ -12,9 +12,10 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var sharding = flag.Bool("sharding", false, "the server has the feature ShardedListAndWatch")
@@ -41,7 +42,7 @@ func TestTheServerSendsEachShardOnlyItsOwnPods(t *testing.T) {
 		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counting{next, &received} })
 		s := kubestream.Watch[*corev1.Pod](t.Context(), cfg, kube.ResourceOf(&corev1.Pod{}), kube.Query{Namespace: namespace, Shard: shard})
 		for ev, err := range s.All() {
-			if check(t, err); ev.Type == stream.Synced {
+			if must.OK(t, err); ev.Type == stream.Synced {
 				break
 			} else if ev.Type == stream.Added {
 				keys = append(keys, ev.Key)

@@ -20,12 +20,13 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestARotatedTokenFileIsReadAgain(t *testing.T) {
 	simulate(t, kubetest.Options{Token: "old-secret"}, func(t *testing.T, s *simulation) {
 		file := filepath.Join(t.TempDir(), "token")
-		check(t, os.WriteFile(file, []byte("old-secret"), 0o600))
+		must.OK(t, os.WriteFile(file, []byte("old-secret"), 0o600))
 		s.cfg.BearerToken, s.cfg.BearerTokenFile = "", file
 		core, logs := observer.New(zap.DebugLevel)
 		r := s.synced(podOptions{Logger: zap.New(core)})
@@ -34,7 +35,7 @@ func TestARotatedTokenFileIsReadAgain(t *testing.T) {
 		equal(t, "the reason is a 401", apierrors.IsUnauthorized(r.expect("stale")[0].Err), true)
 		s.put("c")
 		r.quietFor(5 * time.Minute)
-		check(t, os.WriteFile(file, []byte("new-secret"), 0o600))
+		must.OK(t, os.WriteFile(file, []byte("new-secret"), 0o600))
 		r.expectWithin(time.Minute, "added c, synced (resumed)")
 
 		equal(t, "warnings", logs.FilterLevelExact(zap.WarnLevel).Len(), 1)
@@ -58,7 +59,7 @@ func TestARotatedCAFileIsReadAgain(t *testing.T) {
 			return dial(ctx, network, address)
 		}
 		file := filepath.Join(t.TempDir(), "ca.crt")
-		check(t, os.WriteFile(file, s.cfg.CAData, 0o600))
+		must.OK(t, os.WriteFile(file, s.cfg.CAData, 0o600))
 		s.cfg.CAData, s.cfg.CAFile = nil, file
 		r := s.synced()
 
@@ -66,7 +67,7 @@ func TestARotatedCAFileIsReadAgain(t *testing.T) {
 		s.Down()
 		equal(t, "events", spell(r.during(5*time.Minute)), "stale")
 		errorMentions(t, r.stales[len(r.stales)-1], "certificate")
-		check(t, os.WriteFile(file, renewed.cfg.CAData, 0o600))
+		must.OK(t, os.WriteFile(file, renewed.cfg.CAData, 0o600))
 		r.expectWithin(time.Minute, "added c, synced (resumed)")
 	})
 }
@@ -128,15 +129,15 @@ func TestKeepTryingFollowsACRDThatComesAndGoes(t *testing.T) {
 		r := read(t, kubestream.Watch(t.Context(), s.cfg, widgetResource, kube.Query{}, opts))
 		equal(t, "events", spell(r.during(10*time.Minute)), "stale")
 
-		check(t, s.Install(crd))
-		must(s.Put(newWidget("first", nil)))
+		must.OK(t, s.Install(crd))
+		must.Get(s.Put(newWidget("first", nil)))
 		r.expectWithin(time.Minute, "added first, synced (listed)")
 		r.quietFor(2 * time.Minute)
 
-		check(t, s.Uninstall(crd))
+		must.OK(t, s.Uninstall(crd))
 		equal(t, "events", spell(r.during(10*time.Minute)), "deleted first (removed), stale")
-		check(t, s.Install(crd))
-		must(s.Put(newWidget("second", nil)))
+		must.OK(t, s.Install(crd))
+		must.Get(s.Put(newWidget("second", nil)))
 		equal(t, "changes", spell(changes(r.during(62*time.Second))), "added second")
 		equal(t, "healthy", r.Stats().Health.OK(), true)
 

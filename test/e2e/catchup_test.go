@@ -13,13 +13,14 @@ import (
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // putElsewhere moves the server's version with a write that the stream's selector hides.
 func (s *simulation) putElsewhere() {
 	p := readyPod("stranger", "10.0.0.1")
 	p.Namespace, p.Annotations = "elsewhere", map[string]string{"after": s.Version()}
-	must(s.Put(p))
+	must.Get(s.Put(p))
 }
 
 func TestUntilDoesNotAcceptAPodThatWasDeletedDuringTheOutage(t *testing.T) {
@@ -29,7 +30,7 @@ func TestUntilDoesNotAcceptAPodThatWasDeletedDuringTheOutage(t *testing.T) {
 		defer cancel()
 		var pods store.Store[pod.Summary]
 		go func() { _ = pods.Run(ctx, kubestream.Pipeline(kubestream.Pods(s.cfg, kube.Query{}))) }()
-		check(t, store.UntilSynced(ctx, &pods))
+		must.OK(t, store.UntilSynced(ctx, &pods))
 
 		s.Down()
 		for i := range 20 {
@@ -70,7 +71,7 @@ func TestSyncedFollowsTheReplayThoughTheWatchNeverShowsTheServersVersion(t *test
 				s.remove("a")
 				s.putElsewhere()
 				s.Inject(fault)
-				check(t, s.Up())
+				must.OK(t, s.Up())
 				r.expect("added brief, added c, deleted brief (removed), deleted a (removed), synced (resumed)")
 				equal(t, "lists", s.count(isList), 1)
 			})

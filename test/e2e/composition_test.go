@@ -29,6 +29,7 @@ import (
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/queue"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // Each test here is a composition of correct stages that once crashed, gave a wrong view or leaked.
@@ -56,7 +57,7 @@ func eventsDuring[T any](s *stream.Stream[T], d time.Duration) (got []stream.Eve
 func TestMapAfterFilterSurvivesAnEviction(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
 		p := readyPodIn("prod", "web-0", "10.0.0.1")
-		must(server.Put(p))
+		must.Get(server.Put(p))
 		pods := kubestream.Pipeline(kubestream.Pods(server.Config(), kube.Query{Namespace: "prod"}))
 		peers := stream.Filter(pods, pod.IsAddressable)
 		addresses := stream.Map(peers, func(p pod.Summary) netip.Addr { return p.IPs[0] })
@@ -64,7 +65,7 @@ func TestMapAfterFilterSurvivesAnEviction(t *testing.T) {
 		defer s.Close()
 		eventsDuring(s, time.Second)
 		p.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted"}
-		must(server.Put(p))
+		must.Get(server.Put(p))
 		if got := fmt.Sprint(eventsDuring(s, time.Second)); got != "[deleted prod/web-0 (filtered)]" {
 			t.Error(got)
 		}
@@ -95,13 +96,13 @@ func TestKeysOfAfterFilterWakesTheFormerOwner(t *testing.T) {
 func TestDistinctAfterAnAuditAndAFilterWithdrawsAnUnreadyPod(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
 		p := readyPodIn("prod", "web-0", "10.0.0.1")
-		must(server.Put(p))
+		must.Get(server.Put(p))
 		all := kubestream.Pipeline(kubestream.Pods(server.Config(), kube.Query{}), kubestream.Options[pod.Summary]{AuditInterval: time.Minute})
 		s := stream.Distinct(pod.Ready(all), func(a, b pod.Summary) bool { return slices.Equal(a.IPs, b.IPs) }).Start(t.Context())
 		defer s.Close()
 		eventsDuring(s, time.Second)
 		p.Status.Conditions[0].Status = corev1.ConditionFalse
-		must(server.Put(p))
+		must.Get(server.Put(p))
 		if got := fmt.Sprint(eventsDuring(s, time.Hour)); got != "[deleted prod/web-0 (filtered)]" {
 			t.Errorf("in the hour after the pod went unready: %s", got)
 		}
@@ -110,7 +111,7 @@ func TestDistinctAfterAnAuditAndAFilterWithdrawsAnUnreadyPod(t *testing.T) {
 
 func TestAuditOfASubscriberRepairs(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
-		must(server.Put(readyPodIn("prod", "a", "10.0.0.1")))
+		must.Get(server.Put(readyPodIn("prod", "a", "10.0.0.1")))
 		b := kubestream.Pods(server.Config(), kube.Query{})
 		var shared stream.Broadcast[pod.Summary]
 		ctx, stop := context.WithCancel(t.Context())
@@ -125,9 +126,9 @@ func TestAuditOfASubscriberRepairs(t *testing.T) {
 		defer s.Close()
 		eventsDuring(s, time.Second)
 		lift := server.Inject(kubetest.Fault{Effect: kubetest.Drop})
-		must(server.Delete(readyPodIn("prod", "a", "")))
+		must.Get(server.Delete(readyPodIn("prod", "a", "")))
 		lift()
-		must(server.Put(readyPodIn("prod", "b", "10.0.0.2")))
+		must.Get(server.Put(readyPodIn("prod", "b", "10.0.0.2")))
 		got := eventsDuring(s, time.Hour)
 		if !strings.Contains(fmt.Sprint(got), "deleted") {
 			t.Errorf("%d mismatches found in an hour; events %v; healthy=%v", mismatches.Load(), got, s.Stats().Health.OK())
@@ -205,9 +206,9 @@ func TestASameTypeMapUnderACheckpointIsRight(t *testing.T) {
 func TestATypedCheckpointOfAnotherNamespaceGivesThatNamespace(t *testing.T) {
 	path := checkpoint.File(filepath.Join(t.TempDir(), "f"))
 	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
-		must(server.Put(readyPodIn("prod", "p", "10.0.0.1")))
-		must(server.Put(readyPodIn("staging", "s", "10.0.0.2")))
-		client := must(corev1client.NewForConfig(server.Config()))
+		must.Get(server.Put(readyPodIn("prod", "p", "10.0.0.1")))
+		must.Get(server.Put(readyPodIn("staging", "s", "10.0.0.2")))
+		client := must.Get(corev1client.NewForConfig(server.Config()))
 		for _, ns := range []string{"prod", "staging"} {
 			saved := checkpoint.New(path, checkpoint.Options[*corev1.Pod]{Label: "my-cluster"})
 			b := kube.Typed[*corev1.Pod](client.Pods(ns), kube.Query{})
@@ -260,7 +261,7 @@ func TestAWrappedBackendLeavesNoConnection(t *testing.T) {
 func TestAWrongTypeEndsTheStreamInJSONToo(t *testing.T) {
 	for _, jsonOnly := range []bool{false, true} {
 		simulate(t, kubetest.Options{JSONOnly: jsonOnly}, func(t *testing.T, server *simulation) {
-			must(server.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "c"}}))
+			must.Get(server.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "c"}}))
 			s := kubestream.Watch[*corev1.Pod](t.Context(), server.Config(), kube.Resource{Version: "v1", Name: "configmaps"}, kube.Query{})
 			defer s.Close()
 			got := eventsDuring(s, time.Minute)

@@ -20,6 +20,7 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 type countedConn struct {
@@ -101,7 +102,7 @@ func TestLeavingTheIteratorEndsTheStream(t *testing.T) {
 		s.put("a", "b")
 		open := countConnections(s.cfg)
 		for ev, err := range kubestream.ReadyPods(context.Background(), s.cfg, kube.Query{}).All() {
-			check(t, err)
+			must.OK(t, err)
 			equal(t, "the first event", ev.String(), "added default/a")
 			break
 		}

@@ -17,7 +17,6 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/source/kube"
@@ -30,6 +29,8 @@ import (
 	"github.com/kubestream/kubestream/stream/probe"
 	"github.com/kubestream/kubestream/stream/queue"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // Functions were once compared by their code, so two closures were always equal.
@@ -101,8 +102,8 @@ func TestEveryEndOfASkipIsAnEvent(t *testing.T) {
 
 func TestAHandlerDoesNotTakeAnUndecodableObjectForDeleted(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, server *simulation) {
-		must(server.PutCorrupt(readyPodIn("prod", "owner", "10.0.0.1"), "status.phase"))
-		must(server.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "child"}}))
+		must.Get(server.PutCorrupt(readyPodIn("prod", "owner", "10.0.0.1"), "status.phase"))
+		must.Get(server.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "child"}}))
 		var owners store.Store[pod.Summary]
 		q := queue.New("owners", func(_ context.Context, key stream.Key) error {
 			if _, ok := owners.Snapshot().Get(key); !ok {
@@ -140,13 +141,13 @@ func TestStartGivesASyncedStoreOrTheReason(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		pods := kubestream.Pipeline(kubestream.Pods(server.Config(), kube.Query{}))
-		must(server.Put(readyPodIn("prod", "a", "10.0.0.1")))
-		s := must(store.Start(ctx, pods))
+		must.Get(server.Put(readyPodIn("prod", "a", "10.0.0.1")))
+		s := must.Get(store.Start(ctx, pods))
 		if now := s.Snapshot(); now.Len() != 1 || !now.Health().OK() {
 			t.Errorf("the store has %d pods and the health %v", now.Len(), now.Health())
 		}
-		must(server.Put(readyPodIn("prod", "b", "10.0.0.2")))
-		must(s.Until(ctx, func(now *store.Snapshot[pod.Summary]) bool { return now.Len() == 2 }))
+		must.Get(server.Put(readyPodIn("prod", "b", "10.0.0.2")))
+		must.Get(s.Until(ctx, func(now *store.Snapshot[pod.Summary]) bool { return now.Len() == 2 }))
 
 		server.Down()
 		if _, err := store.Start(ctx, pods); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "stale") {
@@ -156,7 +157,7 @@ func TestStartGivesASyncedStoreOrTheReason(t *testing.T) {
 }
 
 func TestHealthKeepsItsReasonInJSON(t *testing.T) {
-	text := must(json.Marshal([]stream.Health{{Synced: true, Err: errors.New("refused")}, {Synced: true}}))
+	text := must.Get(json.Marshal([]stream.Health{{Synced: true, Err: errors.New("refused")}, {Synced: true}}))
 	var back []stream.Health
 	if err := json.Unmarshal(text, &back); err != nil || back[0].Err == nil || back[0].Err.Error() != "refused" || !back[1].OK() {
 		t.Errorf("%s came back as %v: %v", text, back, err)
@@ -168,7 +169,7 @@ func TestTheProbeFailsWhenTheReaderIsStuckAndTheServerIsGone(t *testing.T) {
 		s := kubestream.ReadyPods(t.Context(), server.Config(), kube.Query{})
 		defer s.Close()
 		<-s.Events()
-		must(server.Put(readyPodIn("prod", "web-0", "10.0.0.1"))) // which the reader never takes
+		must.Get(server.Put(readyPodIn("prod", "web-0", "10.0.0.1"))) // which the reader never takes
 		time.Sleep(time.Second)
 		server.Down()
 		for _, want := range []int{http.StatusOK, http.StatusServiceUnavailable} {

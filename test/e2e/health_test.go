@@ -10,6 +10,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func isHead(req kubetest.Request) bool { return req.Verb == kubetest.List && !isPage(req) }
@@ -106,7 +107,7 @@ func TestQuietWatchesShareTheirHealthCheckAndAreRarelyRenewed(t *testing.T) {
 		for i := range readers {
 			p := readyPod("a", "10.0.0.1")
 			p.Namespace = fmt.Sprint("n", i)
-			must(s.Put(p))
+			must.Get(s.Put(p))
 		}
 		for _, r := range readers {
 			equal(t, "changes after a stall", spell(r.changesUntil(0)), "added a")

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestALaggingReplicaBringsNothingBack(t *testing.T) {
@@ -48,7 +49,7 @@ func TestAVersionThatIsTooLargeLeadsToAConsistentList(t *testing.T) {
 	status := apierrors.NewTimeoutError("Too large resource version", 1).ErrStatus
 	status.Kind, status.APIVersion = "Status", "v1"
 	status.Details.Causes = []metav1.StatusCause{{Type: metav1.CauseTypeResourceVersionTooLarge}}
-	body := must(json.Marshal(status))
+	body := must.Get(json.Marshal(status))
 
 	simulateAll(t, func(t *testing.T, s *simulation) {
 		var refuse atomic.Bool
@@ -85,7 +86,7 @@ func TestARestoreGivesAResetAndTheRightDifference(t *testing.T) {
 		s.put("c")
 		r.expect("modified a, deleted b (removed), added c")
 
-		check(t, s.Rewind(backup))
+		must.OK(t, s.Rewind(backup))
 		equal(t, "the reused version", s.move("a", "10.0.0.3"), version)
 		events := r.expect("stale, deleted c (missed), modified a, added b, synced (reset)")
 		equal(t, "the address", events[2].Object.IPs[0].String(), "10.0.0.3")
@@ -102,7 +103,7 @@ func TestTheAuditFindsARestoreThatHasOvertakenTheCursor(t *testing.T) {
 		s.put("ghost")
 		r.expect("added ghost")
 
-		check(t, s.Rewind(backup))
+		must.OK(t, s.Rewind(backup))
 		s.put("unseen", "c")
 		r.expect("stale, added c, synced (resumed)")
 		r.expectWithin(80*time.Second, "stale, deleted ghost (missed), added unseen, synced (listed)")

@@ -14,6 +14,7 @@ import (
 	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // docs/testing.md quotes this file.
@@ -46,7 +47,7 @@ func TestAPodThatGoesDuringAnOutageIsWithdrawn(t *testing.T) {
 
 func TestAnHourOfThrottlingLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := must(kubetest.NewServer(kubetest.Options{InMemory: true}))
+		server := must.Get(kubetest.NewServer(kubetest.Options{InMemory: true}))
 		defer server.Close()
 		s := kubestream.ReadyPods(t.Context(), server.Config(), kube.Query{})
 		defer s.Close()
@@ -54,7 +55,7 @@ func TestAnHourOfThrottlingLosesNothing(t *testing.T) {
 
 		lift := server.Inject(kubetest.Fault{Code: http.StatusTooManyRequests, RetryAfter: time.Minute})
 		server.Inject(kubetest.Fault{Effect: kubetest.End, Scope: kubetest.OpenRequests})
-		must(server.Put(readyPod("web-0", "10.0.0.1")))
+		must.Get(server.Put(readyPod("web-0", "10.0.0.1")))
 		time.Sleep(time.Hour) // simulated
 		lift()
 		expect(t, s, "stale", "added default/web-0", "synced (resumed)")

@@ -14,6 +14,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func liveHeap() int64 {
@@ -41,8 +42,8 @@ func TestNamesThatComeAndGoLeaveNothingBehind(t *testing.T) {
 		for first := 0; first < names; first += round {
 			for i := first; i < first+round; i++ {
 				object := configMap(fmt.Sprint("name-", i), fmt.Sprint("value-", i))
-				must(s.Put(object))
-				must(s.Delete(object))
+				must.Get(s.Put(object))
+				must.Get(s.Delete(object))
 			}
 			for range 2 * round {
 				r.fold(<-r.Events())
@@ -69,7 +70,7 @@ func TestAHugeResponseIsDecodedItemByItem(t *testing.T) {
 			opts := kubetest.Options{IgnoreLimit: true, StreamingLists: kubetest.StreamingListsOff, JSONOnly: format == "JSON", HTTP1: true}
 			simulate(t, opts, func(t *testing.T, s *simulation) {
 				for i := range objects {
-					must(s.Put(configMap(fmt.Sprint("name-", i), padding)))
+					must.Get(s.Put(configMap(fmt.Sprint("name-", i), padding)))
 				}
 				s.cfg.DisableCompression = true
 				before, peak, decoded := liveHeap(), int64(0), 0

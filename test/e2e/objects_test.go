@@ -20,6 +20,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestAPodThatComesAndGoesBehindAPausedReaderIsPaired(t *testing.T) {
@@ -30,7 +31,7 @@ func TestAPodThatComesAndGoesBehindAPausedReaderIsPaired(t *testing.T) {
 		s.Down()
 		s.remove("brief")
 		s.Compact()
-		check(t, s.Up())
+		must.OK(t, s.Up())
 		time.Sleep(time.Minute)
 		equal(t, "events", spell(r.during(time.Minute)), "added brief, stale, deleted brief (missed), synced (listed)")
 	})
@@ -54,7 +55,7 @@ func TestAFinalStateThatFailsTheFilterIsWithdrawnOnlyIfAnnounced(t *testing.T) {
 		fail := func(name string) {
 			failed := readyPod(name, "10.0.0.9")
 			failed.Status.Phase = "Failed"
-			must(s.Put(failed))
+			must.Get(s.Put(failed))
 		}
 		// Only the delete shows the last state of a.
 		lift := s.Inject(kubetest.Fault{Effect: kubetest.Drop, Scope: kubetest.OpenRequests})
@@ -75,13 +76,13 @@ func TestAFinalStateThatFailsTheFilterIsWithdrawnOnlyIfAnnounced(t *testing.T) {
 func TestAnObjectWithAFieldOfTheWrongTypeIsSkipped(t *testing.T) {
 	simulateAll(t, func(t *testing.T, s *simulation) {
 		s.put("a", "c")
-		must(s.PutCorrupt(readyPod("b", "10.0.0.1"), "status.phase"))
+		must.Get(s.PutCorrupt(readyPod("b", "10.0.0.1"), "status.phase"))
 		core, logs := observer.New(zap.WarnLevel)
 		r := s.follow(podOptions{Logger: zap.New(core)})
 		errorMentions(t, r.expect("added a, added c, skipped b, synced (listed)")[2].Err, "phase")
 		equal(t, "the key in the warning", fmt.Sprint(logs.All()[0].ContextMap()["key"]), "default/b")
 
-		version := must(s.PutCorrupt(readyPod("a", "10.0.0.2"), "status.phase"))
+		version := must.Get(s.PutCorrupt(readyPod("a", "10.0.0.2"), "status.phase"))
 		equal(t, "the cursor", r.expect("skipped a")[0].Cursor, version)
 		s.Disconnect()
 		r.expect("stale, synced (resumed)")
@@ -101,7 +102,7 @@ func TestOneNameInTwoNamespacesIsTwoKeys(t *testing.T) {
 	simulateAll(t, func(t *testing.T, s *simulation) {
 		other := readyPod("a", "10.0.0.2")
 		other.Namespace = "other"
-		must(s.Put(other))
+		must.Get(s.Put(other))
 		s.put("a")
 		r := read(t, kubestream.ReadyPods(t.Context(), s.cfg, kube.Query{}))
 		r.expect("added a, added a, synced (listed)")
@@ -150,7 +151,7 @@ func TestAProjectionThatTrimsItsArgumentDoesNotSpoilTheNextVersion(t *testing.T)
 	simulateAll(t, func(t *testing.T, s *simulation) {
 		p := readyPod("a", "10.0.0.1")
 		p.Spec.Containers[0].Image = strings.Repeat("long", 100) // a small spec is never reused
-		must(s.Put(p))
+		must.Get(s.Put(p))
 		trimmed := source.Project(kube.HTTP[*corev1.Pod](s.cfg, podResource, kube.Query{}), func(p *corev1.Pod) *corev1.Pod {
 			p.Labels, p.Spec = map[string]string{"node": p.Spec.NodeName}, corev1.PodSpec{}
 			return p
@@ -158,7 +159,7 @@ func TestAProjectionThatTrimsItsArgumentDoesNotSpoilTheNextVersion(t *testing.T)
 		r := read(t, kubestream.Pipeline(trimmed).Start(t.Context()))
 		r.expect("added a, synced (listed)")
 		p.Status.PodIP = "10.0.0.2"
-		must(s.Put(p))
+		must.Get(s.Put(p))
 		equal(t, "the node", r.expect("modified a")[0].Object.Labels["node"], "n1")
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A plugin is an exec credential plugin, which tests steer through the files in its folder.
@@ -49,10 +50,10 @@ func usePlugin(t *testing.T, cfg *rest.Config) plugin {
 }
 
 func (p plugin) set(name, text string) {
-	check(p.t, os.WriteFile(filepath.Join(p.dir, name), []byte(text), 0o600))
+	must.OK(p.t, os.WriteFile(filepath.Join(p.dir, name), []byte(text), 0o600))
 }
 
-func (p plugin) unset(name string) { check(p.t, os.Remove(filepath.Join(p.dir, name))) }
+func (p plugin) unset(name string) { must.OK(p.t, os.Remove(filepath.Join(p.dir, name))) }
 
 func (p plugin) runs() int {
 	runs, _ := os.ReadFile(filepath.Join(p.dir, "runs"))
@@ -61,7 +62,7 @@ func (p plugin) runs() int {
 
 func serverWithPlugin(t *testing.T) (*simulation, plugin) {
 	t.Parallel()
-	server := must(kubetest.NewServer(kubetest.Options{Token: "first"}))
+	server := must.Get(kubetest.NewServer(kubetest.Options{Token: "first"}))
 	t.Cleanup(server.Close)
 	s := &simulation{Server: server, t: t, cfg: server.Config()}
 	s.put("a")
@@ -127,7 +128,7 @@ func TestANewCertificateFromAPluginIsNotStale(t *testing.T) {
 	s, p := serverWithPlugin(t)
 	issue := func() {
 		certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("client", nil, nil)
-		check(t, err)
+		must.OK(t, err)
 		p.set("certificate", fmt.Sprintf(`,"clientCertificateData":%q,"clientKeyData":%q`, certPEM, keyPEM))
 	}
 	p.set("expired", "")

@@ -16,21 +16,22 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
-	"github.com/kubestream/kubestream/internal/rig/netproxy"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
+	"github.com/kubestream/kubestream/test/rig/netproxy"
 )
 
 // letNobodyFollowPods gives the user without rights the two that a stream needs, and waits until they hold.
 func (c *cluster) letNobodyFollowPods() {
 	ctx, rbac, meta := c.t.Context(), rbacv1client.NewForConfigOrDie(c.Config()), metav1.ObjectMeta{Name: "follow"}
-	must(rbac.Roles(c.query.Namespace).Create(ctx, &rbacv1.Role{
+	must.Get(rbac.Roles(c.query.Namespace).Create(ctx, &rbacv1.Role{
 		ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list", "watch"}}},
 	}, metav1.CreateOptions{}))
-	must(rbac.RoleBindings(c.query.Namespace).Create(ctx, &rbacv1.RoleBinding{
+	must.Get(rbac.RoleBindings(c.query.Namespace).Create(ctx, &rbacv1.RoleBinding{
 		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: controlplane.Nobody}},
 	}, metav1.CreateOptions{}))
 	r := c.follow(c.NobodyConfig(), podOptions{KeepTrying: true})
@@ -83,7 +84,7 @@ func TestARealServerIsFollowedWithAnExecPlugin(t *testing.T) {
 func TestARealReplicaThatLosesEtcdIsFoundAndLeft(t *testing.T) {
 	c := realCluster(t)
 	c.run("a")
-	toEtcd := must(netproxy.Start(c.EtcdAddr()))
+	toEtcd := must.Get(netproxy.Start(c.EtcdAddr()))
 	defer toEtcd.Close()
 	replica := c.StartPeerVia(t, toEtcd.Addr())
 
@@ -113,7 +114,7 @@ func TestTheRealVersionCheckWorksWithAndWithoutNamespaces(t *testing.T) {
 	for _, resource := range []string{"pods", "nodes", "namespaces"} {
 		backend := kube.HTTP[struct{}](c.Config(), kube.Resource{Version: "v1", Name: resource}, kube.Query{})
 		var run source.Run
-		page := must(backend.List(t.Context(), source.ListRequest{Run: &run}, func(source.Item[struct{}]) error { return nil }))
+		page := must.Get(backend.List(t.Context(), source.ListRequest{Run: &run}, func(source.Item[struct{}]) error { return nil }))
 		head, err := run.Abilities().Head(t.Context(), page.Cursor)
 		lags, lagsErr := run.Abilities().Lags(t.Context(), head)
 		provedAt, proofErr := run.Abilities().Prove(t.Context(), page.Cursor, time.Now())

@@ -15,6 +15,7 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/readiness"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // changedStates starts a stream and waits for its first list. The result gives the state of each change in turn.
@@ -88,11 +89,11 @@ func TestARuleDoesNotSeeTheMarkOfAPartialObject(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
 		named := readyPod("web-0", "10.0.0.1")
 		named.GenerateName = "web-"
-		must(s.Put(named))
-		rule := must(readiness.JSONPath("{.metadata.generateName}=web-"))
+		must.Get(s.Put(named))
+		rule := must.Get(readiness.JSONPath("{.metadata.generateName}=web-"))
 		verdict := changedStates(t, kubestream.Readiness(s.Config(), kube.ResourceOf(named), kube.Query{}, rule))()
 		equal(t, "ready", readiness.IsReady(verdict), true)
 		_, err := kubestream.Wait(t.Context(), s.Config(), []readiness.Ref{{APIVersion: "v1", Kind: "Pod"}}, kubestream.WaitOptions{Rule: rule, Once: true})
-		check(t, err)
+		must.OK(t, err)
 	})
 }

@@ -13,8 +13,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/netproxy"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
+	"github.com/kubestream/kubestream/test/rig/netproxy"
 )
 
 // gate makes new connections fail while it is shut, so that a test can write during a gap.
@@ -46,7 +47,7 @@ func (r *reader[T]) changesUntil(cause stream.Cause) []stream.Event[T] {
 }
 
 func (c *cluster) proxied() (*netproxy.Proxy, *rest.Config) {
-	proxy, cfg := must(netproxy.Start(c.Addr())), c.Config()
+	proxy, cfg := must.Get(netproxy.Start(c.Addr())), c.Config()
 	c.t.Cleanup(proxy.Close)
 	cfg.Host = "https://" + proxy.Addr()
 	return proxy, cfg
@@ -110,8 +111,8 @@ func TestARealRestoreGivesAResetAndTheRightDifference(t *testing.T) {
 func TestARealCompactionLeadsToARelist(t *testing.T) {
 	c := realCluster(t)
 	ctx := t.Context()
-	must(c.configMaps.Create(ctx, configMap("same", "1"), metav1.CreateOptions{}))
-	must(c.configMaps.Create(ctx, configMap("gone", "1"), metav1.CreateOptions{}))
+	must.Get(c.configMaps.Create(ctx, configMap("same", "1"), metav1.CreateOptions{}))
+	must.Get(c.configMaps.Create(ctx, configMap("gone", "1"), metav1.CreateOptions{}))
 	proxy, cfg := c.proxied()
 	shut := gate(cfg)
 	r := read(t, kubestream.Watch[settings](ctx, cfg, configMapResource, c.query))
@@ -120,7 +121,7 @@ func TestARealCompactionLeadsToARelist(t *testing.T) {
 	shut.Store(true)
 	proxy.Disconnect()
 	r.expect("stale")
-	check(t, c.configMaps.Delete(ctx, "gone", metav1.DeleteOptions{}))
+	must.OK(t, c.configMaps.Delete(ctx, "gone", metav1.DeleteOptions{}))
 	c.Compact(t)
 	shut.Store(false)
 	equal(t, "changes", spell(r.changesUntil(stream.Listed)), "deleted gone (missed)")

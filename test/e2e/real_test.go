@@ -20,11 +20,12 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // ConfigMaps are served from etcd itself, so that a compaction takes effect without a restart.
@@ -64,7 +65,7 @@ func (c *cluster) run(names ...string) {
 		p.Namespace = ""
 		p.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: 8080}}
 		_, err := c.pods.Create(c.t.Context(), p, metav1.CreateOptions{})
-		check(c.t, err)
+		must.OK(c.t, err)
 		c.setStatus(name, readyPod(name, "10.0.0.1").Status)
 	}
 }
@@ -72,11 +73,11 @@ func (c *cluster) run(names ...string) {
 func (c *cluster) setStatus(name string, status corev1.PodStatus) {
 	c.t.Helper()
 	p, err := c.pods.Get(c.t.Context(), name, metav1.GetOptions{})
-	check(c.t, err)
+	must.OK(c.t, err)
 	status.QOSClass = p.Status.QOSClass
 	p.Status = status
 	_, err = c.pods.UpdateStatus(c.t.Context(), p, metav1.UpdateOptions{})
-	check(c.t, err)
+	must.OK(c.t, err)
 }
 
 // move changes the address of a pod from 10.0.0.1 to 10.0.0.2.
@@ -86,12 +87,12 @@ func (c *cluster) annotate(name, note string) {
 	c.t.Helper()
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"note":%q}}}`, note)
 	_, err := c.pods.Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
-	check(c.t, err)
+	must.OK(c.t, err)
 }
 
 func (c *cluster) remove(name string) {
 	c.t.Helper()
-	check(c.t, c.pods.Delete(c.t.Context(), name, *metav1.NewDeleteOptions(0)))
+	must.OK(c.t, c.pods.Delete(c.t.Context(), name, *metav1.NewDeleteOptions(0)))
 }
 
 func assemble[T any](b source.Backend[T], opts source.Options) stream.Pipeline[T] {
@@ -158,7 +159,7 @@ func TestARealTerminatingPodLeavesTheReadySetOnce(t *testing.T) {
 	c.run("a")
 	r := c.follow(c.Config())
 	r.expect("added a, synced (listed)")
-	check(t, c.pods.Delete(t.Context(), "a", *metav1.NewDeleteOptions(600)))
+	must.OK(t, c.pods.Delete(t.Context(), "a", *metav1.NewDeleteOptions(600)))
 	final := r.expect("deleted a (filtered)")[0].Final
 	equal(t, "terminating and still serving", final.Terminating && final.Serving, true)
 	c.remove("a")
@@ -199,9 +200,9 @@ func TestARealCustomResourceIsReadInEveryForm(t *testing.T) {
 	gvr := c.InstallCRD(t, controlplane.CRD{Group: "example.com", Kind: "Widget"})
 	widgets := dynamic.NewForConfigOrDie(cfg).Resource(gvr).Namespace(c.query.Namespace)
 	patch := func(spec string) {
-		must(widgets.Patch(ctx, "a", types.MergePatchType, []byte(`{"spec":`+spec+`}`), metav1.PatchOptions{}))
+		must.Get(widgets.Patch(ctx, "a", types.MergePatchType, []byte(`{"spec":`+spec+`}`), metav1.PatchOptions{}))
 	}
-	must(widgets.Create(ctx, newWidget("a", map[string]any{"size": int64(1)}), metav1.CreateOptions{}))
+	must.Get(widgets.Create(ctx, newWidget("a", map[string]any{"size": int64(1)}), metav1.CreateOptions{}))
 
 	sizes := read(t, kubestream.Watch[widget](ctx, cfg, widgetResource, c.query))
 	equal(t, "the size", sizes.expect("added a, synced (listed)")[0].Object.Spec.Size, 1)
@@ -216,7 +217,7 @@ func TestARealCustomResourceIsReadInEveryForm(t *testing.T) {
 	patch(`{"colour":"red"}`)
 	patch(`{"size":2}`)
 	patch(`{"size":"large"}`)
-	check(t, widgets.Delete(ctx, "a", metav1.DeleteOptions{}))
+	must.OK(t, widgets.Delete(ctx, "a", metav1.DeleteOptions{}))
 	equal(t, "the last good size", sizes.expect("modified a, skipped a, deleted a (removed)")[2].Object.Spec.Size, 2)
 	for _, r := range whole {
 		last := r.expect("modified a, modified a, modified a, deleted a (removed)")[3].Object
@@ -267,7 +268,7 @@ func TestARealObjectThatLeavesASelectorIsDeleted(t *testing.T) {
 	c.query.Labels, c.query.Fields = "!retired", "metadata.name!=b"
 	r := c.follow(c.Config())
 	r.expect("added a, synced (listed)")
-	must(c.pods.Patch(t.Context(), "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"retired":"yes"}}}`), metav1.PatchOptions{}))
+	must.Get(c.pods.Patch(t.Context(), "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"retired":"yes"}}}`), metav1.PatchOptions{}))
 	r.expect("deleted a (removed)")
 }
 
@@ -285,7 +286,7 @@ func TestARealResumeReplaysBeforeItSyncs(t *testing.T) {
 	c.move("moved")
 	c.run("new")
 	// With this write elsewhere, the watch never shows the server's version.
-	must(c.configMaps.Create(t.Context(), configMap("unrelated", "1"), metav1.CreateOptions{}))
+	must.Get(c.configMaps.Create(t.Context(), configMap("unrelated", "1"), metav1.CreateOptions{}))
 	shut.Store(false)
 	r.expect("modified moved, added new, synced (resumed)")
 	equal(t, "lists", strings.Count(made(), "streaming list")+strings.Count(made(), "page"), 1)
@@ -315,6 +316,6 @@ func TestALoadedConfigReachesTheRealServer(t *testing.T) {
 	c := realCluster(t)
 	c.run("a")
 	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{Kubeconfig: c.Kubeconfig()})
-	check(t, err)
+	must.OK(t, err)
 	c.follow(cfg).expect("added a, synced (listed)")
 }

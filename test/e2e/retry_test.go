@@ -11,6 +11,7 @@ import (
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // reachesTheCap checks that the last of some attempts were as far apart as the default policy allows.
@@ -178,7 +179,7 @@ func TestARestartGivesStaleAndThenOnlyTheDifference(t *testing.T) {
 		s.Expire()
 		r.quietFor(time.Minute)
 
-		check(t, s.Up())
+		must.OK(t, s.Up())
 		events := r.expectWithin(30*time.Second, // the next retry, and then the client's turn to list
 			"deleted again (replaced), deleted gone (missed), modified moved, added again, added new, synced (listed)")
 		for _, ev := range events {
@@ -195,7 +196,7 @@ func TestAServerThatIsDownAtTheStartIsWaitedFor(t *testing.T) {
 		r := s.follow()
 		equal(t, "events", spell(r.during(5*time.Minute)), "stale")
 		equal(t, "reasons", len(r.stales), 1)
-		check(t, s.Up())
+		must.OK(t, s.Up())
 		r.expectWithin(8*time.Second, "added a, synced (listed)")
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // countDials returns the number of connections that were ever made under cfg.
@@ -92,7 +93,7 @@ func TestAStalledReaderHarmsNoOtherStream(t *testing.T) {
 		for i := range 600 { // more than the stages and the stream's window hold
 			p := readyPod(fmt.Sprint("flood", i), "10.0.0.1")
 			p.Annotations = map[string]string{"padding": strings.Repeat("x", 16<<10)}
-			must(s.Put(p))
+			must.Get(s.Put(p))
 			time.Sleep(time.Millisecond)
 		}
 		s.put("p0")

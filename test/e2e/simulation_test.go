@@ -13,6 +13,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 type podOptions = kubestream.Options[pod.Summary]
@@ -36,7 +37,7 @@ func simulate(t *testing.T, opts kubetest.Options, test func(*testing.T, *simula
 
 func newSimulation(t *testing.T, opts kubetest.Options) *simulation {
 	opts.InMemory = true
-	server := must(kubetest.NewServer(opts))
+	server := must.Get(kubetest.NewServer(opts))
 	t.Cleanup(server.Close)
 	return &simulation{Server: server, t: t, cfg: server.Config()}
 }
@@ -70,12 +71,12 @@ func (s *simulation) synced(options ...podOptions) *reader[pod.Summary] {
 
 func (s *simulation) put(names ...string) {
 	for _, name := range names {
-		must(s.Put(readyPod(name, "10.0.0.1")))
+		must.Get(s.Put(readyPod(name, "10.0.0.1")))
 	}
 }
 
-func (s *simulation) move(name, ip string) string { return must(s.Put(readyPod(name, ip))) }
-func (s *simulation) remove(name string)          { must(s.Delete(readyPod(name, ""))) }
+func (s *simulation) move(name, ip string) string { return must.Get(s.Put(readyPod(name, ip))) }
+func (s *simulation) remove(name string)          { must.Get(s.Delete(readyPod(name, ""))) }
 
 // times returns when the requests that match arrived.
 func (s *simulation) times(match func(kubetest.Request) bool) (times []time.Time) {

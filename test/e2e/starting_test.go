@@ -13,6 +13,7 @@ import (
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestARefusalFromAServerThatIsBootingIsNotFinal(t *testing.T) {
@@ -63,7 +64,7 @@ func TestABriefRefusalIsRiddenOutWhereTheServerCannotBeAsked(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
 		s.put("a")
 		time.AfterFunc(2*time.Second, s.Inject(kubetest.Fault{Effect: kubetest.Boot}))
-		backend := kube.Typed[*corev1.Pod](must(corev1client.NewForConfig(s.cfg)).Pods("default"), kube.Query{})
+		backend := kube.Typed[*corev1.Pod](must.Get(corev1client.NewForConfig(s.cfg)).Pods("default"), kube.Query{})
 		read(t, kubestream.Pipeline(backend).Start(t.Context())).expectWithin(3*time.Second, "added a, synced (listed)")
 	})
 }
@@ -161,7 +162,7 @@ func (s *simulation) slowLink(pods, size int) {
 	for i := range pods {
 		p := readyPod(fmt.Sprint("p", i), "10.0.0.1")
 		p.Annotations = map[string]string{"padding": fmt.Sprintf("%0*d", size, 0)}
-		must(s.Put(p))
+		must.Get(s.Put(p))
 	}
 	s.Inject(kubetest.Fault{Effect: kubetest.Slow, BytesPerSecond: 60_000})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // wrapped is the usual way to add logging or metrics to an interface.
@@ -36,12 +37,12 @@ func TestALostOrRestoredStoreIsFoundOnEveryRoute(t *testing.T) {
 		"plain":   (*simulation).wholePods,
 		"wrapped": func(s *simulation) source.Backend[*corev1.Pod] { return wrapped[*corev1.Pod]{s.wholePods()} },
 		"typed": func(s *simulation) source.Backend[*corev1.Pod] {
-			return wrapped[*corev1.Pod]{kube.Typed[*corev1.Pod](must(corev1client.NewForConfig(s.cfg)).Pods("default"), kube.Query{})}
+			return wrapped[*corev1.Pod]{kube.Typed[*corev1.Pod](must.Get(corev1client.NewForConfig(s.cfg)).Pods("default"), kube.Query{})}
 		},
 	}
 	faults := map[string]func(s *simulation, backup string){
 		"lost store": func(s *simulation, _ string) { s.Inject(kubetest.Fault{Effect: kubetest.LoseStore}) },
-		"restore":    func(s *simulation, backup string) { check(s.t, s.RewindQuietly(backup)) },
+		"restore":    func(s *simulation, backup string) { must.OK(s.t, s.RewindQuietly(backup)) },
 	}
 	for serverName, opts := range servers {
 		for proxyName, proxy := range proxies {
@@ -119,7 +120,7 @@ func TestARestoreUnderARunningServerIsStaleUntilTheServerIsRight(t *testing.T) {
 				s.put("ghost")
 				s.remove("b")
 				r.expect("added ghost, deleted b (removed)")
-				check(t, s.RewindQuietly(backup))
+				must.OK(t, s.RewindQuietly(backup))
 				r.expectWithin(150*time.Second, "stale")
 				for range writes {
 					s.putElsewhere()
@@ -128,7 +129,7 @@ func TestARestoreUnderARunningServerIsStaleUntilTheServerIsRight(t *testing.T) {
 				errorMentions(t, r.Stats().Health.Err, "watch cache", "restart")
 
 				s.Down()
-				check(t, s.Up())
+				must.OK(t, s.Up())
 				r.expectWithin(70*time.Second, "deleted ghost (missed), added b, synced (reset)")
 				r.quietFor(time.Hour)
 			})
@@ -160,7 +161,7 @@ func TestAnAuditFindsASpecThatDiffersFromTheServers(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
 		p := readyPod("web-0", "10.0.0.1")
 		p.Spec.Containers[0].Args = []string{strings.Repeat("long enough to be reused ", 10)}
-		must(s.Put(p))
+		must.Get(s.Put(p))
 		pods := kubestream.Pipeline(s.wholePods(), kubestream.Options[*corev1.Pod]{AuditInterval: 5 * time.Second}).Start(t.Context())
 		defer pods.Close()
 		first := <-pods.Events()
@@ -179,7 +180,7 @@ func TestAProjectionThatEditsItsArgumentAffectsNoOtherObject(t *testing.T) {
 		for i := range 10 {
 			p := readyPod(fmt.Sprint("p", i), "10.0.0.1")
 			p.Spec.Containers[0].ReadinessProbe = &corev1.Probe{TimeoutSeconds: 5, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz/ready"}}}
-			must(s.Put(p))
+			must.Get(s.Put(p))
 		}
 		doubled := source.Project(s.wholePods(), func(p *corev1.Pod) int32 {
 			p.Spec.Containers[0].ReadinessProbe.TimeoutSeconds *= 2
@@ -214,7 +215,7 @@ func TestARealRestoreUnderARunningServerIsStaleUntilItRestarts(t *testing.T) {
 
 	// The cache stays wrong after etcd has passed its version.
 	for i := range 4 * undone {
-		must(c.configMaps.Create(t.Context(), configMap(fmt.Sprint("later-", i), "1"), metav1.CreateOptions{}))
+		must.Get(c.configMaps.Create(t.Context(), configMap(fmt.Sprint("later-", i), "1"), metav1.CreateOptions{}))
 	}
 	r.quietFor(3 * time.Second)
 	equal(t, "healthy", r.Stats().Health.OK(), false)

@@ -23,6 +23,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A script answers a fake clientset's lists and watches as a test tells it to.
@@ -222,14 +223,14 @@ func TestAPlainFakeClientsetWorksAndStaysQuiet(t *testing.T) {
 		web.quietFor(6 * time.Hour)
 		equal(t, "calls in six quiet hours", len(clientset.Actions()), calls)
 
-		must(pods.Create(ctx, labelled("b", "web"), metav1.CreateOptions{}))
-		must(pods.Create(ctx, labelled("cache", "cache"), metav1.CreateOptions{}))
+		must.Get(pods.Create(ctx, labelled("b", "web"), metav1.CreateOptions{}))
+		must.Get(pods.Create(ctx, labelled("cache", "cache"), metav1.CreateOptions{}))
 		moved := labelled("b", "web")
 		moved.Status.PodIP = "10.0.0.2"
-		must(pods.Update(ctx, moved, metav1.UpdateOptions{}))
-		must(pods.Update(ctx, labelled("a", "old"), metav1.UpdateOptions{}))
-		must(pods.Update(ctx, labelled("db", "web"), metav1.UpdateOptions{}))
-		check(t, pods.Delete(ctx, "b", metav1.DeleteOptions{}))
+		must.Get(pods.Update(ctx, moved, metav1.UpdateOptions{}))
+		must.Get(pods.Update(ctx, labelled("a", "old"), metav1.UpdateOptions{}))
+		must.Get(pods.Update(ctx, labelled("db", "web"), metav1.UpdateOptions{}))
+		must.OK(t, pods.Delete(ctx, "b", metav1.DeleteOptions{}))
 		equal(t, "by label", spell(web.during(time.Hour)), "added b, modified b, deleted a (removed), added db, deleted b (removed)")
 		equal(t, "by name", spell(named.during(time.Hour)), "modified db")
 	})

@@ -11,13 +11,14 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/derive"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // twoClusters each have the pod default/p and the node n1.
@@ -100,10 +101,10 @@ func TestAKeyWithoutItsOriginIsAmbiguousUntilOnlyOneClusterHasIt(t *testing.T) {
 		}
 		expect(stream.ErrAmbiguous)
 		_, err := c.east.Delete(&corev1.Node{ObjectMeta: named("", "n1")})
-		check(t, err)
+		must.OK(t, err)
 		expect(nil)
 		_, err = c.west.Delete(&corev1.Node{ObjectMeta: named("", "n1")})
-		check(t, err)
+		must.OK(t, err)
 		expect(derive.ErrNotFound)
 	})
 }
@@ -133,7 +134,7 @@ func TestASumOverClustersIsMarkedWhileOneIsDown(t *testing.T) {
 			}
 		}
 		expect(1, false)
-		check(t, c.west.Up())
+		must.OK(t, c.west.Up())
 		expect(2, true)
 	})
 }

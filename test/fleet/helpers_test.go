@@ -12,11 +12,12 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 var plane controlplane.Shared
@@ -28,18 +29,11 @@ type name = struct{}
 
 var tenants = kubestream.Namespaces{Labels: "tenant"}
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // serve is for a synctest bubble.
 func serve(t *testing.T, objects ...runtime.Object) *kubetest.Server {
 	t.Helper()
 	server, err := kubetest.NewServer(kubetest.Options{InMemory: true})
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(server.Close)
 	put(t, server, objects...)
 	return server
@@ -49,7 +43,7 @@ func put(t *testing.T, server *kubetest.Server, objects ...runtime.Object) {
 	t.Helper()
 	for _, object := range objects {
 		_, err := server.Put(object)
-		check(t, err)
+		must.OK(t, err)
 	}
 }
 

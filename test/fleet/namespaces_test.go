@@ -16,7 +16,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/eventtest"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
@@ -24,6 +23,8 @@ import (
 	"github.com/kubestream/kubestream/stream/probe"
 	"github.com/kubestream/kubestream/stream/queue"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/eventtest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // forEachSet runs a test on the namespaces "good" and "bad", chosen in each way. Both have the ConfigMap "c".
@@ -50,7 +51,7 @@ func handledBy(t *testing.T, inputs ...queue.Input) func() string {
 		return nil
 	}, queue.Options{Logger: zap.NewNop()})
 	background(t, func(ctx context.Context) error { return q.Run(ctx, inputs...) })
-	check(t, q.UntilHandled(t.Context()))
+	must.OK(t, q.UntilHandled(t.Context()))
 	return func() string {
 		settle()
 		mu.Lock()
@@ -94,7 +95,7 @@ func TestAStoreTellsUnknownFromAbsentWithoutOrigins(t *testing.T) {
 	forEachSet(t, func(t *testing.T, server *kubetest.Server, set kubestream.Namespaces) {
 		allow := server.Inject(kubetest.Fault{Code: 403, Namespace: "bad"})
 		s := storeOf(t, inNamespaces(server.Config(), set, &corev1.ConfigMap{}))
-		check(t, store.UntilUsable(t.Context(), s))
+		must.OK(t, store.UntilUsable(t.Context(), s))
 		for key, want := range map[stream.Key]error{
 			{Namespace: "good", Name: "c"}:                nil,
 			{Origin: "bad", Namespace: "good", Name: "c"}: nil, // as WithNamespace makes it
@@ -115,7 +116,7 @@ func TestAStoreTellsUnknownFromAbsentWithoutOrigins(t *testing.T) {
 			t.Errorf("the wait for all members gives %v", err)
 		}
 		allow()
-		check(t, store.UntilSynced(t.Context(), s))
+		must.OK(t, store.UntilSynced(t.Context(), s))
 	})
 }
 
@@ -126,7 +127,7 @@ func TestAKeyWithoutItsOriginIsFoundInAMergeMadeByHand(t *testing.T) {
 			"one": namesOf(cfg, &corev1.ConfigMap{}, kube.Query{Namespace: "prod"}),
 			"two": namesOf(cfg, &corev1.ConfigMap{}, kube.Query{Namespace: "dev"}),
 		}))
-		check(t, store.UntilSynced(t.Context(), s))
+		must.OK(t, store.UntilSynced(t.Context(), s))
 		if _, ok := s.Snapshot().Get(stream.Key{Namespace: "prod", Name: "c"}); !ok {
 			t.Error("a store of two namespaces does not find prod/c")
 		}

@@ -19,12 +19,13 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/backoff"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
-	"github.com/kubestream/kubestream/internal/rig/netproxy"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/sourcetest"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/must"
+	"github.com/kubestream/kubestream/test/rig/netproxy"
 )
 
 var quickly = kubestream.Options[name]{Lost: backoff.Policy{Initial: 100 * time.Millisecond, Max: time.Second}, Busy: backoff.Policy{Initial: 100 * time.Millisecond, Max: time.Second}}
@@ -43,7 +44,7 @@ func clusterOf(t *testing.T, cp *controlplane.ControlPlane) cluster {
 
 func (c cluster) done(_ any, err error) {
 	c.t.Helper()
-	check(c.t, err)
+	must.OK(c.t, err)
 }
 
 // label sets a label of a namespace to a JSON value.
@@ -64,7 +65,7 @@ func (c cluster) letNobodyReadNamespaces() {
 		{APIGroups: []string{""}, Resources: []string{"namespaces"}, Verbs: []string{"list", "watch"}},
 	}}
 	role, err := c.rbac.ClusterRoles().Create(c.t.Context(), role, metav1.CreateOptions{})
-	check(c.t, err)
+	must.OK(c.t, err)
 	c.done(c.rbac.ClusterRoleBindings().Create(c.t.Context(), &rbacv1.ClusterRoleBinding{
 		ObjectMeta: named("", role.Name), Subjects: nobody, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
 	}, metav1.CreateOptions{}))
@@ -81,7 +82,7 @@ func (c cluster) allow(namespace string, allowed bool) {
 			ObjectMeta: named(namespace, "reader"), Subjects: nobody, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		}, metav1.CreateOptions{}))
 	} else {
-		check(c.t, bindings.Delete(c.t.Context(), "reader", metav1.DeleteOptions{}))
+		must.OK(c.t, bindings.Delete(c.t.Context(), "reader", metav1.DeleteOptions{}))
 	}
 	c.eventually("the rights have changed", func() bool {
 		_, err := corev1client.NewForConfigOrDie(c.NobodyConfig()).ConfigMaps(namespace).List(c.t.Context(), metav1.ListOptions{})
@@ -115,7 +116,7 @@ func TestRealNamespacesAreForbiddenAllowedRelabelledAndDeleted(t *testing.T) {
 	c.letNobodyReadNamespaces()
 	c.allow(a, true)
 	proxy, err := netproxy.Start(c.Addr())
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(proxy.Close)
 	cfg := c.NobodyConfig()
 	cfg.Host = "https://" + proxy.Addr()
@@ -140,9 +141,9 @@ func TestRealNamespacesAreForbiddenAllowedRelabelledAndDeleted(t *testing.T) {
 
 	c.label(a, "tenant", "null")
 	c.eventually("a has left", finds(s, in(a, "c"), store.ErrNotFound))
-	check(t, c.core.Namespaces().Delete(t.Context(), b, metav1.DeleteOptions{}))
+	must.OK(t, c.core.Namespaces().Delete(t.Context(), b, metav1.DeleteOptions{}))
 	terminating, err := c.core.Namespaces().Get(t.Context(), b, metav1.GetOptions{})
-	check(t, err)
+	must.OK(t, err)
 	terminating.Spec.Finalizers = nil // as the namespace controller would
 	c.done(c.core.Namespaces().Finalize(t.Context(), terminating, metav1.UpdateOptions{}))
 	c.eventually("b has left", func() bool { return s.Snapshot().Len() == 0 && s.Snapshot().Health().OK() })
@@ -197,7 +198,7 @@ func TestOneOfTwoRealClustersIsKilled(t *testing.T) {
 	s := storeOf(t, sourcetest.Check(kubestream.InClusters(clusters, func(cfg *rest.Config) stream.Pipeline[name] {
 		return namesOf(cfg, &corev1.Pod{}, kube.Query{}, quickly)
 	})))
-	check(t, store.UntilSynced(t.Context(), s))
+	must.OK(t, store.UntilSynced(t.Context(), s))
 	expectImages := func(want map[string]int) {
 		t.Helper()
 		if got, err := imagesInUse(t.Context(), clusters); err != nil || !maps.Equal(got, want) {

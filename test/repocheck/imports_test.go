@@ -35,16 +35,18 @@ var layout = map[string][]string{
 	"dedup/checkpoint":  {"stream", "source", "backoff", "dedup"},
 }
 
+func isProgram(folder string) bool { return within(folder, "cmd") || within(folder, "examples") }
+
 func builtOnTheLibrary(folder string) bool {
-	return within(folder, "cmd") || within(folder, "bench") || within(folder, "contrib") || within(folder, "test")
+	return isProgram(folder) || within(folder, "bench") || within(folder, "contrib") || within(folder, "test")
 }
 
 func mayImport(from, to string) bool {
 	switch {
-	case within(to, "internal/rig"):
-		return within(from, "internal/rig") || within(from, "bench") // and any test file
+	case within(to, "test/rig"):
+		return within(from, "test/rig") || within(from, "bench") // and any test file
 	case within(to, "internal"):
-		return !within(from, "cmd")
+		return !isProgram(from)
 	case builtOnTheLibrary(from):
 		return true
 	case builtOnTheLibrary(to):

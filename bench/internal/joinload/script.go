@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A Backend is one ready pod of a Service.
@@ -178,16 +179,9 @@ var resourceOf = map[string]string{"Pod": "pods", "Service": "services", "Node":
 func (s *script) add(to map[string][][]byte, kind string, eventType watch.EventType, o object) {
 	s.version++
 	o.SetResourceVersion(strconv.Itoa(s.version))
-	wrapped := must((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: must(o.Marshal())}).Marshal())
-	body := must((&metav1.WatchEvent{Type: string(eventType), Object: runtime.RawExtension{Raw: append([]byte("k8s\x00"), wrapped...)}}).Marshal())
+	wrapped := must.Get((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: must.Get(o.Marshal())}).Marshal())
+	body := must.Get((&metav1.WatchEvent{Type: string(eventType), Object: runtime.RawExtension{Raw: append([]byte("k8s\x00"), wrapped...)}}).Marshal())
 	to[resourceOf[kind]] = append(to[resourceOf[kind]], slices.Concat(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body))
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func service(namespace, app string) *corev1.Service {

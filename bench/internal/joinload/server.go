@@ -14,6 +14,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // sizeVariable turns a process into the server. It holds the numbers of pods and of updates.
@@ -31,10 +33,10 @@ type Server struct {
 
 // Start runs this program again as the server, on loopback with TLS and HTTP/2.
 func Start(pods, updates int) (*Server, error) {
-	s := &Server{process: exec.Command(must(os.Executable()))}
+	s := &Server{process: exec.Command(must.Get(os.Executable()))}
 	s.process.Env, s.process.Stderr = append(os.Environ(), fmt.Sprint(sizeVariable, "=", pods, " ", updates)), os.Stderr
-	s.commands = must(s.process.StdinPipe())
-	greeting := json.NewDecoder(must(s.process.StdoutPipe()))
+	s.commands = must.Get(s.process.StdinPipe())
+	greeting := json.NewDecoder(must.Get(s.process.StdoutPipe()))
 	if err := s.process.Start(); err != nil {
 		return nil, err
 	}

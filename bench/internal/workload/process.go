@@ -7,6 +7,8 @@ import (
 	"os/exec"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // A Server is the other process, so that all CPU and memory in this one are the client's.
@@ -26,7 +28,7 @@ func Start(spec Spec) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{Spec: spec, process: exec.Command(self)}
-	s.process.Env = append(os.Environ(), specVariable+"="+string(must(json.Marshal(spec))))
+	s.process.Env = append(os.Environ(), specVariable+"="+string(must.Get(json.Marshal(spec))))
 	s.process.Stderr = os.Stderr
 	if s.in, err = s.process.StdinPipe(); err != nil {
 		return nil, err

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // Custom is the resource that serves the pods' content as JSON.
@@ -128,18 +130,11 @@ func (s *script) frame(eventType watch.EventType, object encodable) []byte {
 	event := metav1.WatchEvent{Type: string(eventType)}
 	if s.Custom {
 		object.GetObjectKind().SetGroupVersionKind(kind)
-		event.Object.Raw = must(json.Marshal(object))
-		return append(must(json.Marshal(event)), '\n')
+		event.Object.Raw = must.Get(json.Marshal(object))
+		return append(must.Get(json.Marshal(event)), '\n')
 	}
-	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind.Kind}, Raw: must(object.Marshal())}
-	event.Object.Raw = append([]byte("k8s\x00"), must(envelope.Marshal())...)
-	body := must(event.Marshal())
+	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind.Kind}, Raw: must.Get(object.Marshal())}
+	event.Object.Raw = append([]byte("k8s\x00"), must.Get(envelope.Marshal())...)
+	body := must.Get(event.Marshal())
 	return slices.Concat(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body)
-}
-
-func must(data []byte, err error) []byte {
-	if err != nil {
-		panic(err)
-	}
-	return data
 }

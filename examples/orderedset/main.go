@@ -36,7 +36,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/cmd/internal/sample"
+	"github.com/kubestream/kubestream/examples/internal/sample"
 )
 
 func main() { sample.Main(run) }

@@ -14,7 +14,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/kubestream/kubestream/internal/rig/netproxy"
+	"github.com/kubestream/kubestream/test/rig/must"
+	"github.com/kubestream/kubestream/test/rig/netproxy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -37,13 +38,6 @@ func Example() {
 	// Output: 404 Not Found
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // relay sends a byte and reports what the other end reads within the wait.
 func relay(from, to net.Conn, wait time.Duration) error {
 	_, _ = from.Write([]byte{1}) // the read tells the outcome
@@ -53,13 +47,13 @@ func relay(from, to net.Conn, wait time.Duration) error {
 }
 
 func TestABlackHoleSwallowsOldConnectionsOnly(t *testing.T) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
-	proxy := must(netproxy.Start(listener.Addr().String()))
+	proxy := must.Get(netproxy.Start(listener.Addr().String()))
 	defer proxy.Close()
 	connect := func() (client, server net.Conn) {
-		client = must(net.Dial("tcp", proxy.Addr()))
-		server = must(listener.Accept())
+		client = must.Get(net.Dial("tcp", proxy.Addr()))
+		server = must.Get(listener.Accept())
 		t.Cleanup(func() { _, _ = client.Close(), server.Close() })
 		if err := errors.Join(relay(client, server, time.Minute), relay(server, client, time.Minute)); err != nil {
 			t.Fatal(err)

@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const crdPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -18,7 +20,7 @@ type object = map[string]any
 func (cp *ControlPlane) Namespace(tb testing.TB) string {
 	tb.Helper()
 	var created metav1.PartialObjectMetadata
-	must(tb, cp.call(http.MethodPost, "/api/v1/namespaces", object{"metadata": object{"generateName": "test-"}}, &created))
+	must.OK(tb, cp.call(http.MethodPost, "/api/v1/namespaces", object{"metadata": object{"generateName": "test-"}}, &created))
 	return created.Name
 }
 
@@ -62,10 +64,10 @@ func (cp *ControlPlane) InstallCRD(tb testing.TB, crd CRD) schema.GroupVersionRe
 		},
 	}, nil)
 	if !hasStatus(err, http.StatusConflict) {
-		must(tb, err)
+		must.OK(tb, err)
 	}
 	prefix := "/apis/" + gvr.GroupVersion().String()
-	must(tb, poll(nil, func() error {
+	must.OK(tb, poll(nil, func() error {
 		var discovered metav1.APIResourceList
 		if err := cp.call(http.MethodGet, prefix, nil, &discovered); err != nil {
 			return err
@@ -85,9 +87,9 @@ func (cp *ControlPlane) InstallCRD(tb testing.TB, crd CRD) schema.GroupVersionRe
 func (cp *ControlPlane) RemoveCRD(tb testing.TB, crd CRD) {
 	tb.Helper()
 	gvr := crd.Resource()
-	must(tb, cp.call(http.MethodDelete, crdPath+"/"+crd.name(), nil, nil))
+	must.OK(tb, cp.call(http.MethodDelete, crdPath+"/"+crd.name(), nil, nil))
 	for _, path := range []string{crdPath + "/" + crd.name(), "/apis/" + gvr.GroupVersion().String() + "/" + gvr.Resource} {
-		must(tb, poll(nil, func() error {
+		must.OK(tb, poll(nil, func() error {
 			if err := cp.call(http.MethodGet, path, nil, nil); !hasStatus(err, http.StatusNotFound) {
 				return errors.Join(errors.New("the CRD is still there"), err)
 			}

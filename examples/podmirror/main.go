@@ -34,7 +34,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/cmd/internal/sample"
+	"github.com/kubestream/kubestream/examples/internal/sample"
 )
 
 func main() { sample.Main(run) }

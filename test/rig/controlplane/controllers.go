@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const controllerManager = "kube-controller-manager"
@@ -32,7 +34,7 @@ func (cp *ControlPlane) StartControllers(tb testing.TB, more ...string) {
 
 	// The controllers are ready once they have seen this Deployment.
 	deployments, labels := "/apis/apps/v1/namespaces/"+cp.Namespace(tb)+"/deployments", object{"app": "probe"}
-	must(tb, cp.call(http.MethodPost, deployments, object{
+	must.OK(tb, cp.call(http.MethodPost, deployments, object{
 		"metadata": object{"name": "probe"},
 		"spec": object{"replicas": 0, "selector": object{"matchLabels": labels}, "template": object{
 			"metadata": object{"labels": labels},
@@ -51,6 +53,6 @@ func (cp *ControlPlane) StartControllers(tb testing.TB, more ...string) {
 		}
 		return errors.New("it has not seen a new Deployment")
 	})
-	must(tb, err)
+	must.OK(tb, err)
 	tb.Cleanup(p.kill)
 }

@@ -28,7 +28,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
 )
 
 var plane controlplane.Shared

@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"os"
 	"testing"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const etcdData = "etcd"
@@ -45,9 +47,9 @@ func (cp *ControlPlane) Compact(tb testing.TB) {
 	// A watch from version N needs N+1, so two writes put that behind the compaction.
 	var reply etcdReply
 	for range 2 {
-		must(tb, cp.callEtcd("put", map[string]any{"key": []byte("/controlplane/tick")}, &reply))
+		must.OK(tb, cp.callEtcd("put", map[string]any{"key": []byte("/controlplane/tick")}, &reply))
 	}
-	must(tb, cp.callEtcd("compaction", map[string]any{"revision": reply.Header.Revision, "physical": true}, nil))
+	must.OK(tb, cp.callEtcd("compaction", map[string]any{"revision": reply.Header.Revision, "physical": true}, nil))
 }
 
 // Backup is a copy of etcd's data, which lasts until the test that made it ends.
@@ -58,7 +60,7 @@ func (cp *ControlPlane) Backup(tb testing.TB) Backup {
 	tb.Helper()
 	backup := Backup{dir: tb.TempDir()}
 	cp.killEtcd()
-	must(tb, os.CopyFS(backup.dir, os.DirFS(cp.path(etcdData))))
+	must.OK(tb, os.CopyFS(backup.dir, os.DirFS(cp.path(etcdData))))
 	cp.resume(tb)
 	return backup
 }
@@ -77,8 +79,8 @@ func (cp *ControlPlane) Restore(tb testing.TB, backup Backup) {
 func (cp *ControlPlane) RestoreEtcd(tb testing.TB, backup Backup) {
 	tb.Helper()
 	cp.killEtcd()
-	must(tb, os.RemoveAll(cp.path(etcdData)))
-	must(tb, os.CopyFS(cp.path(etcdData), os.DirFS(backup.dir)))
+	must.OK(tb, os.RemoveAll(cp.path(etcdData)))
+	must.OK(tb, os.CopyFS(cp.path(etcdData), os.DirFS(backup.dir)))
 	cp.resume(tb)
 }
 
@@ -92,6 +94,6 @@ func (cp *ControlPlane) killEtcd() {
 // resume starts what is stopped, and waits until the API server reads from etcd again.
 func (cp *ControlPlane) resume(tb testing.TB) {
 	tb.Helper()
-	must(tb, cp.ensureRunning())
-	must(tb, poll(nil, func() error { return cp.call(http.MethodGet, "/api/v1/namespaces/default", nil, nil) }))
+	must.OK(tb, cp.ensureRunning())
+	must.OK(tb, poll(nil, func() error { return cp.call(http.MethodGet, "/api/v1/namespaces/default", nil, nil) }))
 }

@@ -26,6 +26,8 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // Options configure a control plane.
@@ -51,16 +53,9 @@ type ControlPlane struct {
 func Start(tb testing.TB, opts Options) *ControlPlane {
 	tb.Helper()
 	cp, err := start(requireAssets(tb), opts)
-	must(tb, err)
+	must.OK(tb, err)
 	tb.Cleanup(cp.stop)
 	return cp
-}
-
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatalf("control plane: %v", err)
-	}
 }
 
 func start(assets string, opts Options) (*ControlPlane, error) {
@@ -146,7 +141,7 @@ func (cp *ControlPlane) KillAPIServer() {
 // waits until it is ready.
 func (cp *ControlPlane) StartAPIServer(tb testing.TB) {
 	tb.Helper()
-	must(tb, cp.ensureRunning())
+	must.OK(tb, cp.ensureRunning())
 }
 
 // StartPeer starts a second API server on the same etcd, until the test ends. It
@@ -169,9 +164,9 @@ func (cp *ControlPlane) StartPeerVia(tb testing.TB, etcdAddr string) *ControlPla
 		adminToken: cp.adminToken, nobodyToken: cp.nobodyToken, etcd: &process{},
 	}
 	tb.Cleanup(peer.KillAPIServer)
-	must(tb, freeAddresses(&peer.apiAddr))
-	must(tb, peer.writeCredentials())
-	must(tb, peer.ensureRunning())
+	must.OK(tb, freeAddresses(&peer.apiAddr))
+	must.OK(tb, peer.writeCredentials())
+	must.OK(tb, peer.ensureRunning())
 	return peer
 }
 

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/cmd/internal/sample"
+	"github.com/kubestream/kubestream/examples/internal/sample"
 	"github.com/kubestream/kubestream/stream"
 )
 

@@ -14,16 +14,10 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/rig/controllertest"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/test/rig/controllertest"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // webSet returns a set whose pods have a claim, and a node, so that they end gracefully.
 func webSet(replicas int64) *unstructured.Unstructured {
@@ -40,12 +34,12 @@ func webSet(replicas int64) *unstructured.Unstructured {
 // docs/testing.md quotes this test.
 func TestAPodWhoseCreationGetsNoAnswerIsCreatedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := must(kubetest.NewServer(kubetest.Options{InMemory: true, Resources: []kubetest.Resource{
+		server := must.Get(kubetest.NewServer(kubetest.Options{InMemory: true, Resources: []kubetest.Resource{
 			{Group: "kubestream.example", Kind: "OrderedSet"}, {Type: &corev1.PersistentVolumeClaim{}},
 		}}))
 		t.Cleanup(server.Close)
 		server.Inject(kubetest.Fault{Effect: kubetest.LoseResponse, Resource: "pods", Times: 1})
-		must(server.Put(webSet(1)))
+		must.Get(server.Put(webSet(1)))
 
 		go func() { _ = runController(t.Context(), server.Config(), "default", zap.NewNop()) }()
 		time.Sleep(time.Hour) // simulated
@@ -83,7 +77,7 @@ func (s *simulation) expect(want string) {
 	s.t.Helper()
 	time.Sleep(time.Minute)
 	var got []string
-	for _, p := range must(s.pods.List(s.t.Context(), metav1.ListOptions{})).Items {
+	for _, p := range must.Get(s.pods.List(s.t.Context(), metav1.ListOptions{})).Items {
 		if p.DeletionTimestamp != nil {
 			p.Name = "-" + p.Name
 		}
@@ -95,24 +89,24 @@ func (s *simulation) expect(want string) {
 }
 
 func (s *simulation) makeReady(name string) {
-	p := must(s.pods.Get(s.t.Context(), name, metav1.GetOptions{}))
+	p := must.Get(s.pods.Get(s.t.Context(), name, metav1.GetOptions{}))
 	p.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
-	must(s.Put(p))
+	must.Get(s.Put(p))
 }
 
 func TestASetScalesInOrderWhicheverWriteFails(t *testing.T) {
 	controllertest.FailEachWrite(t, func(t *testing.T, fault kubetest.Fault) {
 		s := simulate(t)
 		s.Inject(fault)
-		must(s.Put(webSet(2)))
+		must.Get(s.Put(webSet(2)))
 		s.expect("web-0")
 		s.makeReady("web-0")
 		s.expect("web-0 web-1")
 		s.makeReady("web-1")
 		s.expect("web-0 web-1")
-		must(s.Put(webSet(0)))
+		must.Get(s.Put(webSet(0)))
 		s.expect("web-0 -web-1")
-		must(s.Delete(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web-1"}}))
+		must.Get(s.Delete(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web-1"}}))
 		s.expect("-web-0")
 	})
 }
@@ -122,7 +116,7 @@ func TestNothingMoreIsWrittenWhileTheViewLacksTheLastWrite(t *testing.T) {
 		s := simulate(t)
 		s.expect("")
 		lift := s.Inject(kubetest.Fault{Effect: kubetest.Lag, Resource: "pods"})
-		must(s.Put(webSet(2)))
+		must.Get(s.Put(webSet(2)))
 		s.expect("web-0")
 		s.makeReady("web-0")
 		s.expect("web-0")

@@ -13,7 +13,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kubestream/kubestream/internal/rig/controlplane"
+	"github.com/kubestream/kubestream/test/rig/controlplane"
 )
 
 var plane = controlplane.Shared{Options: controlplane.Options{APIServerFlags: []string{"--watch-cache=false"}}}

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 const (
@@ -41,8 +43,8 @@ func (s *Shared) Get(tb testing.TB) *ControlPlane {
 	if s.cp == nil && s.err == nil {
 		s.cp, s.err = start(assets, s.Options)
 	}
-	must(tb, s.err)
-	must(tb, s.cp.ensureRunning())
+	must.OK(tb, s.err)
+	must.OK(tb, s.cp.ensureRunning())
 	return s.cp
 }
 

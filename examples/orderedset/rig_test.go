@@ -20,7 +20,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/internal/rig/controllertest"
+	"github.com/kubestream/kubestream/test/rig/controllertest"
 )
 
 func TestMain(m *testing.M) { controllertest.Main(m) }
