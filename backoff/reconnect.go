@@ -38,6 +38,13 @@ type Options struct {
 // before the first sync, or when a finite backend is done.
 func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 	pipe.NotNil("backoff.Reconnect", src == nil)
+	return Resume(src, "", opts)
+}
+
+// Resume is [Reconnect] for a reader that already has the objects as they were at cursor. The feed
+// starts with the changes since then, and lists only if it must. Most programs use a checkpoint, which does this for them.
+func Resume[T any](src source.Source[T], cursor string, opts Options) source.Feed[T] {
+	pipe.NotNil("backoff.Resume", src == nil)
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
 		session, err := src(ctx, out)
@@ -47,7 +54,7 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 		defer session.Close()
 
 		meters, rules := scope.Of(ctx).Meters(), rules{Options: opts, inMerge: scope.Of(ctx).InMerge()}
-		for now := start(session.Saved()); ; {
+		for now := start(cursor); ; {
 			outcome := step(session, now.phase)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)

@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/internal/silence"
 )
 
@@ -55,7 +54,7 @@ func ListWatch[T any](b Backend[T], opts Options) Source[T] {
 		case opts.PageSize < 0:
 			return nil, fmt.Errorf("the page size is %d, and must not be negative", opts.PageSize)
 		}
-		s := &Session[T]{ctx: ctx, out: out, backend: b, saved: scope.Of(ctx).SavedCursor(), run: Run{Options: opts, silence: silence.New()}}
+		s := &Session[T]{ctx: ctx, out: out, backend: b, run: Run{Options: opts, silence: silence.New()}}
 		if describer, ok := b.(Describer); ok {
 			s.name = describer.Describe().Name
 		}

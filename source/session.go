@@ -15,7 +15,6 @@ type Session[T any] struct {
 	out     chan<- Item[T]
 	backend Backend[T]
 	name    string
-	saved   string
 	run     Run
 	met     bool        // the backend has had a request
 	attempt *attempt[T] // nil between two attempts
@@ -66,9 +65,6 @@ const (
 	// Served means that the watch had brought something, or had been open for a while.
 	Served
 )
-
-// Saved returns the cursor of the checkpoint that the run starts from, or "" if it must start with a list.
-func (s *Session[T]) Saved() string { return s.saved }
 
 // Close ends the present attempt, and lets the backend release what it keeps for this run.
 func (s *Session[T]) Close() {

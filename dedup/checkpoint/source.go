@@ -23,8 +23,8 @@ func (c *Checkpoint[T]) isNil() bool { return c == nil }
 // Most programs set kubestream.Options.Checkpoint instead.
 func Pipeline[T any](saved Any, b source.Backend[T], watching source.Options, retrying backoff.Options) stream.Pipeline[T] {
 	pipe.NotNil("checkpoint.Pipeline", b == nil)
-	feed := backoff.Reconnect(source.ListWatch(b, watching), retrying)
-	listed := dedup.ByState(feed)
+	attempts := source.ListWatch(b, watching)
+	listed := dedup.ByState(backoff.Reconnect(attempts, retrying))
 	if saved == nil || saved.isNil() {
 		return listed
 	}
@@ -47,19 +47,19 @@ func Pipeline[T any](saved Any, b source.Backend[T], watching source.Options, re
 		defer t.detach()
 		events := listed
 		if restored != nil {
-			events = dedup.ByState(playFirst(t, restored, feed))
+			events = dedup.ByState(playFirst(t, restored, backoff.Resume(attempts, restored.Cursor(""), retrying)))
 		}
 		return follow(ctx, t, events, restored != nil, out)
 	}
 }
 
-// playFirst puts the saved rows in front of a feed, and makes it resume from their cursor.
+// playFirst puts the saved rows in front of a feed that resumes from their cursor.
 // They wait until the server has been reached, so a source that is refused has announced nothing.
 func playFirst[T any](t *table[T], rows *stream.View[T], feed source.Feed[T]) source.Feed[T] {
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
 		to := pipe.To(ctx, out)
 		send := func(item source.Item[T]) error { return to.Send(ctx, &item) }
-		return pipe.Drain(scope.Resuming(ctx, rows.Cursor("")), feed, func(item *source.Item[T]) error {
+		return pipe.Drain(ctx, feed, func(item *source.Item[T]) error {
 			if rows != nil && item.Op != source.Failure {
 				t.markPlayed()
 				if err := play(rows, send); err != nil {

@@ -33,7 +33,6 @@ type Link struct {
 	merged      *atomic.Bool
 	checkpoints []Checkpoint
 	outlet      any
-	savedCursor string
 }
 
 type linkKey struct{}
