@@ -71,6 +71,7 @@ func sourceOfClient(client rest.Interface) (Source, error) {
 	return Source{
 		Config:     &rest.Config{Host: server.String(), WarningHandlerWithContext: warnings},
 		HTTPClient: cmp.Or(concrete.Client, http.DefaultClient),
+		Query:      kube.Query{Unshared: true}, // programs edit what their listers return
 	}, err
 }
 
