@@ -3,7 +3,6 @@ package kubestream
 import (
 	"context"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/internal/option"
@@ -36,11 +35,6 @@ type WaitOptions struct {
 
 	// Clusters has the config for each Cluster that a reference names.
 	Clusters map[string]*rest.Config
-
-	// Lookup finds the resource for a reference that has no APIVersion, such as one whose Kind
-	// is a short name that a user has typed. It must set the resource's Group and Version, and
-	// return nil while the server has no such resource. It may be called concurrently.
-	Lookup func(context.Context, readiness.Ref) (*metav1.APIResource, error)
 }
 
 // Wait waits until all the objects are ready at the same moment, on a healthy view. It returns the

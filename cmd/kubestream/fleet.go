@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
@@ -82,34 +81,34 @@ func (s site) presentNamespaces(ctx context.Context, keepTrying bool) (names []s
 	return names, nil
 }
 
-// findResourceAnywhere takes the first answer of any cluster, so that one that is down does not stop the others.
-func findResourceAnywhere(ctx context.Context, c *console, sites []site, spelled string, keepTrying bool) (_ metav1.APIResource, failure error) {
+// findKindsAnywhere takes the first answer of any cluster, so that one that is down does not stop the others.
+func findKindsAnywhere(ctx context.Context, c *console, sites []site, spelled string, keepTrying bool) (_ []kube.Resource, failure error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type answer struct {
-		found metav1.APIResource
+		found []kube.Resource
 		err   error
 	}
 	answers := make(chan answer)
 	for _, s := range sites {
 		go func() {
-			found, err := findResource(ctx, c, s.config, spelled, keepTrying)
+			found, err := findKinds(ctx, c, s.config, spelled, keepTrying)
 			answers <- answer{found, s.explain(err)}
 		}()
 	}
-	var found *metav1.APIResource
+	var found []kube.Resource
 	for range sites {
 		if a := <-answers; a.err == nil && found == nil {
-			found = &a.found
+			found = a.found
 			cancel()
 		} else {
 			failure = cmp.Or(failure, a.err)
 		}
 	}
 	if found == nil {
-		return metav1.APIResource{}, failure
+		return nil, failure
 	}
-	return *found, nil
+	return found, nil
 }
 
 // eachNamespace merges the pipelines of t's clusters and namespaces. Where there is only one, there is no merge, and so no origin.

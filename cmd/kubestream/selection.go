@@ -92,21 +92,25 @@ func (s *selection) resolve(ctx context.Context, c *console, argument string) (*
 	if err != nil {
 		return nil, err
 	}
-	found, err := findResourceAnywhere(ctx, c, sites, spelled, s.keepTrying)
+	kinds, err := findKindsAnywhere(ctx, c, sites, spelled, s.keepTrying)
 	if err != nil {
 		return nil, err
 	}
+	if len(kinds) > 1 {
+		return nil, usagef("%q is not one resource", argument)
+	}
+	found := kinds[0]
 	for i := range sites {
 		if !s.keepTrying {
 			awaitRoles(sites[i].config)
 		}
-		if !found.Namespaced {
+		if found.ClusterScoped {
 			sites[i].namespaces = kubestream.Namespaces{Names: []string{""}}
 		}
 	}
 	return &target{
 		sites:     sites,
-		resource:  kube.Resource{Group: found.Group, Version: found.Version, Name: found.Name},
+		resource:  found,
 		groupKind: schema.GroupKind{Group: found.Group, Kind: found.Kind},
 		query:     kube.Query{Name: name, Labels: s.labels, Fields: s.fields},
 	}, nil

@@ -5,33 +5,37 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
+	"sync/atomic"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube"
 )
 
 const (
+	// serverTimeout is how long the start may take in silence.
+	serverTimeout = 10 * time.Second
 	// startPatience is how long a fault of discovery may last before it is an error.
 	startPatience = 5 * time.Second
 	// rolePatience is how long a new role may take to reach the server's authorizer.
 	rolePatience = 3 * time.Second
 )
 
-// findResource resolves a resource's name, which also proves that the server is there.
+// findKinds resolves the names of kinds, which also proves that the server is there.
 // It retries brief faults for a few seconds, or for ever if keepTrying is set.
-func findResource(ctx context.Context, c *console, config *rest.Config, spelled string, keepTrying bool) (metav1.APIResource, error) {
-	d, err := newDiscoverer(ctx, config)
-	if err != nil {
-		return metav1.APIResource{}, err
-	}
+func findKinds(ctx context.Context, c *console, config *rest.Config, spelled string, keepTrying bool) ([]kube.Resource, error) {
+	config = rest.CopyConfig(config)
+	config.WarningHandler = c
+	login := observeLogin(config)
 	// A login has no time limit, since a person may be typing. But it must not hang in silence.
 	defer time.AfterFunc(serverTimeout, func() {
-		if d.loggingIn() {
-			c.notify("still trying", d.obstacle(nil))
+		if login.isRunning() {
+			c.notify("still trying", login.obstacle(nil))
 		}
 	}).Stop()
 
@@ -42,29 +46,20 @@ func findResource(ctx context.Context, c *console, config *rest.Config, spelled 
 	)
 	for failures := 0; ; failures++ {
 		patient := failures == 0 || time.Now().Before(deadline)
-		found, err := abandonable(ctx, func() (match, error) { return lookUp(d.client, spelled, patient) })
-		if request, ok := errors.AsType[*url.Error](err); ok {
-			err = request.Err // which names the server itself
-		}
-		_, answered := errors.AsType[*answerError](err)
+		found, err := kubestream.FindKinds(ctx, config, spelled)
 		switch {
 		case ctx.Err() != nil:
-			return metav1.APIResource{}, fmt.Errorf("%w: %s", context.Cause(ctx), d.obstacle(previous))
+			return nil, fmt.Errorf("%w: %s", context.Cause(ctx), login.obstacle(previous))
 		case err == nil:
-			if found.warning != "" {
-				c.notify("warning", found.warning)
-			}
-			return found.APIResource, nil
-		case answered && isPods(spelled):
-			// Pods need no discovery. If the server has a complaint, the watch will hear it too.
-			return metav1.APIResource{Version: "v1", Name: "pods", Kind: "Pod", Namespaced: true}, nil
+			return found, nil
 		case !mayPass(err, previous, keepTrying), !patient && !keepTrying:
-			return metav1.APIResource{}, err
+			return nil, startError{err}
 		case keepTrying && (previous == nil || previous.Error() != err.Error()):
 			c.notify("still trying", err.Error())
 		}
 
-		if previous = err; failures == 0 {
+		previous = err
+		if failures == 0 {
 			deadline = time.Now().Add(startPatience)
 		} else if !patient {
 			pace.Max = startPatience
@@ -76,35 +71,61 @@ func findResource(ctx context.Context, c *console, config *rest.Config, spelled 
 	}
 }
 
+// A startError is a failure of discovery. It needs other advice than a failure of a watch.
+type startError struct{ error }
+
+func (e startError) Unwrap() error { return e.error }
+
 // mayPass reports whether another attempt could succeed where one has failed with err.
 func mayPass(err, previous error, keepTrying bool) bool {
-	switch {
-	case isUnauthorized(err):
-		// A 401 makes an exec plugin fetch new credentials, so one more attempt tells.
-		return keepTrying || !isUnauthorized(previous)
-	case errors.Is(err, errNoResource):
+	switch class := source.ClassOf(err); {
+	case errors.Is(err, kubestream.ErrUnknownKind):
 		// A server that has only just started may not serve its custom resources yet.
 		return keepTrying || previous != nil
-	case errors.Is(err, errNoAnswer):
-		return keepTrying // the wait for the answer has used up the patience
+	case apierrors.IsUnauthorized(err), errors.Is(err, context.DeadlineExceeded):
+		return keepTrying // the library has renewed the credentials already, or has waited long enough
 	default:
-		return isBrief(err)
+		return class == source.Lost || class == source.Busy || apierrors.IsForbidden(err)
 	}
 }
 
-// isBrief is true of the faults that a server shows while it starts or is overloaded.
-func isBrief(err error) bool {
-	if answer, ok := errors.AsType[*answerError](err); ok {
-		return answer.code == http.StatusForbidden || answer.code == http.StatusTooManyRequests || answer.code >= http.StatusInternalServerError
-	}
-	return errors.Is(err, errUnreachable) && !isUntrusted(err)
+// HandleWarningHeader makes a console a rest.WarningHandler.
+func (c *console) HandleWarningHeader(_ int, _, text string) { c.notify("warning", text) }
+
+// A login knows whether the exec plugin of a config has given its credentials.
+type login struct {
+	config *rest.Config
+	done   atomic.Bool
 }
 
-// isBrokenAPI is true of the faults of an aggregated API that is down. They can last for days.
-func isBrokenAPI(err error) bool {
-	answer, answered := errors.AsType[*answerError](err)
-	return errors.Is(err, errNoAnswer) || answered && answer.code >= http.StatusInternalServerError
+func observeLogin(config *rest.Config) *login {
+	l := &login{config: config}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { // this is beneath the plugin
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			l.done.Store(true)
+			return next.RoundTrip(req)
+		})
+	})
+	return l
 }
+
+func (l *login) isRunning() bool { return l.config.ExecProvider != nil && !l.done.Load() }
+
+// obstacle says what discovery is waiting for.
+func (l *login) obstacle(lastFault error) string {
+	switch {
+	case l.isRunning():
+		return fmt.Sprintf("the login has not finished: the exec plugin %q is still running", l.config.ExecProvider.Command)
+	case lastFault != nil:
+		return lastFault.Error()
+	default:
+		return "the API server has not answered"
+	}
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 // awaitRoles makes the requests of the next few seconds try again after a 403. The library
 // believes a 403 from a server that is ready, but a script may have created the role just now.
@@ -129,7 +150,7 @@ func awaitRoles(config *rest.Config) {
 }
 
 // abandonable returns the result of work, or the cause of ctx as soon as that ends.
-// client-go runs an exec plugin without a context, so work may be left running.
+// A read of standard input cannot be cancelled, so work may be left running.
 func abandonable[T any](ctx context.Context, work func() (T, error)) (none T, _ error) {
 	var (
 		result T

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/stream/readiness"
@@ -104,7 +102,7 @@ func (f *waitFlags) wait(ctx context.Context, c *console, named []readiness.Ref,
 	} else if err != nil {
 		return err
 	}
-	kinds, refs, err := f.locate(ctx, c, append(named, inFiles...), opts.Gone)
+	objects, err := f.locate(ctx, c, append(named, inFiles...))
 	if err != nil {
 		return err
 	}
@@ -113,18 +111,12 @@ func (f *waitFlags) wait(ctx context.Context, c *console, named []readiness.Ref,
 		defer cancel()
 	}
 
-	opts.Clusters = map[string]*rest.Config{}
-	for cluster, finder := range kinds {
-		opts.Clusters[cluster] = finder.config
-	}
-	opts.Lookup = func(ctx context.Context, ref readiness.Ref) (*metav1.APIResource, error) {
-		return kinds[ref.Cluster].lookUp(ctx, ref)
-	}
+	opts.Clusters = objects.clusters
 	opts.Progress = func(line string) { fmt.Fprintln(c.err, shorten(escape(line), lineWidth)) }
-	statuses, err := kubestream.Wait(ctx, opts.Clusters[""], refs, opts)
+	statuses, err := kubestream.Wait(ctx, opts.Clusters[""], objects.refs, opts)
 	switch {
 	case err == nil:
-		return c.write([]byte(success(statuses, kinds, opts)))
+		return c.write([]byte(success(statuses, objects, opts)))
 	case ctx.Err() != nil, errors.Is(err, readiness.ErrNotReady):
 		return detailedError{err, obstacles(statuses, opts)}
 	default:
@@ -141,7 +133,7 @@ func within(ctx context.Context, timeout time.Duration) (context.Context, contex
 }
 
 // success returns the lines for standard output, which are those of kubectl wait.
-func success(statuses []readiness.Status, kinds map[string]*kindFinder, opts kubestream.WaitOptions) string {
+func success(statuses []readiness.Status, objects *placement, opts kubestream.WaitOptions) string {
 	if opts.Count != nil {
 		unready := slices.DeleteFunc(slices.Clone(statuses), func(s readiness.Status) bool { return s.State == readiness.Ready })
 		return fmt.Sprintf("%d of %d pods ready\n", len(statuses)-len(unready), len(statuses))
@@ -150,7 +142,7 @@ func success(statuses []readiness.Status, kinds map[string]*kindFinder, opts kub
 	for _, s := range statuses {
 		name := s.Object()
 		if s.Name == "" {
-			name = kinds[s.Cluster].plural(s.Ref)
+			name = objects.plural(s.Ref)
 		}
 		if s.Cluster != "" {
 			name += " on " + s.Cluster

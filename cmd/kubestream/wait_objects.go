@@ -7,11 +7,11 @@ import (
 	"strings"
 	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream"
+	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream/readiness"
 )
 
@@ -30,71 +30,100 @@ func (f *waitFlags) parseArguments(args []string) (refs []readiness.Ref, _ error
 	}
 	for _, arg := range args {
 		kinds, name, named := strings.Cut(shared+arg, "/")
-		for kind := range strings.SplitSeq(kinds, ",") {
-			if kind == "" || named && (name == "" || strings.Contains(name, "/")) || !named && len(args) > 1 {
-				return nil, usagef("%q is not an object: write them all as in deploy/web job/migrate, or as in deploy web api", arg)
-			}
-			refs = append(refs, readiness.Ref{Kind: kind, Name: name, Labels: f.labels, Fields: f.fields})
+		if slices.Contains(strings.Split(kinds, ","), "") || named && (name == "" || strings.Contains(name, "/")) || !named && len(args) > 1 {
+			return nil, usagef("%q is not an object: write them all as in deploy/web job/migrate, or as in deploy web api", arg)
 		}
+		refs = append(refs, readiness.Ref{Kind: kinds, Name: name, Labels: f.labels, Fields: f.fields})
 	}
 	return refs, f.check()
 }
 
-// locate finds the clusters and their kinds, and repeats the references for each cluster.
-func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Ref, gone bool) (map[string]*kindFinder, []readiness.Ref, error) {
-	sites, err := f.load()
-	if err != nil {
-		return nil, nil, err
-	}
-	var all []readiness.Ref
-	finders := map[string]*kindFinder{}
-	for _, s := range sites {
-		kinds, refs, err := f.locateIn(ctx, c, s, given, gone)
-		if err != nil {
-			return nil, nil, s.explain(err)
-		}
-		finders[s.name], all = kinds, append(all, refs...)
-	}
-	return finders, all, nil
+// A placement is the objects of a wait, in their clusters and namespaces.
+type placement struct {
+	refs     []readiness.Ref
+	clusters map[string]*rest.Config
+	typed    []kube.Resource // what the names on the command line stand for
 }
 
-// locateIn gives the selected namespaces of one cluster to each reference that has none.
-func (f *waitFlags) locateIn(ctx context.Context, c *console, s site, given []readiness.Ref, gone bool) (_ *kindFinder, refs []readiness.Ref, _ error) {
-	// Not before the first kind, whose search says best what is wrong with a cluster.
+// locate repeats the references for each cluster, and reports what is wrong with a cluster before the wait begins.
+func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Ref) (*placement, error) {
+	sites, err := f.load()
+	if err != nil {
+		return nil, err
+	}
+	p := &placement{clusters: map[string]*rest.Config{}}
+	for _, s := range sites {
+		typed, err := f.checkKinds(ctx, c, s, given)
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		refs, err := f.inNamespaces(ctx, s, given)
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		if !f.keepTrying {
+			awaitRoles(s.config)
+		}
+		p.refs = append(p.refs, refs...)
+		p.typed = append(p.typed, typed...)
+		p.clusters[s.name] = s.config
+	}
+	return p, nil
+}
+
+// inNamespaces gives the selected namespaces of one cluster to each reference that has none.
+func (f *waitFlags) inNamespaces(ctx context.Context, s site, given []readiness.Ref) (refs []readiness.Ref, _ error) {
 	selected := sync.OnceValues(func() ([]string, error) { return s.presentNamespaces(ctx, f.keepTrying) })
-	kinds := &kindFinder{console: c, config: s.config, found: map[string]*metav1.APIResource{}}
 	for _, ref := range given {
-		kind, err := kinds.prepare(ctx, ref, f.keepTrying)
-		// A kind may still be installed. But a misspelt one must not count as deleted.
-		if err != nil && (gone || ctx.Err() != nil || !errors.Is(err, errNoResource)) {
-			return nil, nil, err
-		}
-		if err := f.checkKind(kind); err != nil {
-			return nil, nil, err
-		}
-		if ref.Cluster = s.name; ref.Namespace != "" {
+		ref.Cluster = s.name
+		if ref.Namespace != "" {
 			refs = append(refs, ref)
 			continue
 		}
 		namespaces, err := selected()
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		for _, ref.Namespace = range namespaces {
 			refs = append(refs, ref)
 		}
 	}
-	if !f.keepTrying {
-		awaitRoles(s.config)
+	return refs, nil
+}
+
+// checkKinds returns the resources of the kinds that were typed, as far as the server has them.
+func (f *waitFlags) checkKinds(ctx context.Context, c *console, s site, given []readiness.Ref) (typed []kube.Resource, _ error) {
+	var spellings []string
+	for _, ref := range given {
+		if ref.APIVersion == "" {
+			spellings = append(spellings, ref.Kind)
+		} else if err := f.checkKind(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()); err != nil {
+			return nil, err
+		}
 	}
-	return kinds, refs, nil
+	if len(spellings) == 0 {
+		_, err := findKinds(ctx, c, s.config, "pods", f.keepTrying) // this only proves that the server is there
+		return nil, err
+	}
+	typed, err := findKinds(ctx, c, s.config, strings.Join(spellings, ","), f.keepTrying)
+	if errors.Is(err, kubestream.ErrUnknownKind) {
+		return nil, nil // the wait decides whether it may still be installed
+	}
+	for _, resource := range typed {
+		if err := f.checkKind(groupKindOf(resource)); err != nil {
+			return nil, err
+		}
+	}
+	return typed, err
+}
+
+func groupKindOf(resource kube.Resource) schema.GroupKind {
+	return schema.GroupKind{Group: resource.Group, Kind: resource.Kind}
 }
 
 func (f *waitFlags) checkKind(kind schema.GroupKind) error {
 	hasRollout := slices.Contains([]string{"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch"}, kind.String())
 	switch {
-	case kind.Empty():
-		return nil
 	case f.countsPods && kind.String() != "Pod": // a custom resource can take the short name "po" for itself
 		return usagef("--ready is for pods, but on this server the name stands for %s; write pods in full", kind)
 	case f.waitsFor("rollout") && !hasRollout:
@@ -104,58 +133,12 @@ func (f *waitFlags) checkKind(kind schema.GroupKind) error {
 	}
 }
 
-// A kindFinder resolves the kinds that were typed.
-type kindFinder struct {
-	console *console
-	config  *rest.Config
-	found   map[string]*metav1.APIResource // by spelling; nil if the server did not have it. It is only read during the wait
-	asked   sync.Map                       // the references that lookUp has had
-}
-
-// prepare returns the kind of a reference, and reports what is wrong with the cluster before the wait begins.
-func (k *kindFinder) prepare(ctx context.Context, ref readiness.Ref, keepTrying bool) (schema.GroupKind, error) {
-	spelled := ref.Kind
-	if ref.APIVersion != "" {
-		spelled = "pods" // the library finds the kinds of a manifest, so this only proves that the server is there
-	}
-	if _, asked := k.found[spelled]; !asked {
-		k.found[spelled] = nil
-		found, err := findResource(ctx, k.console, k.config, spelled, keepTrying)
-		if err != nil {
-			return schema.GroupKind{}, err
-		}
-		k.found[spelled] = &found
-	}
-	if found := k.found[spelled]; ref.APIVersion == "" && found != nil {
-		return schema.GroupKind{Group: found.Group, Kind: found.Kind}, nil
-	} else if ref.APIVersion == "" {
-		return schema.GroupKind{}, nil
-	}
-	return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind(), nil
-}
-
-func (k *kindFinder) lookUp(ctx context.Context, ref readiness.Ref) (*metav1.APIResource, error) {
-	// The definition of a custom resource can be deleted, so the second question about one goes to the server.
-	if _, again := k.asked.LoadOrStore(ref, true); !again {
-		return k.found[ref.Kind], nil
-	}
-	found, err := findResource(ctx, k.console, k.config, ref.Kind, false)
-	switch {
-	case errors.Is(err, errNoResource):
-		return nil, nil
-	case errors.Is(err, errUnwatchable):
-		return nil, &source.Error{Class: source.Fatal, Err: err}
-	default:
-		return &found, err
-	}
-}
-
 // plural spells the resource of a status, as in "deployments.apps".
-func (k *kindFinder) plural(ref readiness.Ref) string {
-	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind)
-	for _, found := range k.found {
-		if found != nil && found.Group == kind.Group && found.Kind == kind.Kind {
-			return schema.GroupResource{Group: found.Group, Resource: found.Name}.String()
+func (p *placement) plural(ref readiness.Ref) string {
+	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
+	for _, resource := range p.typed {
+		if groupKindOf(resource) == kind {
+			return resource.String()
 		}
 	}
 	return ref.Object()

@@ -150,12 +150,13 @@ func TestATimeoutOfZeroChecksOnceAndANegativeOneWaits(t *testing.T) {
 	long.exits(exitOK)
 }
 
-func TestAKindThatIsTypedIsWaitedForButNeverCountsAsDeleted(t *testing.T) {
+func TestAKindThatIsTypedWithItsGroupIsWaitedForButNeverCountsAsDeleted(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.put(configMap("a", ""))
 	c.start("wait widget/a --for delete").fails(exitFailure, `no resource "widget"`)
-	p := c.start("wait cm/a widget/a").await("1 of 2 ready; waiting for widget/a in prod: the server does not have this kind", 1)
+	c.start("wait widget.toys.example.com/a --for delete").fails(exitFailure, "no resource")
+	p := c.start("wait cm/a widget.toys.example.com/a").await("1 of 2 ready; waiting for widget.toys.example.com/a in prod: the server does not have this kind", 1)
 	must.OK(t, c.Install(widgets))
 	c.put(widget(t, "conditions: [{type: Ready, status: 'True'}]"))
 	if p.exits(exitOK); p.out.String() != "configmap/a condition met\nwidget.toys.example.com/a condition met\n" {

@@ -97,7 +97,12 @@ func (s *selection) completeResource(cmd *cobra.Command, args []string, _ string
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), serverTimeout)
 	defer cancel()
-	return resourceNames(ctx, sites[0].config), cobra.ShellCompDirectiveNoFileComp
+	kinds, _ := kubestream.FindKinds(ctx, sites[0].config, "*") // completion has no use for errors
+	var names []string
+	for _, kind := range kinds {
+		names = append(names, kind.String())
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func watch[T any](ctx context.Context, c *console, f *watchFlags, resource string, newView func(*viewFlags) (view[T], error)) error {

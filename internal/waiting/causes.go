@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubestream/kubestream/internal/discovery"
 	"github.com/kubestream/kubestream/internal/podcause"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
@@ -30,7 +31,7 @@ type workload struct {
 
 // A place is where one watch of pods looks. Its namespace is empty for all.
 type place struct {
-	cluster   *cluster
+	cluster   *discovery.Client
 	namespace string
 }
 
@@ -84,7 +85,7 @@ func (c *causes) at(where place) *pods {
 	if c.pods[where] == nil {
 		only := append(podcause.Fields(), "metadata.creationTimestamp", "metadata.labels", "metadata.ownerReferences")
 		q := kube.Query{Namespace: where.namespace, Only: strings.Join(only, ",")}
-		all := pipeline(source.Project(kube.HTTP[*corev1.Pod](where.cluster.config, kube.ResourceOf(&corev1.Pod{}), q), diagnose), false)
+		all := pipeline(source.Project(kube.HTTP[*corev1.Pod](where.cluster.Config(), kube.ResourceOf(&corev1.Pod{}), q), diagnose), false)
 		p := &pods{}
 		c.pods[where] = p
 		c.running.Go(func() { _ = p.view.Run(c.ctx, stream.Filter(all, func(p stuckPod) bool { return p.Owner != "" })) })

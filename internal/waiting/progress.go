@@ -28,7 +28,13 @@ func (w *wait) showProgress(r *report) {
 	if news != nil {
 		line = w.tally(r) + "; waiting for " + news.String()
 	}
-	if changed && line != w.line {
+	if changed {
+		w.showLine(line)
+	}
+}
+
+func (w *wait) showLine(line string) {
+	if w.Progress != nil && line != w.line {
 		w.line = line
 		w.Progress(line)
 	}

@@ -7,8 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
+	"github.com/kubestream/kubestream/internal/discovery"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/readiness"
 	"github.com/kubestream/kubestream/stream/store"
@@ -44,7 +43,7 @@ type finding struct {
 	objects  map[string][]sighting // by name; all under "" if the watch is not for names
 	nothing  readiness.Verdict     // for a reference that has no object
 	hasPods  bool
-	upstream *cluster
+	upstream *discovery.Client
 }
 
 func (w *wait) assess(now *store.Snapshot[object]) *report {
@@ -67,12 +66,18 @@ func (w *wait) assess(now *store.Snapshot[object]) *report {
 
 	before, listed := w.standing, map[readiness.Ref]bool{}
 	w.standing = map[sighting]time.Time{}
-	for _, ref := range w.refs {
-		f := findings[collectionOf(ref)]
-		sightings := f.objects[ref.Name]
-		if len(sightings) == 0 && (w.Count == nil || !f.health.OK()) {
+	matched := map[int]bool{} // the choices that have an object
+	for _, t := range w.targets {
+		if t.choice != 0 && len(findings[collectionOf(t.Ref)].objects[t.Name]) > 0 {
+			matched[t.choice] = true
+		}
+	}
+	for _, t := range w.targets {
+		f := findings[collectionOf(t.Ref)]
+		sightings := f.objects[t.Name]
+		if needsOne := w.Count == nil && !matched[t.choice]; len(sightings) == 0 && (needsOne || !f.health.OK()) {
 			sightings = []sighting{{ref: f.kind, verdict: f.nothing}}
-			sightings[0].ref.Name = ref.Name
+			sightings[0].ref.Name = t.Name
 		}
 		for _, s := range sightings {
 			if listed[s.ref] {
@@ -118,9 +123,9 @@ func (w *watch) finding(now *store.Snapshot[object], keys []stream.Key) *finding
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	f := &finding{kind: w.Ref, health: now.OriginHealth(w.origin), objects: map[string][]sighting{}, nothing: w.nothing(), upstream: w.cluster}
-	if w.resource != nil {
-		f.kind.APIVersion, f.kind.Kind = schema.GroupVersion{Group: w.resource.Group, Version: w.resource.Version}.String(), w.resource.Kind
-		if !w.resource.Namespaced {
+	if w.isFound() {
+		f.kind.APIVersion, f.kind.Kind = apiVersionOf(w.resource), w.resource.Kind
+		if w.resource.ClusterScoped {
 			f.kind.Namespace = ""
 		}
 		f.hasPods = !w.opts.Gone && isKind(w.resource, "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch")
@@ -159,11 +164,13 @@ func (w *watch) finding(now *store.Snapshot[object], keys []stream.Key) *finding
 // nothing is the verdict of a reference that has no object.
 func (w *watch) nothing() readiness.Verdict {
 	switch emptied, wasEmptied := w.departed[anyObject]; {
+	case w.absent != nil && w.absent.Similar != "" && !w.isFound() && !w.opts.KeepTrying:
+		return readiness.Verdict{State: readiness.Failed, Reason: w.absent.Error(), Patience: slipTime}
 	case w.opts.Gone:
 		return gone
 	case wasEmptied:
 		return emptied.verdict
-	case w.absent:
+	case w.absent != nil:
 		return readiness.Verdict{Reason: "the server does not have this kind"}
 	case w.named:
 		return readiness.Verdict{Reason: "it does not exist"}

@@ -8,15 +8,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/internal/discovery"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/readiness"
@@ -40,14 +41,13 @@ type Options struct {
 	KeepTrying bool
 	Progress   func(line string)
 	Clusters   map[string]*rest.Config
-	Lookup     func(context.Context, readiness.Ref) (*metav1.APIResource, error)
 }
 
 // A wait is one call of [Run].
 type wait struct {
 	Options
-	refs     []readiness.Ref
-	clusters map[string]*cluster
+	targets  []target
+	clusters map[string]*discovery.Client
 	watches  map[collection]*watch
 	causes   causes
 
@@ -60,9 +60,17 @@ type wait struct {
 
 // Run is kubestream.Wait.
 func Run(ctx context.Context, cfg *rest.Config, refs []readiness.Ref, opts Options) ([]readiness.Status, error) {
-	w, err := plan(cfg, refs, opts)
+	w, err := newWait(cfg, refs, opts)
 	if err != nil {
 		return nil, err
+	}
+	defer func() {
+		for _, c := range w.clusters {
+			c.Close()
+		}
+	}()
+	if err := w.plan(ctx, refs); err != nil {
+		return unlisted(refs), err
 	}
 	w.deadline, _ = ctx.Deadline()
 
@@ -72,9 +80,6 @@ func Run(ctx context.Context, cfg *rest.Config, refs []readiness.Ref, opts Optio
 	defer func() {
 		stop(nil)
 		running.Wait()
-		for _, c := range w.clusters {
-			c.close()
-		}
 	}()
 	w.causes = causes{ctx: background, running: &running, pods: map[place]*pods{}}
 
@@ -132,8 +137,8 @@ func (w *wait) follow(ctx, background context.Context, view *store.Store[object]
 	}
 }
 
-// plan checks the arguments, and gives each reference to a watch.
-func plan(cfg *rest.Config, refs []readiness.Ref, opts Options) (*wait, error) {
+// newWait checks the arguments.
+func newWait(cfg *rest.Config, refs []readiness.Ref, opts Options) (*wait, error) {
 	switch {
 	case len(refs) == 0:
 		return nil, errors.New("there is no object to wait for")
@@ -147,39 +152,60 @@ func plan(cfg *rest.Config, refs []readiness.Ref, opts Options) (*wait, error) {
 	default:
 		opts.Rule = readiness.Default()
 	}
-	w := &wait{Options: opts, refs: refs, clusters: map[string]*cluster{}, watches: map[collection]*watch{}, started: time.Now()}
+	w := &wait{Options: opts, clusters: map[string]*discovery.Client{}, watches: map[collection]*watch{}, started: time.Now()}
 	for _, ref := range refs {
-		if err := w.check(ref); err != nil {
+		if err := check(ref); err != nil {
 			return nil, fmt.Errorf("%s: %w", ref, err)
 		}
-		if w.clusters[ref.Cluster] == nil {
-			config := opts.Clusters[ref.Cluster]
-			if config == nil && ref.Cluster == "" {
-				config = cfg
-			}
-			var err error
-			if w.clusters[ref.Cluster], err = newCluster(config); err != nil {
-				return nil, fmt.Errorf("%s: %w", ref, err)
-			}
+		if w.clusters[ref.Cluster] != nil {
+			continue
 		}
-		c := collectionOf(ref)
-		if w.watches[c] == nil {
-			w.watches[c] = newWatch(c, strconv.Itoa(len(w.watches)), w.clusters[ref.Cluster], &w.Options)
+		config := opts.Clusters[ref.Cluster]
+		if config == nil && ref.Cluster == "" {
+			config = cfg
 		}
-		w.watches[c].names[ref.Name] = true
+		client, err := discovery.NewClient(config)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", ref, err)
+		}
+		w.clusters[ref.Cluster] = client
 	}
 	return w, nil
 }
 
-func (w *wait) check(ref readiness.Ref) error {
+var validAPIVersion = regexp.MustCompile(`^([a-z0-9][a-z0-9.-]*/)?[a-z0-9][a-z0-9-]*$`)
+
+func check(ref readiness.Ref) error {
 	switch {
-	case ref.Kind == "" || ref.APIVersion == "" && w.Lookup == nil:
-		return errors.New("a reference needs an APIVersion and a Kind")
+	case ref.Kind == "":
+		return errors.New("a reference needs a Kind")
 	case ref.APIVersion != "" && !validAPIVersion.MatchString(ref.APIVersion):
 		return fmt.Errorf("%q is not an API version, such as v1 or apps/v1", ref.APIVersion)
 	default:
 		return nil
 	}
+}
+
+// plan gives each kind of each reference to a watch.
+func (w *wait) plan(ctx context.Context, refs []readiness.Ref) (err error) {
+	w.targets, err = w.expand(ctx, refs)
+	for _, t := range w.targets {
+		c := collectionOf(t.Ref)
+		if w.watches[c] == nil {
+			w.watches[c] = newWatch(c, strconv.Itoa(len(w.watches)), w.clusters[t.Cluster], &w.Options)
+			w.watches[c].resource = t.resource
+		}
+		w.watches[c].names[t.Name] = true
+	}
+	return err
+}
+
+// unlisted returns the statuses of a wait that has ended before its first watch.
+func unlisted(refs []readiness.Ref) (statuses []readiness.Status) {
+	for _, ref := range refs {
+		statuses = append(statuses, readiness.Status{Ref: ref, Verdict: unknown(stream.Health{}, readiness.Verdict{})})
+	}
+	return statuses
 }
 
 func pipeline[T any](b source.Backend[T], keepTrying bool) stream.Pipeline[T] {

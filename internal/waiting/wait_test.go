@@ -371,7 +371,8 @@ func TestAMistakeOrARefusalIsAPromptError(t *testing.T) {
 		c.Inject(kubetest.Fault{Code: 403, Resource: "jobs"})
 		for want, refs := range map[string][]readiness.Ref{
 			"no object":               nil,
-			"needs an APIVersion":     {{Kind: "Pod"}},
+			"needs a Kind":            {{APIVersion: "v1"}},
+			`no resource "deplyo"`:    {{Kind: "deplyo"}},
 			"not an API version":      {{APIVersion: "../v1", Kind: "Pod"}},
 			`no kind "Deploymnet"`:    {{APIVersion: "apps/v1", Kind: "Deploymnet"}},
 			"label selector":          {web, {APIVersion: "v1", Kind: "Pod", Labels: "a=("}},

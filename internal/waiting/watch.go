@@ -2,12 +2,12 @@ package waiting
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/internal/discovery"
 	"github.com/kubestream/kubestream/internal/partial"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source"
@@ -49,7 +49,7 @@ type watch struct {
 	collection
 	origin  string
 	names   map[string]bool
-	cluster *cluster
+	cluster *discovery.Client
 	opts    *Options
 
 	// These belong to run.
@@ -57,12 +57,12 @@ type watch struct {
 	alive  map[stream.Key]bool // for each announced object, whether it has been seen before its deletion began
 
 	mu       sync.Mutex
-	resource *metav1.APIResource // nil until the kind has been found
-	absent   bool                // the server does not have the kind
+	resource kube.Resource           // zero until the kind has been found
+	absent   *discovery.UnknownError // set while the server does not have the kind
 	departed map[stream.Key]departure
 }
 
-func newWatch(c collection, origin string, in *cluster, opts *Options) *watch {
+func newWatch(c collection, origin string, in *discovery.Client, opts *Options) *watch {
 	return &watch{
 		collection: c, origin: origin, cluster: in, opts: opts,
 		names: map[string]bool{}, alive: map[stream.Key]bool{}, departed: map[stream.Key]departure{},
@@ -71,56 +71,67 @@ func newWatch(c collection, origin string, in *cluster, opts *Options) *watch {
 
 // run is the pipeline of the watch. While the server lacks the kind, the view is healthy and empty.
 func (w *watch) run(ctx context.Context, out chan<- stream.Event[object]) error {
-	pace := backoff.Policy{Initial: documentAge, Max: 2 * time.Second}
 	for attempt := 0; ; attempt++ {
-		resource, err := w.find(ctx)
-		if resource != nil {
-			err = w.follow(ctx, resource, out)
+		var err error
+		if attempt > 0 || !w.isFound() {
+			err = w.find(ctx)
 		}
-		switch class := source.ClassOf(err); {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case resource != nil && !isRemoved(resource, err):
-			return w.inCluster(err)
-		case resource == nil && (class == source.Fatal || class == source.Refused && !w.synced && !w.opts.KeepTrying):
+		if err == nil && w.absent == nil {
+			err = w.follow(ctx, out)
+			if ctx.Err() == nil && !w.isRemoved(err) {
+				return inCluster(w.Cluster, err)
+			}
+		} else if class := source.ClassOf(err); class == source.Fatal || class == source.Refused && !w.synced && !w.opts.KeepTrying {
 			return fmt.Errorf("%s: %w", w.Ref, err)
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
 		}
 		if err := w.sendEmpty(ctx, out, err); err != nil {
 			return err
 		}
-		if err := pipe.Sleep(ctx, pace.Delay(attempt)); err != nil {
+		if err := pipe.Sleep(ctx, discoveryPace.Delay(attempt)); err != nil {
 			return err
 		}
 	}
 }
 
-func (w *watch) inCluster(err error) error {
-	if w.Cluster == "" {
-		return err
-	}
-	return fmt.Errorf("%s: %w", w.Cluster, err)
-}
+// isFound reports whether the server has had the kind at some time.
+func (w *watch) isFound() bool { return w.resource.Name != "" }
 
 // isRemoved reports whether err may mean that a custom resource's definition has been deleted.
-func isRemoved(resource *metav1.APIResource, err error) bool {
-	return apierrors.IsNotFound(err) && canBeInstalled(resource.Group)
+func (w *watch) isRemoved(err error) bool {
+	return apierrors.IsNotFound(err) && discovery.CanBeInstalled(w.resource.Group)
 }
 
-func (w *watch) find(ctx context.Context) (resource *metav1.APIResource, err error) {
-	if w.APIVersion == "" {
-		resource, err = w.opts.Lookup(ctx, w.Ref)
-	} else {
-		resource, err = w.cluster.find(ctx, schema.FromAPIVersionAndKind(w.APIVersion, w.Kind))
-	}
-	if err != nil {
-		return nil, err
+// find sets either resource or absent, unless it fails.
+func (w *watch) find(ctx context.Context) error {
+	resource, err := w.lookUp(ctx)
+	absent, isAbsent := errors.AsType[*discovery.UnknownError](err)
+	switch {
+	case isAbsent && !absent.Installable:
+		return &source.Error{Class: source.Fatal, Err: err}
+	case !isAbsent && err != nil:
+		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.absent = resource == nil; resource != nil {
+	w.absent = absent
+	if !isAbsent {
 		w.resource = resource
 	}
-	return resource, nil
+	return nil
+}
+
+func (w *watch) lookUp(ctx context.Context) (kube.Resource, error) {
+	if w.APIVersion != "" {
+		return w.cluster.FindKind(ctx, schema.FromAPIVersionAndKind(w.APIVersion, w.Kind))
+	}
+	match, err := lookUp(ctx, w.cluster, w.Kind)
+	if err != nil {
+		return kube.Resource{}, err
+	}
+	return match.Resources[0], nil
 }
 
 // sendEmpty makes the view empty. The view is stale if there is a reason, and healthy otherwise.
@@ -141,12 +152,12 @@ func (w *watch) sendEmpty(ctx context.Context, out chan<- stream.Event[object], 
 
 // follow passes on the events of the wanted objects. It sees every event, also those that are
 // replayed after an outage, so it is here that the last state of a deleted object is known.
-func (w *watch) follow(ctx context.Context, resource *metav1.APIResource, out chan<- stream.Event[object]) error {
-	return pipeline(w.backend(resource), w.opts.KeepTrying).Each(ctx, func(ev stream.Event[object]) error {
+func (w *watch) follow(ctx context.Context, out chan<- stream.Event[object]) error {
+	return pipeline(w.backend(), w.opts.KeepTrying).Each(ctx, func(ev stream.Event[object]) error {
 		switch {
 		case ev.Type == stream.Synced:
 			w.synced = true
-		case ev.Type == stream.Stale && isRemoved(resource, ev.Err):
+		case ev.Type == stream.Stale && w.isRemoved(ev.Err):
 			return ev.Err
 		case ev.Type.IsMarker():
 		case w.named && !w.names[ev.Key.Name]:
@@ -161,35 +172,31 @@ func (w *watch) follow(ctx context.Context, resource *metav1.APIResource, out ch
 	})
 }
 
-func (w *watch) backend(found *metav1.APIResource) source.Backend[object] {
-	resource := kube.Resource{Group: found.Group, Version: found.Version, Name: found.Name}
-	q := kube.Query{Labels: w.Labels, Fields: w.Fields}
-	if found.Namespaced {
-		q.Namespace = w.Namespace
-	}
+func (w *watch) backend() source.Backend[object] {
+	resource, config := w.resource, w.cluster.Config()
+	q := kube.Query{Namespace: w.Namespace, Labels: w.Labels, Fields: w.Fields}
 	if len(w.names) == 1 { // then a role for that one name is enough
 		q.Name = slices.Collect(maps.Keys(w.names))[0]
 	}
 
-	rule, outcome, isJob := w.opts.Rule, readiness.Rollout(), isKind(found, "Job.batch")
+	rule, outcome, isJob := w.opts.Rule, readiness.Rollout(), isKind(resource, "Job.batch")
 	judge := func(u *unstructured.Unstructured) object {
 		return object{
 			Verdict: rule.Judge(u), Generation: u.GetGeneration(), Terminating: u.GetDeletionTimestamp() != nil,
 			Finished: isJob && outcome.Judge(u).State != readiness.InProgress,
 		}
 	}
-	if isKind(found, "Secret", "ConfigMap") && !readsData(rule) {
+	if isKind(resource, "Secret", "ConfigMap") && !readsData(rule) {
 		// A namespace can hold many megabytes of data, such as the releases of Helm.
-		return source.Project(kube.HTTP[*metav1.PartialObjectMetadata](w.cluster.config, resource, q), func(m *metav1.PartialObjectMetadata) object {
+		return source.Project(kube.HTTP[*metav1.PartialObjectMetadata](config, resource, q), func(m *metav1.PartialObjectMetadata) object {
 			metadata, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(&m.ObjectMeta) // it cannot fail for this type
-			return judge(&unstructured.Unstructured{Object: map[string]any{"apiVersion": found.Version, "kind": found.Kind, "metadata": metadata}})
+			return judge(&unstructured.Unstructured{Object: map[string]any{"apiVersion": resource.Version, "kind": resource.Kind, "metadata": metadata}})
 		})
 	}
-	resource.Type = &unstructured.Unstructured{} // a rule's fields are for any kind, so they are not checked against this one
 	if len(rule.Fields) > 0 {
 		q.Only = strings.Join(rule.Fields, ",") + ",metadata.generation,metadata.deletionTimestamp,status.conditions"
 	}
-	return source.Project(kube.HTTP[*unstructured.Unstructured](w.cluster.config, resource, q), func(u *unstructured.Unstructured) object {
+	return source.Project(kube.HTTP[*unstructured.Unstructured](config, resource, q), func(u *unstructured.Unstructured) object {
 		return judge(partial.Unmark(u))
 	})
 }
@@ -203,6 +210,6 @@ func readsData(rule readiness.Rule) bool {
 }
 
 // isKind takes kinds as in "Job.batch".
-func isKind(resource *metav1.APIResource, kinds ...string) bool {
-	return resource != nil && slices.Contains(kinds, schema.GroupKind{Group: resource.Group, Kind: resource.Kind}.String())
+func isKind(resource kube.Resource, kinds ...string) bool {
+	return slices.Contains(kinds, schema.GroupKind{Group: resource.Group, Kind: resource.Kind}.String())
 }

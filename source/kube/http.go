@@ -31,6 +31,9 @@ import (
 // A mistake in T, res or q is reported, before any request, by the first call of the backend.
 // An object may be up to 32 MiB, and nested 10,000 deep.
 func HTTP[T any](cfg *rest.Config, res Resource, q Query) source.Backend[T] {
+	if res.ClusterScoped {
+		q.Namespace = ""
+	}
 	b := &httpBackend[T]{resource: res, description: q.describe(res.String(), res.Version)}
 	if err := b.configure(cfg, res, q); err != nil {
 		return misconfigured[T]{source.Invalid[T](err), b.description}

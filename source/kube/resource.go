@@ -20,6 +20,13 @@ type Resource struct {
 	// Name is the plural in lower case, as in "pods".
 	Name string
 
+	// Kind is as in "Pod". It is optional, and only for your own use. Discovery sets it.
+	Kind string
+
+	// ClusterScoped says that the objects have no namespace. [HTTP] then ignores the namespace of
+	// its query, as kubectl does, so one query serves many kinds. It is optional. Discovery sets it.
+	ClusterScoped bool
+
 	// Type is the resource's Go type, as in &corev1.Pod{}. The struct that you read into, or the
 	// paths of [Query.Only], are checked against it before any request. A built-in resource
 	// is read from protobuf, which is several times cheaper than JSON. Those of the groups core,

@@ -57,7 +57,7 @@ func (s *Server) discovery(path string) any {
 			list.GroupVersion = gv
 			list.APIResources = append(list.APIResources, metav1.APIResource{
 				Name: t.Name, SingularName: strings.ToLower(t.Kind), Kind: t.Kind, ShortNames: t.ShortNames,
-				Namespaced: !t.ClusterScoped, Verbs: servedVerbs,
+				Namespaced: !t.ClusterScoped, Verbs: servedVerbs, Categories: t.Categories,
 			})
 		}
 	}

@@ -37,22 +37,24 @@ type Resource struct {
 	// NoStatusSubresource is for a CRD that lacks /status. Its status is then written
 	// with the rest of the object, and counts toward the generation.
 	NoStatusSubresource bool
-	// ShortNames appear in discovery.
-	ShortNames []string
+	// ShortNames and Categories, such as "all", appear in discovery.
+	ShortNames, Categories []string
 	// SelectableFields are the paths, such as "spec.color", that field selectors
 	// may use besides the name and the namespace.
 	SelectableFields []string
 }
 
+var inAll = []string{"all"}
+
 func defaultResources() []Resource {
 	return append([]Resource{
-		{Type: &corev1.Pod{}, ShortNames: []string{"po"}, SelectableFields: []string{
+		{Type: &corev1.Pod{}, ShortNames: []string{"po"}, Categories: inAll, SelectableFields: []string{
 			"spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName",
 			"spec.hostNetwork", "status.phase", "status.podIP", "status.nominatedNodeName",
 		}},
 		{Type: &corev1.ConfigMap{}, ShortNames: []string{"cm"}},
 		{Type: &corev1.Secret{}, SelectableFields: []string{"type"}},
-		{Type: &corev1.Service{}, ShortNames: []string{"svc"}, SelectableFields: []string{"spec.clusterIP", "spec.type"}},
+		{Type: &corev1.Service{}, ShortNames: []string{"svc"}, Categories: inAll, SelectableFields: []string{"spec.clusterIP", "spec.type"}},
 		{Type: &corev1.Namespace{}, ShortNames: []string{"ns"}, ClusterScoped: true, SelectableFields: []string{"status.phase"}},
 		{Type: &corev1.Node{}, ShortNames: []string{"no"}, ClusterScoped: true, SelectableFields: []string{"spec.unschedulable"}},
 		{Type: &discoveryv1.EndpointSlice{}, Group: discoveryv1.GroupName},
@@ -61,12 +63,12 @@ func defaultResources() []Resource {
 
 // replaceable has the default resources that a test may also install itself.
 var replaceable = []Resource{
-	{Type: &appsv1.Deployment{}, Group: appsv1.GroupName, ShortNames: []string{"deploy"}},
-	{Type: &appsv1.StatefulSet{}, Group: appsv1.GroupName, ShortNames: []string{"sts"}},
-	{Type: &appsv1.DaemonSet{}, Group: appsv1.GroupName, ShortNames: []string{"ds"}},
-	{Type: &appsv1.ReplicaSet{}, Group: appsv1.GroupName, ShortNames: []string{"rs"}},
-	{Type: &batchv1.Job{}, Group: batchv1.GroupName},
-	{Type: &batchv1.CronJob{}, Group: batchv1.GroupName, ShortNames: []string{"cj"}},
+	{Type: &appsv1.Deployment{}, Group: appsv1.GroupName, ShortNames: []string{"deploy"}, Categories: inAll},
+	{Type: &appsv1.StatefulSet{}, Group: appsv1.GroupName, ShortNames: []string{"sts"}, Categories: inAll},
+	{Type: &appsv1.DaemonSet{}, Group: appsv1.GroupName, ShortNames: []string{"ds"}, Categories: inAll},
+	{Type: &appsv1.ReplicaSet{}, Group: appsv1.GroupName, ShortNames: []string{"rs"}, Categories: inAll},
+	{Type: &batchv1.Job{}, Group: batchv1.GroupName, Categories: inAll},
+	{Type: &batchv1.CronJob{}, Group: batchv1.GroupName, ShortNames: []string{"cj"}, Categories: inAll},
 	{Type: &networkingv1.Ingress{}, Group: networkingv1.GroupName, ShortNames: []string{"ing"}},
 }
 
@@ -89,6 +91,7 @@ type kind struct {
 func newKind(r Resource) (*kind, error) {
 	k := &kind{Resource: r}
 	k.ShortNames, k.SelectableFields = slices.Clone(r.ShortNames), slices.Clone(r.SelectableFields)
+	k.Categories = slices.Clone(r.Categories)
 	if r.Type != nil {
 		t := reflect.TypeOf(r.Type)
 		if t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct {

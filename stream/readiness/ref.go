@@ -17,7 +17,8 @@ var (
 
 // A Ref names an object to wait for, as a manifest does. Neither the object nor its kind need exist yet.
 type Ref struct {
-	// APIVersion and Kind are as in "apps/v1" and "Deployment".
+	// APIVersion and Kind are as in "apps/v1" and "Deployment". Without an APIVersion, Kind is spelled as for
+	// kubectl, as in "deploy", "deploy,sts" or "all". A selection then needs an object of only one of its kinds.
 	APIVersion, Kind string
 
 	// Namespace is empty for every namespace. It is ignored for a kind that has none.

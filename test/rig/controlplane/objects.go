@@ -28,6 +28,7 @@ func (cp *ControlPlane) Namespace(tb testing.TB) string {
 type CRD struct {
 	Group, Kind   string
 	ShortNames    []string
+	Categories    []string
 	ClusterScoped bool
 	Status        bool // it has the subresource
 }
@@ -56,7 +57,7 @@ func (cp *ControlPlane) InstallCRD(tb testing.TB, crd CRD) schema.GroupVersionRe
 		"metadata": object{"name": crd.name()},
 		"spec": object{
 			"group": crd.Group, "scope": scope,
-			"names": object{"kind": crd.Kind, "plural": gvr.Resource, "shortNames": crd.ShortNames},
+			"names": object{"kind": crd.Kind, "plural": gvr.Resource, "shortNames": crd.ShortNames, "categories": crd.Categories},
 			"versions": []object{{
 				"name": gvr.Version, "served": true, "storage": true, "subresources": subresources,
 				"schema": object{"openAPIV3Schema": object{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
