@@ -73,31 +73,19 @@ func InEachCluster[R, T any](roster stream.Pipeline[R], config func(R) (*rest.Co
 	pipe.NotNil("kubestream.InEachCluster", roster == nil || config == nil || open == nil)
 	return stream.MergeEachOf(roster, func(_ stream.Key, cluster R) stream.Pipeline[T] {
 		return func(ctx context.Context, out chan<- stream.Event[T]) error {
-			cfg, err := awaitConfig(ctx, out, func() (*rest.Config, error) { return config(cluster) })
+			cfg, err := config(cluster)
+			if err == nil {
+				err = checkConfig(cfg)
+			}
 			if err != nil {
-				return err
+				return fmt.Errorf("load the cluster's config: %w", err)
 			}
 			return open(cfg)(ctx, out)
 		}
 	})
 }
 
-// awaitConfig reports a broken config as Stale. As an error, it would look like a mistake in the program.
-func awaitConfig[T any](ctx context.Context, out chan<- stream.Event[T], load func() (*rest.Config, error)) (cfg *rest.Config, err error) {
-	var reported string
-	pipe.Repeat(ctx, func() bool {
-		if cfg, err = load(); err == nil {
-			err = checkConfig(cfg)
-		}
-		if err != nil && err.Error() != reported {
-			reported, err = err.Error(), fmt.Errorf("load the cluster's config: %w", err)
-			return stream.Send(ctx, out, stream.Event[T]{Type: stream.Stale, Err: err, Health: stream.Health{Err: err}}) == nil
-		}
-		return err != nil
-	})
-	return cfg, context.Cause(ctx)
-}
-
+// checkConfig finds what the backend would report as a mistake in the program. Here it is bad data of one cluster.
 func checkConfig(cfg *rest.Config) error {
 	if cfg == nil {
 		return errors.New("it is nil")
@@ -111,5 +99,5 @@ func checkConfig(cfg *rest.Config) error {
 }
 
 func refuse[T any](err error) stream.Pipeline[T] {
-	return func(context.Context, chan<- stream.Event[T]) error { return err }
+	return func(context.Context, chan<- stream.Event[T]) error { return pipe.AsMistake(err) }
 }

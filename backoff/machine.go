@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -50,18 +48,6 @@ type move struct {
 	wait   span
 }
 
-// rules are what stays the same for a whole run.
-type rules struct {
-	Options
-	inMerge bool // the feed is one input of a merge, which goes on without it
-}
-
-// endsOn reports whether a refusal before the first sync ends the feed.
-func (r rules) endsOn(refusal error) bool {
-	mistake := apierrors.IsBadRequest(refusal) || apierrors.IsInvalid(refusal)
-	return !r.KeepTrying && (!r.inMerge || mistake)
-}
-
 // mostRejections is after how many rejected watches the cursor is given up for a list.
 const mostRejections = 2
 
@@ -73,18 +59,18 @@ func start(savedCursor string) state {
 }
 
 // next makes every transition. It depends on nothing but its arguments.
-func next(s state, o source.Outcome, opts rules, now time.Time) (state, move) {
+func next(s state, o source.Outcome, opts Options, now time.Time) (state, move) {
 	_, wasResuming := s.phase.(resuming)
 	s, m := s.after(o, opts, now)
 	if _, lists := s.phase.(listing); lists && wasResuming {
 		var turn span
-		s.pace, turn = s.pace.beforeRelist(opts.Options)
+		s.pace, turn = s.pace.beforeRelist(opts)
 		m.wait = m.wait.atLeast(turn)
 	}
 	return s, m
 }
 
-func (s state) after(o source.Outcome, opts rules, now time.Time) (state, move) {
+func (s state) after(o source.Outcome, opts Options, now time.Time) (state, move) {
 	if o.Watch == source.Served {
 		s.rejections = 0
 	} else if s.rejectsCursor(o) {
@@ -107,7 +93,7 @@ func (s state) after(o source.Outcome, opts rules, now time.Time) (state, move) 
 		return s, move{wait: opts.Lost.span(0).halved()}
 	case source.Wrong:
 		var wait span
-		s.pace, wait = s.pace.failed(&source.Error{Class: source.Expired}, opts.Options, now)
+		s.pace, wait = s.pace.failed(&source.Error{Class: source.Expired}, opts, now)
 		s.distrust, s.reported = true, o.Err
 		s.phase = s.relist(o)
 		return s, move{report: o.Err, wait: wait}
@@ -116,7 +102,7 @@ func (s state) after(o source.Outcome, opts rules, now time.Time) (state, move) 
 	}
 }
 
-func (s state) failed(o source.Outcome, opts rules, now time.Time) (state, move) {
+func (s state) failed(o source.Outcome, opts Options, now time.Time) (state, move) {
 	class := source.ClassOf(o.Err)
 	if errors.Is(o.Err, source.ErrDone) {
 		return state{phase: ended{}}, move{}
@@ -131,7 +117,7 @@ func (s state) failed(o source.Outcome, opts rules, now time.Time) (state, move)
 			return s, move{wait: wait}
 		}
 	}
-	if class == source.Fatal || class == source.Refused && !s.synced && opts.endsOn(o.Err) {
+	if class == source.Fatal || class == source.Refused && !s.synced && !opts.KeepTrying {
 		return state{phase: ended{o.Err}}, move{}
 	}
 
@@ -139,8 +125,6 @@ func (s state) failed(o source.Outcome, opts rules, now time.Time) (state, move)
 	switch resume, wasResuming := s.phase.(resuming); {
 	case wasResuming && !resume.WatchFirst && o.Watch != 0 && overloaded(o.Err):
 		s.pace.overloaded++ // the attempt also asked for the head, and the server's load is counted in requests
-	case class == source.Refused && opts.inMerge:
-		pacedAs = &source.Error{Class: class, Overloaded: true} // a fleet may have many members that stay forbidden
 	case class != source.Lost:
 	case o.Watch == source.Served:
 		s.pace.lost = 0 // a proxy that cuts every watch after a while is no outage
@@ -148,7 +132,7 @@ func (s state) failed(o source.Outcome, opts rules, now time.Time) (state, move)
 		pacedAs = &source.Error{Class: source.Busy} // a server that answers, and then breaks every watch off, is not lost
 	}
 	var m move
-	s.pace, m.wait = s.pace.failed(pacedAs, opts.Options, now)
+	s.pace, m.wait = s.pace.failed(pacedAs, opts, now)
 
 	// An expired cursor at the end of an outage is the way back, and no new trouble.
 	known := s.reported != nil && (reason(s.reported) == reason(o.Err) || class == source.Expired && s.pace.expired == 1)

@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -15,16 +13,15 @@ func TestEveryTransition(t *testing.T) {
 	const ms, s = time.Millisecond, time.Second
 	class := func(c source.Class, text string) error { return &source.Error{Class: c, Err: errors.New(text)} }
 	var (
-		lost       = errors.New("lost")
-		busy       = class(source.Busy, "busy")
-		expired    = class(source.Expired, "expired")
-		refused    = class(source.Refused, "refused")
-		fatal      = class(source.Fatal, "fatal")
-		wrong      = errors.New("wrong")
-		shed       = &source.Error{Class: source.Busy, Overloaded: true, Err: errors.New("shed")}
-		booting    = &source.Error{Class: source.Refused, Unconfirmed: true, Err: errors.New("booting")}
-		rewound    = &source.Error{Class: source.Expired, Err: source.ErrRewound}
-		badRequest = &source.Error{Class: source.Refused, Err: apierrors.NewBadRequest("bad selector")}
+		lost    = errors.New("lost")
+		busy    = class(source.Busy, "busy")
+		expired = class(source.Expired, "expired")
+		refused = class(source.Refused, "refused")
+		fatal   = class(source.Fatal, "fatal")
+		wrong   = errors.New("wrong")
+		shed    = &source.Error{Class: source.Busy, Overloaded: true, Err: errors.New("shed")}
+		booting = &source.Error{Class: source.Refused, Unconfirmed: true, Err: errors.New("booting")}
+		rewound = &source.Error{Class: source.Expired, Err: source.ErrRewound}
 
 		now     = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 		fresh   = start("")
@@ -44,7 +41,7 @@ func TestEveryTransition(t *testing.T) {
 	for name, c := range map[string]struct {
 		from    state
 		outcome source.Outcome
-		rules   rules
+		opts    Options
 		to      phase
 		report  error
 		wait    time.Duration // at most
@@ -119,10 +116,8 @@ func TestEveryTransition(t *testing.T) {
 		},
 		"a refusal before the first sync is the end": {from: fresh, outcome: failed(refused, "", 0), to: ended{refused}},
 		"unless the caller keeps trying": {
-			from: fresh, outcome: failed(refused, "", 0), rules: rules{Options: Options{KeepTrying: true}}, to: listing{}, report: refused, wait: s,
+			from: fresh, outcome: failed(refused, "", 0), opts: Options{KeepTrying: true}, to: listing{}, report: refused, wait: s,
 		},
-		"or the feed is in a merge":                           {from: fresh, outcome: failed(refused, "", 0), rules: rules{inMerge: true}, to: listing{}, report: refused, wait: 3 * s},
-		"where a mistake still is the end":                    {from: fresh, outcome: failed(badRequest, "", 0), rules: rules{inMerge: true}, to: ended{badRequest}},
 		"a server that may be starting is retried in silence": {from: fresh, outcome: failed(booting, "", 0), to: listing{}, wait: s},
 		"for three seconds": {
 			from: with(fresh, func(s *state) { s.pace.graceStarted = now.Add(-startUpGrace) }), outcome: failed(booting, "", 0), to: ended{booting},
@@ -134,7 +129,7 @@ func TestEveryTransition(t *testing.T) {
 		"a finite backend ends in peace": {from: healthy, outcome: failed(source.ErrDone, "9", source.Served), to: ended{}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			to, move := next(c.from, c.outcome, c.rules, now)
+			to, move := next(c.from, c.outcome, c.opts, now)
 			show := func(p phase, report error, wait time.Duration) string {
 				return fmt.Sprintf("%T%+v, reporting %v, within %v", p, p, report, wait)
 			}

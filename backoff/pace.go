@@ -86,10 +86,10 @@ func (p pace) failed(err error, opts Options, now time.Time) (pace, span) {
 // starting reports whether a failure before the first sync gets a quiet retry. That is so for a few
 // seconds: after a refusal from a server that may not have loaded its roles yet, and after a request
 // to come back soon, which the first watch of a new CRD gets.
-func (p pace) starting(err error, opts rules, now time.Time) (_ pace, wait span, quiet bool) {
+func (p pace) starting(err error, opts Options, now time.Time) (_ pace, wait span, quiet bool) {
 	failure, asked := classed(err), retryAfter(err)
 	switch {
-	case failure.Class == source.Refused && failure.Unconfirmed && opts.endsOn(err):
+	case failure.Class == source.Refused && failure.Unconfirmed && !opts.KeepTrying:
 		wait = Policy{Initial: time.Second}.span(0)
 	case failure.Class == source.Busy && asked > 0 && asked <= startUpGrace && opts.Busy == Policy{}:
 		wait = spread(asked)

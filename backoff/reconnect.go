@@ -53,7 +53,7 @@ func Resume[T any](src source.Source[T], cursor string, opts Options) source.Fee
 		}
 		defer session.Close()
 
-		meters, rules := scope.Of(ctx).Meters(), rules{Options: opts, inMerge: scope.Of(ctx).InMerge()}
+		meters := scope.Of(ctx).Meters()
 		for now := start(cursor); ; {
 			outcome := step(session, now.phase)
 			if ctx.Err() != nil {
@@ -61,7 +61,7 @@ func Resume[T any](src source.Source[T], cursor string, opts Options) source.Fee
 			}
 			before := now
 			var move move
-			now, move = next(now, outcome, rules, time.Now())
+			now, move = next(now, outcome, opts, time.Now())
 			if end, ok := now.phase.(ended); ok {
 				return end.err
 			}

@@ -31,6 +31,8 @@ var errNoReason = errors.New("the server is lost")
 func ByState[T any](feed source.Feed[T]) stream.Pipeline[T] {
 	pipe.NotNil("dedup.ByState", feed == nil)
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
+		ctx, stop := scope.Source(ctx)
+		defer stop()
 		d := &deduper[T]{
 			to: stream.NewEmitter(ctx, out), same: equal.For[T](), meters: scope.Of(ctx).Meters(),
 			table: map[key]*entry[T]{}, skipping: map[key]struct{}{},
@@ -115,9 +117,6 @@ func (d *deduper[T]) flush() error {
 
 func (d *deduper[T]) apply(item *source.Item[T]) error {
 	if d.list != nil && d.list.complete && item.Op <= source.Progress {
-		if item.Cause == stream.Resumed {
-			return d.restore()
-		}
 		d.amend(item)
 		return nil
 	}
@@ -126,6 +125,8 @@ func (d *deduper[T]) apply(item *source.Item[T]) error {
 		d.beginList()
 	case source.ListEnd:
 		d.endList(item)
+	case source.Restored:
+		return d.restore()
 	case source.Watching:
 		return d.watching(item)
 	case source.Failure:

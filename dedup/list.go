@@ -37,6 +37,9 @@ func (d *deduper[T]) beginList() {
 // follow, and the stream is not synced before it has them, so Progress closes the batch.
 func (d *deduper[T]) restore() error {
 	l := d.list
+	if l == nil || !l.complete {
+		return nil
+	}
 	d.list, d.cursor = nil, l.cursor
 	if err := d.emitDifference(l); err != nil {
 		return err

@@ -41,7 +41,7 @@ func (listRequested) Error() string { return "a later stage asked for a list" }
 func (s *Session[T]) begin(verb, cursor string) *attempt[T] {
 	s.stop()
 	a := &attempt[T]{out: pipe.To(s.ctx, s.out), backend: s.backend, run: &s.run, verb: verb, cursor: cursor}
-	a.ctx, a.cancel = context.WithCancelCause(s.ctx)
+	a.ctx, a.cancel = context.WithCancelCause(scope.Cut(s.ctx))
 	a.run.silence.Resume()
 	a.run.silence.Start(a.run.StallTimeout, func() { a.cancel(fmt.Errorf("%w for %v", ErrStalled, a.run.StallTimeout)) })
 	if link := scope.Of(s.ctx); link.Relists() != nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/kubestream/kubestream/internal/pipe"
 )
 
 var (
@@ -55,6 +57,9 @@ func (e *Error) Error() string {
 
 // Unwrap returns e.Err.
 func (e *Error) Unwrap() error { return e.Err }
+
+// Is lets the stages that run a failed pipeline again see that a Fatal error is a mistake in the program.
+func (e *Error) Is(target error) bool { return e.Class == Fatal && target == pipe.ErrMistake }
 
 // A Class sorts failures by their remedy.
 type Class uint8

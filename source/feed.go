@@ -53,6 +53,8 @@ const (
 	Watching
 	// Failure says that the server is lost, until the next Watching.
 	Failure
+	// Restored makes a list of saved objects take effect, before the feed has caught up. No backend may yield it.
+	Restored
 )
 
 func (item *Item[T]) validate() error {

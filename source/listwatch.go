@@ -50,9 +50,9 @@ func ListWatch[T any](b Backend[T], opts Options) Source[T] {
 	return func(ctx context.Context, out chan<- Item[T]) (*Session[T], error) {
 		switch {
 		case opts.StallTimeout < minStallTimeout:
-			return nil, fmt.Errorf("the stall timeout is %v, and must be at least %v", opts.StallTimeout, minStallTimeout)
+			return nil, pipe.AsMistake(fmt.Errorf("the stall timeout is %v, and must be at least %v", opts.StallTimeout, minStallTimeout))
 		case opts.PageSize < 0:
-			return nil, fmt.Errorf("the page size is %d, and must not be negative", opts.PageSize)
+			return nil, pipe.AsMistake(fmt.Errorf("the page size is %d, and must not be negative", opts.PageSize))
 		}
 		s := &Session[T]{ctx: ctx, out: out, backend: b, run: Run{Options: opts, silence: silence.New()}}
 		if describer, ok := b.(Describer); ok {

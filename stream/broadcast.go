@@ -2,11 +2,9 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
@@ -15,8 +13,8 @@ import (
 // A Broadcast shares one run of a pipeline among subscribers that come and go.
 // The zero Broadcast is ready to use, and is safe for concurrent use.
 type Broadcast[T any] struct {
-	meter  scope.Meter
-	merged atomic.Bool
+	meter    scope.Meter
+	relister scope.Relister
 
 	// joining admits one newcomer at a time, so that a crowd of them cannot keep the run waiting for mu.
 	joining sync.Mutex
@@ -26,7 +24,6 @@ type Broadcast[T any] struct {
 	markers     netMarkers[T]
 	sorted      *[]*entry[T] // the view's entries, shared by the newcomers since its last change
 	subscribers []*subscriber[T]
-	link        scope.Link
 	running     bool
 	ended       bool
 	err         error
@@ -37,17 +34,15 @@ type Broadcast[T any] struct {
 // reason. A Broadcast runs only once.
 func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 	pipe.NotNil("Broadcast.Run", p == nil)
-	ctx = scope.Shared(ctx, &b.meter, &b.merged)
 	b.mu.Lock()
 	again := b.running
-	if !again {
-		b.running, b.link = true, scope.Of(ctx)
-	}
+	b.running = true
 	b.mu.Unlock()
 	if again {
-		return errors.New("stream: this Broadcast has been run already")
+		return pipe.Mistake("stream: this Broadcast has been run already")
 	}
 
+	ctx = scope.Relisting(scope.Metered(scope.Cut(ctx), &b.meter), &b.relister)
 	err := pipe.Queue(ctx, p, func(events *pipe.Hop[Event[T]]) error {
 		b.publishAll(events)
 		return nil
@@ -56,6 +51,9 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.ended, b.err = true, err
+	if err != nil {
+		b.rememberFailure(err)
+	}
 	for _, s := range b.subscribers {
 		s.signal()
 	}
@@ -64,7 +62,7 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 
 // Subscribe returns a pipeline, each run of which is one subscriber. It gets the
 // present view and its skipped keys as a batch, then the present health, then the changes. It may start
-// before [Broadcast.Run] does.
+// before [Broadcast.Run] does. If it starts after Run has returned an error, it gets the last view as Stale, and then that error.
 //
 // A slow subscriber delays no other. Once it is about a thousand events behind it
 // gets net changes, as from [Coalesce], until it has caught up.
@@ -73,9 +71,11 @@ func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 // If an audit of a subscriber finds the view wrong, the shared run lists again.
 func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 	return func(ctx context.Context, out chan<- Event[T]) error {
+		ctx, stop := scope.Source(ctx)
+		defer stop()
 		link := scope.Of(ctx)
 		defer link.Follow(&b.meter)()
-		s := newSubscriber(ctx, out, &b.merged)
+		s := newSubscriber(ctx, out)
 		defer b.leave(s)
 		if err := s.sendSnapshot(b.join(s)); err != nil {
 			return err
@@ -87,9 +87,7 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 			select {
 			case <-s.wake:
 			case reason := <-link.Relists():
-				b.mu.Lock()
-				b.link.Relist(reason)
-				b.mu.Unlock()
+				b.relister.Relist(reason)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -141,6 +139,14 @@ func (b *Broadcast[T]) remember(ev *Event[T]) {
 		// The empty origin carries the health, even if no other is left.
 		b.markers.add(&Event[T]{Type: Progress, Health: ev.Health})
 		delete(b.markers.origins, ev.Key.Origin)
+	}
+}
+
+// rememberFailure makes every origin Stale for those who subscribe from now on, since nothing follows the server any more.
+func (b *Broadcast[T]) rememberFailure(reason error) {
+	health := b.markers.health.ended(reason)
+	for _, origin := range slices.Sorted(maps.Keys(b.markers.origins)) {
+		b.markers.add(&Event[T]{Type: Stale, Key: Key{Origin: origin}, Err: reason, Health: health})
 	}
 }
 

@@ -129,8 +129,10 @@ func TestSubscribersEndAsTheRunDoes(t *testing.T) {
 		if err := shared.Run(t.Context(), p); !errors.Is(err, errFatal) {
 			t.Errorf("Run returned %v", err)
 		}
-		for _, r := range []*eventtest.Reader[int]{early, eventtest.Start(t, shared.Subscribe())} {
-			r.Expect("added a +", "synced (listed)")
+		late := eventtest.Start(t, shared.Subscribe())
+		early.Expect("added a +", "synced (listed)")
+		late.Expect("added a +", "synced (listed) +", "stale")
+		for _, r := range []*eventtest.Reader[int]{early, late} {
 			if err := r.End(); !errors.Is(err, errFatal) {
 				t.Errorf("a subscriber ended with %v", err)
 			}

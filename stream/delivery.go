@@ -17,7 +17,7 @@ type position[T any] struct {
 
 // advance takes the next event, gives it its health, and reports whether it does more than move the cursor.
 func (p *position[T]) advance(ev *Event[T]) bool {
-	onlyCursor := ev.Type == Progress && ev.Cause == 0 && !p.inBatch && !ev.Continues && ev.Health.like(p.health)
+	onlyCursor := ev.Type == Progress && ev.Cause == 0 && !p.inBatch && !ev.Continues && ev.Health.Equal(p.health)
 	p.inBatch = ev.Continues
 	ev.followHealth(&p.health)
 	return !onlyCursor

@@ -1,6 +1,10 @@
 package stream
 
-import "context"
+import (
+	"context"
+
+	"github.com/kubestream/kubestream/internal/scope"
+)
 
 // Handlers are callbacks for the events of a pipeline. Any may be nil.
 type Handlers[T any] struct {
@@ -23,7 +27,7 @@ func (h Handlers[T]) Run(ctx context.Context, p Pipeline[T]) error {
 		Skipped: h.Skipped, Unskipped: h.Unskipped, Synced: h.Synced, Stale: h.Stale, Progress: h.Progress,
 	}
 	var seen position[T]
-	return p.Each(ctx, func(ev Event[T]) error {
+	return p.Each(scope.Cut(ctx), func(ev Event[T]) error {
 		if !seen.advance(&ev) {
 			return nil
 		}

@@ -1,174 +1,112 @@
 package stream
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"iter"
-	"slices"
+	"strings"
+
+	"github.com/google/btree"
 )
 
-// ErrAmbiguous is the error for a key that lacks its origin, when several members of a merge have such an object.
-var ErrAmbiguous = errors.New("the key needs an origin")
+// A memberMap is the immutable map from the name of each member of a merge to its health. A [Health] points
+// to it, so it travels with each event, and no stage has to fold the markers of the members for itself.
+//
+// A member that is itself a merge has its own map in its health. Copying that into the
+// outer map would make each change of one namespace cost as much as its whole cluster.
+type memberMap struct {
+	byName      *btree.BTreeG[*memberHealth]
+	roster      Health // answers for the keys that no member could hold
+	hasRoster   bool
+	byNamespace bool // see MergeOptions
+	nested      bool // some member has had members of its own
 
-// parts are what a Health is made of. They never change, so they travel with each event
-// through every stage, and no stage has to fold the markers of the members for itself.
-type parts struct {
-	layout
+	// Set by Health.And and Health.Pooled.
+	also   []Health // of the other streams that each key depends on
+	pooled *Health  // if set, it answers for every key
 
-	// The Health as it was made. A later stage may make its copy worse, and that then holds for every part.
-	synced bool
-	err    error
-
-	answered  bool // each member has listed or failed
-	usable    bool
-	following bool // some member is OK
+	// made is the health that was made with this map. A later stage may
+	// make its own copy worse than that, and the difference then holds for every member.
+	made Health
+	summary
 }
 
-// A layout says how the parts of a Health divide the keys.
-type layout interface {
-	// of returns the health that answers for key. Whole is the health that has this layout.
-	of(whole Health, key Key) Health
-
-	// member returns the health of the member with this origin, if there is one.
-	member(origin string) (Health, bool)
-
-	// members and origins report whether yield has accepted everything. Both put prefix before each origin.
-	members(prefix string, yield func(string, Health) bool) bool
-	origins(prefix string, key Key, yield func(string) bool) bool
+type memberHealth struct {
+	name   string
+	health Health
 }
 
-// Usable reports whether there is a view to work with. Without a merge, that is the same as Synced.
-// A merge is usable once each of its members has listed or failed, provided that one has listed.
-func (h Health) Usable() bool {
-	return h.Synced || h.parts != nil && h.parts.usable && !h.parts.synced
+// A summary has the facts about all members that Synced and Err do not show.
+type summary struct {
+	answered bool // each member has listed or failed
+	usable   bool // see Health.Usable
+	anyOK    bool // some member is following its server
 }
 
-// For returns the health of the members that could hold key. If that is not Synced, a view
-// that lacks the key does not know whether the object exists. Without a merge, For returns h.
-func (h Health) For(key Key) Health {
-	if h.parts == nil {
-		return h
-	}
-	return h.restrict(h.parts.of(h, key))
+func (m *memberMap) get(name string) *memberHealth {
+	found, _ := m.byName.Get(&memberHealth{name: name})
+	return found
 }
 
-// Of returns the health of one member of a merge. An origin that is no member is not Synced.
-// The empty origin is the whole.
-func (h Health) Of(origin string) Health {
-	if _, ok := h.member(origin); !ok {
-		return Health{}
-	}
-	return h.For(Key{Origin: origin})
-}
-
-// Members yields the origin and the health of each member of a merge, ordered by name. A member that
-// is itself a merge is replaced by its own members, and by its roster if it has one.
-func (h Health) Members() iter.Seq2[string, Health] {
-	return func(yield func(string, Health) bool) { h.members("", yield) }
-}
-
-// Locate finds an object that a view lacks under the given key, because the key's origin is missing or
-// comes from another stream. It asks has about the key in each member that could hold the object, and
-// returns the one that has accepts, or else key itself. If has accepts several, the error wraps [ErrAmbiguous].
-func (h Health) Locate(key Key, has func(Key) bool) (Key, error) {
-	var found []string
-	h.origins("", key, func(origin string) bool {
-		if !slices.Contains(found, origin) && has(Key{origin, key.Namespace, key.Name}) {
-			found = append(found, origin)
+// split returns the member whose name an origin starts with, or nil, and the rest of the origin. A name may contain "/".
+func (m *memberMap) split(origin string) (found *memberHealth, rest string) {
+	for end := len(origin); end > 0; end = strings.LastIndexByte(origin[:end], '/') {
+		if found := m.get(origin[:end]); found != nil {
+			return found, strings.TrimPrefix(origin[end:], "/")
 		}
-		return len(found) < 2
+	}
+	return nil, ""
+}
+
+// eachBelow visits the members whose names start with name and a slash.
+func (m *memberMap) eachBelow(name string, visit func(*memberHealth)) {
+	const afterSlash = '/' + 1
+	m.byName.AscendRange(&memberHealth{name: name + "/"}, &memberHealth{name: name + string(afterSlash)}, func(below *memberHealth) bool {
+		visit(below)
+		return true
 	})
-	switch len(found) {
-	case 2:
-		return key, fmt.Errorf("%w: both %q and %q have %s", ErrAmbiguous, found[0], found[1], key)
-	case 1:
-		key.Origin = found[0]
-	}
-	return key, nil
 }
 
-// And returns the health of a view whose every object also depends on the same member of another stream.
-func (h Health) And(other Health) Health {
-	both := Health{Synced: h.Synced && other.Synced, Err: cmp.Or(h.Err, other.Err)}
-	if h.parts != nil || other.parts != nil {
-		both.parts = &parts{
-			layout: pair{h, other}, synced: both.Synced, err: both.Err,
-			answered: h.answered() && other.answered(), usable: h.Usable() && other.Usable(), following: h.following() && other.following(),
+// overlaps reports whether some member has this origin, or one that starts with it.
+func (m *memberMap) overlaps(origin string) (overlaps bool) {
+	if found, rest := m.split(origin); found != nil {
+		return rest == "" || found.health.members != nil && found.health.members.overlaps(rest)
+	}
+	m.eachBelow(origin, func(*memberHealth) { overlaps = true })
+	return overlaps
+}
+
+// anyCouldHold reports whether a key lacks what would name its member.
+func (m *memberMap) anyCouldHold(key Key) bool {
+	return key.Origin == "" && (!m.byNamespace || key.Namespace == "")
+}
+
+// holder returns the member that a key names, or nil, and the key as that member would have it.
+func (m *memberMap) holder(key Key) (*memberHealth, Key) {
+	if m.byNamespace && key.Namespace != "" {
+		_, key.Origin, _ = strings.Cut(key.Origin, "/")
+		return m.get(key.Namespace), key
+	}
+	found, rest := m.split(key.Origin)
+	key.Origin = rest
+	return found, key
+}
+
+// healthFor returns the health of the members that could hold key. Whole is the health that has this map.
+func (m *memberMap) healthFor(key Key, whole Health) Health {
+	switch {
+	case m.pooled != nil:
+		return *m.pooled
+	case !m.anyCouldHold(key):
+		if found, inner := m.holder(key); found != nil {
+			return found.health.For(inner)
 		}
+		return m.roster
+	case m.nested && key.Namespace != "" && !whole.OK():
+		// Each cluster may be divided by namespace, and then its other namespaces do not matter.
+		all := m.roster
+		m.byName.Ascend(func(each *memberHealth) bool {
+			all = all.andStatus(each.health.For(key))
+			return true
+		})
+		whole.Synced, whole.Err = all.Synced, all.Err
 	}
-	return both
-}
-
-// Pooled returns the health of a view whose every object depends on all members, such as a sum over clusters.
-func (h Health) Pooled() Health {
-	if h.parts != nil {
-		h.parts = &parts{
-			layout: pool{h}, synced: h.Synced, err: h.Err,
-			answered: h.answered(), usable: h.Usable(), following: h.following(),
-		}
-	}
-	return h
-}
-
-// answered reports whether nothing is still waiting for its first answer.
-func (h Health) answered() bool {
-	if h.parts == nil || h.addsErr() {
-		return h.Synced || h.Err != nil
-	}
-	return h.Synced || h.parts.answered
-}
-
-// following reports whether some part of the view is following its server.
-func (h Health) following() bool {
-	return h.OK() || h.parts != nil && h.parts.following && h.Usable() && !h.addsErr()
-}
-
-// addsErr reports whether h has been given a reason that its parts do not explain, such as the end of the stream.
-func (h Health) addsErr() bool { return h.Err != nil && !errors.Is(h.Err, h.parts.err) }
-
-// ended returns the health of a pipeline that has ended, so that none of its parts is following any more.
-func (h Health) ended(reason error) Health {
-	if h.Err = reason; h.parts != nil {
-		// New parts make this differ from a health in which only one member has the same reason.
-		unexplained := *h.parts
-		unexplained.err, h.parts = nil, &unexplained
-	}
-	return h
-}
-
-// restrict applies to one part what has been done to h since it was made.
-func (h Health) restrict(part Health) Health {
-	if h.parts.synced && !h.Synced {
-		part.Synced = false
-	}
-	if h.addsErr() {
-		part.Err = h.Err
-	}
-	return part
-}
-
-func (h Health) same(other Health) bool { return h.like(other) && sameReason(h.Err, other.Err) }
-
-func sameReason(a, b error) bool {
-	return (a == nil) == (b == nil) && (a == nil || a.Error() == b.Error())
-}
-
-func (h Health) member(origin string) (Health, bool) {
-	if origin == "" || h.parts == nil {
-		return h, origin == ""
-	}
-	part, ok := h.parts.member(origin)
-	return h.restrict(part), ok
-}
-
-func (h Health) members(prefix string, yield func(string, Health) bool) bool {
-	return h.parts == nil || h.parts.members(prefix, func(origin string, part Health) bool { return yield(origin, h.restrict(part)) })
-}
-
-func (h Health) origins(prefix string, key Key, yield func(string) bool) bool {
-	if h.parts == nil {
-		return yield(prefix)
-	}
-	return h.parts.origins(prefix, key, yield)
+	return whole
 }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -10,6 +11,9 @@ import (
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 )
+
+// errEnded is the reason in the health of a pipeline that has come to its end without an error.
+var errEnded = errors.New("the stream has ended")
 
 // Stats are the health and the counters of a stream. The counters never fall.
 type Stats struct {
@@ -115,7 +119,7 @@ func (m *Monitor) Stats() Stats {
 	if !m.health.OK() && !m.notOKSince.IsZero() {
 		stats.UnhealthyFor = time.Since(m.notOKSince)
 	}
-	if !m.health.following() && !m.downSince.IsZero() {
+	if !m.health.anyOK() && !m.downSince.IsZero() {
 		stats.DownFor = time.Since(m.downSince)
 	}
 	if m.health.Err != nil {
@@ -132,12 +136,9 @@ func (m *Monitor) begin() {
 }
 
 func (m *Monitor) end(err error) {
-	if err == nil {
-		err = errors.New("the stream has ended")
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.setHealth(m.health.ended(err))
+	m.setHealth(m.health.ended(cmp.Or(err, errEnded)))
 	m.ended = true
 }
 
@@ -145,7 +146,7 @@ func (m *Monitor) setHealth(next Health) {
 	if m.health.OK() && !next.OK() {
 		m.notOKSince = time.Now()
 	}
-	if !next.following() && m.health.following() {
+	if !next.anyOK() && m.health.anyOK() {
 		m.downSince = time.Now()
 	}
 	switch {

@@ -3,176 +3,122 @@ package stream
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"slices"
 
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 )
 
 // Restart runs p again whenever it ends with an error, after a delay that grows to a minute.
 // The reader gets Stale with that error, and keeps its view. Once the next run has listed,
 // the reader gets only the difference. Use it where nobody could act on the error.
-// It ends when p ends without an error, or if the stages of p cannot work together.
+//
+// It ends when p ends without an error, and on a mistake in the program, which no retry can mend.
 func Restart[T any](p Pipeline[T]) Pipeline[T] {
 	pipe.NotNil("stream.Restart", p == nil)
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		var runs succession[T]
+		var runs history[T]
 		to := NewEmitter(ctx, out)
-		var err error
-		pipe.Repeat(ctx, func() bool {
-			err = p.Batches(ctx, func(batch []Event[T]) error { return to.sendAll(runs.next(batch)) })
-			return err != nil && !misassembled(err) && ctx.Err() == nil && to.sendAll(runs.interrupt(err)) == nil
-		})
-		return cmp.Or(context.Cause(ctx), err)
+		for retry := newRetry(ctx); ; {
+			err := p.Batches(ctx, func(batch []Event[T]) error { return to.sendAll(runs.next(batch)) })
+			if err == nil || pipe.IsMistake(err) || ctx.Err() != nil {
+				return cmp.Or(context.Cause(ctx), err)
+			}
+			if err := to.sendAll(runs.interrupt(err)); err != nil {
+				return err
+			}
+			if err := retry(); err != nil {
+				return err
+			}
+		}
 	}
 }
 
-func misassembled(err error) bool {
-	_, is := errors.AsType[pipe.Mistake](err)
-	return is
+// newRetry returns a function that waits until a failed pipeline may run again, and counts that as a reconnect.
+func newRetry(ctx context.Context) func() error {
+	pacer := pipe.NewPacer()
+	return func() error {
+		if err := pacer.Wait(ctx); err != nil {
+			return err
+		}
+		scope.Of(ctx).Meters().Add(scope.Reconnects, 1)
+		return nil
+	}
 }
 
-// A succession makes one history out of several runs of a pipeline, each of which announces every object afresh.
-type succession[T any] struct {
-	told View[T] // what the reader has
-
-	// After an interruption, the events of an origin are held back until the new run has listed it.
-	held    map[string]bool
-	fresh   View[T]
-	markers netMarkers[T]
-	failure error // set until the new run is usable; all origins are held back for that long
+// A history makes one valid history out of several runs of a pipeline. After a run has failed:
+//
+//  1. interrupt tells the reader Stale.
+//  2. The events of the next run wait in a backlog until that run is usable, so the reader stays Stale for that long.
+//  3. From then on, a [Reconciler] turns the events into the difference from the reader's view.
+type history[T any] struct {
+	reader     View[T]        // all that has been returned so far
+	failure    error          // why the reader is Stale; nil unless this is step 2
+	waiting    *backlog[T]    // nil unless this is step 2
+	reconciler *Reconciler[T] // nil unless this is step 3
 }
 
 // interrupt notes that a run has ended, and returns the events that say so.
-func (s *succession[T]) interrupt(reason error) []Event[T] {
-	s.held, s.fresh, s.markers = map[string]bool{"": true}, View[T]{}, netMarkers[T]{}
-	for origin := range s.told.cursors {
-		s.held[origin] = true
-	}
-	return s.stale(reason)
+func (h *history[T]) interrupt(reason error) []Event[T] {
+	h.waiting, h.reconciler = newBacklog(new(View[T])), nil
+	return h.stale(reason)
 }
 
-func (s *succession[T]) stale(reason error) []Event[T] {
-	if sameReason(s.failure, reason) {
+// stale returns a Stale event, unless the reader knows this reason already.
+func (h *history[T]) stale(reason error) []Event[T] {
+	if sameReason(h.failure, reason) {
 		return nil
 	}
-	ev := Event[T]{Type: Stale, Cursor: s.told.Cursor(""), Err: reason, Health: s.told.Health().ended(reason)}
-	s.failure = reason
-	s.told.Apply(ev)
+	h.failure = reason
+	ev := Event[T]{Type: Stale, Cursor: h.reader.Cursor(""), Err: reason, Health: h.reader.Health().ended(reason)}
+	h.reader.Apply(ev)
 	return []Event[T]{ev}
 }
 
-// next takes a batch of the present run, and returns the reader's batch, which may be empty.
-func (s *succession[T]) next(batch []Event[T]) []Event[T] {
-	last := &batch[len(batch)-1]
-	if len(s.held) > 0 && (s.failure != nil || last.Type.IsMarker() || s.held[last.Key.Origin]) {
-		if batch = s.reconcile(batch); s.failure != nil {
-			return batch
+// next takes a batch of the present run, and returns the reader's events, which may be none.
+func (h *history[T]) next(batch []Event[T]) []Event[T] {
+	if h.waiting != nil {
+		for i := range batch {
+			h.waiting.add(&batch[i])
 		}
+		if health := batch[len(batch)-1].Health; !health.Usable() {
+			return h.stale(cmp.Or(health.Err, h.failure))
+		}
+		batch = h.endWait()
+	}
+	if h.reconciler != nil {
+		batch = h.reconcile(batch)
 	}
 	for i := range batch {
-		s.told.Apply(batch[i])
+		h.reader.Apply(batch[i])
 	}
 	return batch
 }
 
-func (s *succession[T]) reconcile(batch []Event[T]) (events []Event[T]) {
-	health := batch[len(batch)-1].Health
+// endWait returns all that the present run has sent so far.
+func (h *history[T]) endWait() []Event[T] {
+	events := h.waiting.take()
+	h.failure, h.waiting, h.reconciler = nil, nil, NewReconciler(&h.reader, ReconcileOptions{})
+
+	// The Stale event had the empty origin, and a merge of fixed members sends no Synced for that.
+	answersStale := func(ev Event[T]) bool { return ev.Key.Origin == "" && (ev.Type == Synced || ev.Type == Stale) }
+	if !slices.ContainsFunc(events, answersStale) {
+		last := &events[len(events)-1]
+		last.Continues = true
+		events = append(events, Event[T]{Type: Synced, Cause: Listed, Health: last.Health})
+	}
+	return events
+}
+
+func (h *history[T]) reconcile(batch []Event[T]) (events []Event[T]) {
 	for i := range batch {
-		ev := &batch[i]
-		if s.failure != nil {
-			s.held[ev.Key.Origin] = true
-		}
-		if s.held[ev.Key.Origin] {
-			s.fresh.Apply(*ev)
-		} else if !ev.Type.IsMarker() {
-			events = append(events, *ev)
-		}
-		s.markers.add(ev)
+		events = append(events, h.reconciler.Next(batch[i])...)
 	}
-	if s.failure != nil {
-		if !health.Usable() {
-			return s.stale(cmp.Or(health.Err, s.failure))
-		}
-		// The Stale had the empty origin, for which a merge sends no Synced of its own.
-		if own := s.markers.origins[""]; own == nil || own.synced == 0 && own.stale == nil {
-			s.markers.add(&Event[T]{Type: Synced, Cause: Listed})
-		}
-		s.failure = nil
-	}
-
-	listed := map[string]bool{}
-	for _, origin := range slices.Sorted(maps.Keys(s.held)) {
-		if !health.For(Key{Origin: origin}).Synced {
-			continue
-		}
-		delete(s.held, origin)
-		_, known := s.told.cursors[origin]
-		if _, spoke := s.fresh.cursors[origin]; spoke || origin == "" {
-			listed[origin] = true
-		} else if known {
-			events = append(events, withdrawal(s.told.of(map[string]bool{origin: true}))...)
-			delete(s.markers.origins, origin)
-		}
-	}
-	if len(listed) > 0 {
-		events = append(events, difference(s.told.of(listed), s.fresh.of(listed))...)
-	}
-	for _, marker := range s.markers.events() {
-		if s.held[marker.Key.Origin] {
-			if marker.Cursor = ""; marker.Cause == Detached {
-				marker.Cause = 0 // the reader still has the objects of that origin
-			}
-		}
-		events = append(events, marker)
-	}
-	if s.markers.origins = nil; len(s.held) == 0 {
-		s.fresh = View[T]{}
-	}
-	SortBatch(events)
-	for i := range events {
-		events[i].Health = health
+	if h.reconciler.Done() {
+		h.reconciler = nil
 	}
 	return events
 }
 
-// of returns the part of v that has these origins. It shares its maps with v, so it is only for reading.
-func (v *View[T]) of(origins map[string]bool) *View[T] {
-	part := View[T]{objects: maps.Clone(v.objects), skipped: maps.Clone(v.skipped), cursors: maps.Clone(v.cursors)}
-	maps.DeleteFunc(part.objects, func(group Key, _ map[string]*entry[T]) bool { return !origins[group.Origin] })
-	maps.DeleteFunc(part.skipped, func(key Key, _ skip) bool { return !origins[key.Origin] })
-	maps.DeleteFunc(part.cursors, func(origin, _ string) bool { return !origins[origin] })
-	return &part
-}
-
-// difference is [View.Diff] with the skips.
-func difference[T any](old, next *View[T]) []Event[T] {
-	events := old.Diff(next, nil)
-	for key := range old.skipped {
-		if next.Skipped(key) == nil {
-			events = append(events, Event[T]{Type: Unskipped, Key: key, Cursor: next.Cursor(key.Origin)})
-		}
-	}
-	for key := range next.skipped {
-		events = append(events, next.skippedEvent(key))
-	}
-	return events
-}
-
-// withdrawal takes back all that a view has, and ends its origins.
-func withdrawal[T any](view *View[T]) []Event[T] {
-	var events []Event[T]
-	for _, e := range view.entries() {
-		ev := e.deleted(Detached)
-		ev.Cursor = view.Cursor(e.key.Origin)
-		events = append(events, ev)
-	}
-	for key := range view.skipped {
-		events = append(events, Event[T]{Type: Unskipped, Key: key, Cursor: view.Cursor(key.Origin)})
-	}
-	for _, origin := range slices.Sorted(maps.Keys(view.cursors)) {
-		events = append(events, Event[T]{Type: Progress, Cause: Detached, Key: Key{Origin: origin}, Cursor: view.Cursor(origin)})
-	}
-	return events
-}
+// passesUnchanged reports whether the present run's events need no more correction.
+func (h *history[T]) passesUnchanged() bool { return h.waiting == nil && h.reconciler == nil }

@@ -35,7 +35,7 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 	if err != nil {
 		p = failing[T](err)
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
+	ctx, cancel := context.WithCancelCause(scope.Cut(ctx))
 	s := &Stream[T]{events: make(chan Event[T]), cancel: cancel, ended: make(chan struct{})}
 	s.monitor.begin()
 	go func() {

@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"runtime"
-	"sync/atomic"
 
 	"github.com/kubestream/kubestream/internal/scope"
 )
@@ -20,10 +19,9 @@ const (
 
 // A subscriber is one run of [Broadcast.Subscribe].
 type subscriber[T any] struct {
-	to     *Emitter[T]
-	merged *atomic.Bool // the broadcast's; nil once the later stages have been told
-	wake   chan struct{}
-	spare  [][]Event[T] // the previous queue, for reuse
+	to    *Emitter[T]
+	wake  chan struct{}
+	spare [][]Event[T] // the previous queue, for reuse
 
 	// The broadcast's lock guards the rest.
 	queue    [][]Event[T] // batches shared with the other subscribers
@@ -39,28 +37,15 @@ type snapshot[T any] struct {
 	rest    []Event[T] // the skipped objects and the markers
 }
 
-func newSubscriber[T any](ctx context.Context, out chan<- Event[T], merged *atomic.Bool) *subscriber[T] {
+func newSubscriber[T any](ctx context.Context, out chan<- Event[T]) *subscriber[T] {
 	return &subscriber[T]{
-		to: NewEmitter(ctx, out), merged: merged,
+		to:   NewEmitter(ctx, out),
 		wake: make(chan struct{}, 1), gauge: scope.Gauge{Meters: scope.Of(ctx).Meters()},
 	}
 }
 
-// relayMerging must be called before any events are sent.
-func (s *subscriber[T]) relayMerging() error {
-	if s.merged == nil || !s.merged.Load() {
-		return nil
-	}
-	s.merged = nil
-	_, err := scope.Merging(s.to.ctx)
-	return err
-}
-
 // sendSnapshot makes each event only when it is due, so that a newcomer needs no copy of the view.
 func (s *subscriber[T]) sendSnapshot(now snapshot[T]) error {
-	if err := s.relayMerging(); err != nil {
-		return err
-	}
 	for i, e := range now.entries {
 		ev := e.added()
 		ev.Cursor = now.cursors[e.key.Origin]
@@ -82,9 +67,6 @@ func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 	s.gauge.Set(0)
 	b.mu.Unlock()
 
-	if err := s.relayMerging(); err != nil {
-		return false, err
-	}
 	if overflow != nil {
 		batches = append(batches, overflow.take())
 	}

@@ -88,7 +88,7 @@ func (v *View[T]) find(key Key) *entry[T] { return v.objects[key.WithName("")][k
 
 // resolve is find for a key that may lack its origin.
 func (v *View[T]) resolve(key Key) *entry[T] {
-	if e := v.find(key); e != nil || key.Origin != "" || v.health.parts == nil {
+	if e := v.find(key); e != nil || key.Origin != "" || v.health.members == nil {
 		return e
 	}
 	key, _ = v.health.Locate(key, func(k Key) bool { return v.find(k) != nil }) // an ambiguous key finds nothing

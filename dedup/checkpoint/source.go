@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/dedup"
@@ -31,7 +30,7 @@ func Pipeline[T any](saved Any, b source.Backend[T], watching source.Options, re
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		running, ok := scope.Of(ctx).Checkpoint(saved)
 		if !ok {
-			return errors.New("a pipeline with a checkpoint must be run by the checkpoint's Run")
+			return pipe.Mistake("a pipeline with a checkpoint must be run by the checkpoint's Run")
 		}
 		all, reaches := running.Run.(*tables)
 		if !reaches {
@@ -84,7 +83,7 @@ func play[T any](rows *stream.View[T], send func(source.Item[T]) error) error {
 	if err := send(source.Item[T]{Op: source.ListEnd, Cursor: rows.Cursor("")}); err != nil {
 		return err
 	}
-	return send(source.Item[T]{Op: source.Progress, Cause: stream.Resumed})
+	return send(source.Item[T]{Op: source.Restored})
 }
 
 // follow passes dedup's events on, and notes each in the table. If the run was

@@ -3,13 +3,12 @@ package pipe
 
 import (
 	"context"
-	"errors"
 
 	"golang.org/x/sync/errgroup"
 )
 
 // ErrAborted is why a stage has ended that never returned.
-var ErrAborted = errors.New("a callback panicked or ended its goroutine")
+var ErrAborted = Mistake("a callback panicked or ended its goroutine")
 
 // Connect runs up and down with an unbuffered channel between them, and returns once both have.
 //

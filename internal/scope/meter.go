@@ -52,7 +52,9 @@ type Meters []*Meter
 
 // Metered returns the context for an input whose counts m collects too.
 func Metered(ctx context.Context, m *Meter) context.Context {
-	return derive(ctx, func(l *Link) { l.meters = append(Meters{m}, l.meters...) })
+	link := Of(ctx)
+	link.meters = append(Meters{m}, link.meters...)
+	return with(ctx, link)
 }
 
 // Meters returns the meters that the stage should count in.
@@ -65,7 +67,7 @@ func (ms Meters) Add(c Counter, n int) {
 	}
 }
 
-// Follow adds what a [Shared] run counts, from now until stop is called, to the link's meters.
+// Follow adds what the shared run of a broadcast counts, from now until stop is called, to the link's meters.
 func (l Link) Follow(shared *Meter) (stop func()) {
 	f := &followedMeter{meter: shared}
 	for c := range Backlog {

@@ -15,7 +15,9 @@ type Outlet[E any] struct {
 
 // WithOutlet returns the context for the pipeline of a stream that makes this offer.
 func WithOutlet[E any](ctx context.Context, outlet *Outlet[E]) context.Context {
-	return derive(ctx, func(l *Link) { l.outlet = outlet })
+	link := Of(ctx)
+	link.outlet = outlet
+	return with(ctx, link)
 }
 
 // OutletOf returns the offer that stands for out, or nil. A stage that takes it must

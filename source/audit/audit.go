@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubestream/kubestream/internal/equal"
+	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/internal/silence"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
@@ -27,7 +29,7 @@ import (
 // listPatience ends a list that has stalled, which would otherwise block all later audits.
 const listPatience = 2 * time.Minute
 
-var errNoBackend = errors.New("audit: the backend is nil")
+var errNoBackend = pipe.Mistake("audit: the backend is nil")
 
 // A View is a settled state of one backend's objects. An empty one is valid.
 type View[T any] struct {
@@ -79,6 +81,7 @@ func compare[T any](ctx context.Context, b source.Backend[T], view *stream.View[
 	if cursor == "" {
 		return Report{}, errors.New("audit: the view has no cursor")
 	}
+	ctx = scope.Cut(ctx)
 	now, err := difference(ctx, b, "", view, opts)
 	if err != nil {
 		return Report{}, fmt.Errorf("audit: list: %w", err)

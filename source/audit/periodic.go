@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,12 +41,10 @@ func Periodic[T any](in stream.Pipeline[T], b source.Backend[T], interval time.D
 			return errNoBackend
 		}
 		if interval < minInterval {
-			return fmt.Errorf("the audit interval is %v, and must be at least %v", interval, minInterval)
+			return pipe.AsMistake(fmt.Errorf("the audit interval is %v, and must be at least %v", interval, minInterval))
 		}
-		ctx = scope.Audited(ctx)
-		a := &auditor[T]{backend: b, opts: opts, interval: interval, link: scope.Of(ctx)}
-		a.to = stream.NewEmitter(ctx, out)
-		return pipe.Connect(ctx, in, func(events <-chan stream.Event[T]) error { return a.run(ctx, events) })
+		a := &auditor[T]{backend: b, opts: opts, interval: interval, to: stream.NewEmitter(ctx, out)}
+		return pipe.Connect(scope.Audited(ctx, &a.sources), in, func(events <-chan stream.Event[T]) error { return a.run(ctx, events) })
 	}
 }
 
@@ -54,11 +53,12 @@ type auditor[T any] struct {
 	backend  source.Backend[T]
 	opts     Options[T]
 	interval time.Duration
-	link     scope.Link
+	sources  scope.Relister
 	to       *stream.Emitter[T]
 
-	view   stream.View[T] // without the origin
-	origin *string        // nil before the first event
+	view   stream.View[T]    // without the origin
+	first  []stream.Event[T] // the events that take holds back
+	origin *string           // nil while it does
 	resets int
 
 	stuckAt  string // the cursor at which the last audit found the view behind
@@ -94,9 +94,9 @@ func (a *auditor[T]) run(ctx context.Context, events <-chan stream.Event[T]) err
 		select {
 		case ev, open := <-events:
 			if !open {
-				return nil
+				return a.passFirst()
 			}
-			err = a.pass(ev)
+			err = a.take(ev)
 		case <-due:
 			if !a.view.Health().OK() {
 				timer.Reset(pause())
@@ -116,12 +116,56 @@ func (a *auditor[T]) run(ctx context.Context, events <-chan stream.Event[T]) err
 	}
 }
 
-func (a *auditor[T]) pass(ev stream.Event[T]) error {
-	if a.origin == nil {
-		a.origin = new(ev.Key.Origin)
+var errMerged = pipe.Mistake("a merge cannot be audited, because its inputs have separate cursors: audit each input before merging")
+
+// take holds the first events back, until a marker has said something of the health. That shows whether the input is a merge.
+func (a *auditor[T]) take(ev stream.Event[T]) error {
+	if a.origin != nil {
+		return a.pass(ev)
 	}
+	a.first = append(a.first, ev)
+	if ev.Continues || ev.Health.Equal(stream.Health{}) {
+		return nil
+	}
+	return a.passFirst()
+}
+
+func (a *auditor[T]) passFirst() error {
+	if len(a.first) == 0 {
+		return nil
+	}
+	first, origin := a.first, a.first[0].Key.Origin
+	a.first, a.origin = nil, &origin
+	if isMerged(first) {
+		return errMerged
+	}
+	for _, held := range first {
+		if err := a.pass(held); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isMerged reports whether the first events show that events may come from several origins.
+func isMerged[T any](batch []stream.Event[T]) bool {
+	last := &batch[len(batch)-1]
+	for member := range last.Health.Members() {
+		if member != last.Key.Origin {
+			return true
+		}
+	}
+	// A merge whose members come and go has a health of its own, even while it has no member.
+	plain := stream.Health{Synced: last.Health.Synced, Err: last.Health.Err}
+	if last.Key.Origin == "" && !last.Health.Equal(plain) {
+		return true
+	}
+	return slices.ContainsFunc(batch, func(ev stream.Event[T]) bool { return ev.Key.Origin != last.Key.Origin })
+}
+
+func (a *auditor[T]) pass(ev stream.Event[T]) error {
 	if ev.Key.Origin != *a.origin {
-		return fmt.Errorf("audit: the events come from the origins %q and %q: audit each input before merging", *a.origin, ev.Key.Origin)
+		return errMerged
 	}
 	own := ev
 	own.Key.Origin = ""
@@ -171,7 +215,7 @@ func (a *auditor[T]) judge(found result) (alarm error) {
 		if a.failures++; a.failures != mostFailures {
 			return a.alarm
 		}
-		a.link.Relist(nil) // the watch may be open to a server that has lost its storage
+		a.sources.Relist(nil) // the watch may be open to a server that has lost its storage
 		return fmt.Errorf("%d audits in a row have failed: %w", mostFailures, found.err)
 	}
 	a.failures = 0
@@ -188,7 +232,7 @@ func (a *auditor[T]) judge(found result) (alarm error) {
 		if a.finding == nil {
 			a.finding = fmt.Errorf("audit: %s", found.report)
 		}
-		a.link.Relist(a.finding)
+		a.sources.Relist(a.finding)
 		return a.finding
 	case a.finding != nil && found.report.Verdict == Inconclusive:
 		return a.alarm

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
@@ -41,6 +42,9 @@ func classify(err error) error {
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		code := status.Status().Code
 		class := statusClass(err, code)
+		if apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) {
+			err = pipe.AsMistake(err)
+		}
 		return &source.Error{
 			Class: class, RetryAfter: time.Duration(seconds) * time.Second, Err: err,
 			Overloaded:  code == http.StatusTooManyRequests || class == source.Busy && seconds > 0,

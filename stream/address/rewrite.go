@@ -14,7 +14,7 @@ type rewriter[A, B any] func(batch []stream.Event[A]) []stream.Event[B]
 func rewrite[A, B any](in stream.Pipeline[A], port string, start func(*lacking) rewriter[A, B]) stream.Pipeline[B] {
 	return func(ctx context.Context, out chan<- stream.Event[B]) error {
 		if err := checkSpelling(port); err != nil {
-			return pipe.Mistake(err.Error())
+			return pipe.AsMistake(err)
 		}
 		l := &lacking{port: port, reported: map[stream.Key]error{}, news: map[stream.Key]verdict{}}
 		to, apply, synced := stream.NewEmitter(ctx, out), start(l), false

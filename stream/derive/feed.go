@@ -6,17 +6,10 @@ import (
 	"slices"
 
 	"github.com/kubestream/kubestream/internal/pipe"
-	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 )
 
 var errEndedEarly = errors.New("derive: an input ended before its first list")
-
-// isMistake reports whether a pipeline has ended because of a mistake in the program, which no restart can mend.
-func isMistake(err error) bool {
-	_, misassembled := errors.AsType[pipe.Mistake](err)
-	return misassembled || source.ClassOf(err) == source.Fatal
-}
 
 // A feed runs the pipeline of an input, or of one key of an on-demand input.
 type feed struct {
@@ -65,15 +58,17 @@ func (f *feed) close() {
 func follow[T any](f *feed, p stream.Pipeline[T], apply func([]stream.Event[T]), ended func(error) (again bool)) {
 	f.run.feeds.Go(func() {
 		defer f.cancel()
-		pipe.Repeat(f.ctx, func() bool {
+		for pacer := pipe.NewPacer(); f.ctx.Err() == nil; {
 			err, again := runOnce(f, p, apply), false
 			f.run.inTurn(f.ctx, func() {
 				if again = ended(err); !again {
 					f.retire()
 				}
 			})
-			return again
-		})
+			if !again || pacer.Wait(f.ctx) != nil {
+				return
+			}
+		}
 	})
 }
 

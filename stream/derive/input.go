@@ -150,7 +150,7 @@ func (s *inputSet) pool(def definition) {
 func (s *inputSet) health(listed bool) stream.Health {
 	for i := range s.members {
 		in := &s.members[i]
-		if now := in.health(); !sameHealth(now, in.last) {
+		if now := in.health(); !now.Equal(in.last) {
 			in.last, s.valid = now, false
 		}
 	}

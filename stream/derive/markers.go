@@ -41,23 +41,12 @@ func appendMarkers[B any](batch []stream.Event[B], m *markers, now stream.Health
 		marker.Type, marker.Cause, marker.Err = stream.Stale, 0, now.Err
 		batch = append(batch, marker)
 	}
-	if !synced && !stale && !sameHealth(was, now) {
+	if !synced && !stale && !was.Equal(now) {
 		batch = append(batch, marker)
 	}
 	m.health, m.cause = now, 0
 	return batch
 }
 
-// sameHealth also compares the members of a merge. It compares errors by their text, since they may not be comparable.
-func sameHealth(a, b stream.Health) bool {
-	same := sameReason(a.Err, b.Err)
-	a.Err, b.Err = nil, nil
-	return same && a == b
-}
-
-func sameReason(a, b error) bool {
-	if a == nil || b == nil {
-		return a == nil && b == nil
-	}
-	return a.Error() == b.Error()
-}
+// sameReason compares two errors as Health.Equal does.
+func sameReason(a, b error) bool { return stream.Health{Err: a}.Equal(stream.Health{Err: b}) }

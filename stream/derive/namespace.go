@@ -52,7 +52,7 @@ func (s *keyShapes) explainMiss(c *Context, key stream.Key) error {
 	return ErrNotFound
 }
 
-// canBeNamespace reports whether text can stand for a namespace in the path of a request.
-func canBeNamespace(text string) bool {
+// fitsInPath reports whether text can stand for a namespace or a name in the path of a request.
+func fitsInPath(text string) bool {
 	return text != "." && text != ".." && !strings.ContainsAny(text, "/%")
 }

@@ -199,7 +199,7 @@ func (w *watch[T]) ended(err error) (again bool) {
 		return false
 	}
 	// Keys often come from objects, and one with a malformed reference must not end the join for all.
-	if isMistake(err) && canBeNamespace(w.key.Namespace) {
+	if pipe.IsMistake(err) && fitsInPath(w.key.Namespace) && fitsInPath(w.key.Name) {
 		w.all.run.stop(fmt.Errorf("derive: the on-demand pipeline for %q: %w", w.key.String(), err))
 		return false
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -140,7 +141,7 @@ func (t *table[T]) apply(batch []stream.Event[T]) {
 			t.firstList = append(t.firstList, r)
 		}
 	}
-	if t.listed = t.listed || t.last.Usable(); t.listed && !sameHealth(before, t.last) {
+	if t.listed = t.listed || t.last.Usable(); t.listed && !before.Equal(t.last) {
 		t.listing.wake()
 	}
 }
@@ -190,7 +191,7 @@ func (t *table[T]) ended(err error) (again bool) {
 	switch {
 	case err == nil && t.listed:
 		return false
-	case t.listed || t.join != nil || !t.run.synced || isMistake(err):
+	case t.listed || t.join != nil || !t.run.synced || pipe.IsMistake(err):
 		t.run.stop(cmp.Or(err, errEndedEarly))
 		return false
 	}

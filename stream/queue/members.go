@@ -20,8 +20,7 @@ func (f *follower) setHealth(health stream.Health) {
 	q := f.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	health.Err = nil // only the listing matters here, and an error may not be comparable
-	if health == f.health {
+	if health.Equal(f.health) {
 		return
 	}
 	f.health = health

@@ -29,6 +29,7 @@ import (
 
 	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -136,7 +137,7 @@ func (q *Queue) Run(ctx context.Context, inputs ...Input) error {
 		}
 		return err
 	}
-	err := q.serveInputs(ctx, inputs)
+	err := q.serveInputs(scope.Cut(ctx), inputs)
 	q.end(err)
 	return err
 }

@@ -58,9 +58,8 @@ func (s *Snapshot[T]) apply(now epoch, ev *stream.Event[T]) {
 	case ev.Type.IsChange():
 		s.change(now, ev)
 	case ev.Type.IsMarker():
-		before, after := s.health, ev.Health
-		if before.Err, after.Err = nil, nil; before != after {
-			s.changes++ // a member has come, gone or changed
+		if !ev.Health.Equal(s.health) {
+			s.changes++
 		}
 		s.health = ev.Health
 	case ev.Type == stream.Unskipped:

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -65,7 +66,7 @@ func Start[T any](ctx context.Context, p stream.Pipeline[T]) (*Store[T], error) 
 func (s *Store[T]) Run(ctx context.Context, p stream.Pipeline[T]) error {
 	pipe.NotNil("Store.Run", p == nil)
 	return s.follow(false, func() error {
-		return pipe.Drain(ctx, p, func(ev *stream.Event[T]) error {
+		return pipe.Drain(scope.Cut(ctx), p, func(ev *stream.Event[T]) error {
 			s.apply(ev)
 			return nil
 		})

@@ -16,7 +16,7 @@ var (
 var layout = map[string][]string{
 	"stream":            nil,
 	"stream/address":    {"stream", "stream/pod"},
-	"stream/derive":     onSource,
+	"stream/derive":     onStream,
 	"stream/diff":       onStream,
 	"stream/pod":        onStream,
 	"stream/probe":      onStream,
@@ -84,15 +84,17 @@ func TestTheLayoutRefusesImportsAgainstTheGrain(t *testing.T) {
 	}
 }
 
-func TestStreamKnowsNoKubernetes(t *testing.T) {
+func TestTheCoreKnowsNoKubernetes(t *testing.T) {
 	all := packages(t)
-	i := slices.IndexFunc(all, func(p pkg) bool { return p.folder() == "stream" })
-	if i < 0 {
-		t.Fatal("there is no package stream")
-	}
-	for _, dep := range all[i].Deps {
-		if within(dep, "k8s.io") || within(dep, "sigs.k8s.io") {
-			t.Errorf("stream depends on %s", dep)
+	for _, folder := range []string{"stream", "source", "backoff", "dedup"} {
+		i := slices.IndexFunc(all, func(p pkg) bool { return p.folder() == folder })
+		if i < 0 {
+			t.Fatalf("there is no package %s", folder)
+		}
+		for _, dep := range all[i].Deps {
+			if within(dep, "k8s.io") || within(dep, "sigs.k8s.io") {
+				t.Errorf("%s depends on %s", folder, dep)
+			}
 		}
 	}
 }
