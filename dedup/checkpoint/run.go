@@ -34,30 +34,22 @@ type run[T any] struct {
 	due       time.Time // zero while no save is planned
 
 	// The rest is for reconcile.go.
-	begun bool                           // the reader has got what the last run left
-	held  map[string]*heldOrigin[T]      // the saved origins that have not arrived yet
-	saved map[string]*stream.View[T]     // the reader's view of each of them
-	kept  map[stream.Key]stream.Event[T] // the saved objects that cannot be decoded now, each as Added
+	begun      bool                  // the reader has got what the last run left
+	reconciler *stream.Reconciler[T] // nil before that, and once it is done
+	listed     map[string]bool       // the saved origins whose difference is in the present batch
 }
 
 func newRun[T any](s *saver[T], opts Options[T], handle func(stream.Event[T]) error) *run[T] {
-	r := &run[T]{saver: s, opts: opts, handle: handle, held: map[string]*heldOrigin[T]{}, kept: map[stream.Key]stream.Event[T]{}}
-	r.reset = map[string]bool{}
-	for origin := range s.origins {
-		r.held[origin] = new(heldOrigin[T])
-	}
+	r := &run[T]{saver: s, opts: opts, handle: handle, reset: map[string]bool{}, listed: map[string]bool{}}
 	for _, batch := range s.unfinished {
 		for i := range batch {
 			ev := &batch[i]
-			if r.held[ev.Key.Origin] == nil {
-				r.held[ev.Key.Origin] = new(heldOrigin[T])
-			}
 			if ev.Cause == stream.Reset {
 				ev.Cause, r.reset[ev.Key.Origin] = 0, true
 			}
 		}
 	}
-	r.begun = len(r.held) == 0
+	r.begun = len(s.origins)+len(s.unfinished) == 0
 	return r
 }
 
@@ -94,14 +86,8 @@ func (r *run[T]) next(ctx context.Context, ev *stream.Event[T]) error {
 		ev.Cause = stream.Reset
 		delete(r.reset, ev.Key.Origin)
 	}
-	if !r.holdBack(ev) {
-		r.batch = append(r.batch, *ev)
-	}
-	if ev.Continues || len(r.batch) == 0 {
-		return nil
-	}
-	batch, err := r.reconcile(ctx, r.batch)
-	if r.batch = nil; err != nil || len(batch) == 0 {
+	batch, err := r.reconcile(ctx, ev)
+	if err != nil || len(batch) == 0 {
 		return err
 	}
 	r.take(batch)
