@@ -19,6 +19,10 @@ type Item[T any] struct {
 	// Cause may refine a Delete or a ListEnd. The defaults are Removed and Listed.
 	Cause stream.Cause
 
+	// Created may refine a Put of a watch: the server says that the object is new, or has entered the selection.
+	// It is for readers that keep no table of objects. Dedup does not need it.
+	Created bool
+
 	// Namespace, Name and UID identify the object of a Put or a Delete. Only Name is required.
 	Namespace, Name, UID string
 

@@ -24,7 +24,7 @@ type projection[A, B any] struct {
 
 func (p *projection[A, B]) item(from *Item[A]) Item[B] {
 	item := Item[B]{
-		Op: from.Op, Cause: from.Cause, Namespace: from.Namespace, Name: from.Name,
+		Op: from.Op, Cause: from.Cause, Created: from.Created, Namespace: from.Namespace, Name: from.Name,
 		UID: from.UID, Cursor: from.Cursor, Err: from.Err,
 	}
 	if from.Err == nil && (from.Op == Put || from.Op == Delete && !isZero(from.Object)) {

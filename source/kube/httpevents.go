@@ -52,6 +52,7 @@ func (w *httpWatcher[T]) read() (item source.Item[T], isBookmark bool, err error
 	default:
 		w.fruitful = true
 		item, err = w.items.decode(source.Put, object)
+		item.Created = kind == watch.Added
 	}
 	return item, kind == watch.Bookmark, err
 }
