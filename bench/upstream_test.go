@@ -20,24 +20,18 @@ import (
 // has its own code for both. These tests are here because this module has the newest release.
 
 func TestShardsAgreeWithKubernetes(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	server, err := kubetest.NewServer(kubetest.Options{})
-	must.OK(err)
+	must.OK(t, err)
 	defer server.Close()
 	pods := map[string]*corev1.Pod{}
 	for range 200 {
 		uid := uuid.NewUUID()
 		pods[string(uid)] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: string(uid), UID: uid}}
 		_, err := server.Put(pods[string(uid)])
-		must.OK(err)
+		must.OK(t, err)
 	}
 	clientset, err := kubernetes.NewForConfig(server.Config())
-	must.OK(err)
+	must.OK(t, err)
 
 	for shard, bounds := range map[kube.Shard][2]string{
 		{Index: 0, Count: 2}: {"0x0000000000000000", "0x8000000000000000"},
@@ -54,14 +48,14 @@ func TestShardsAgreeWithKubernetes(t *testing.T) {
 				held[item.UID] = item.Op == source.Put
 				return nil
 			})
-			must.OK(err)
+			must.OK(t, err)
 			requests := server.Requests()
 			if got := requests[len(requests)-1].Query.Get("shardSelector"); got != theirs.String() {
 				t.Errorf("shard %s asked for %s, want %s", shard, got, theirs)
 			}
 			for uid, pod := range pods {
 				want, err := theirs.Matches(pod)
-				must.OK(err)
+				must.OK(t, err)
 				if held[uid] != want {
 					t.Errorf("shard %s holds %s: got %v, want %v", shard, uid, held[uid], want)
 				}
