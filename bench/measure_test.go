@@ -25,6 +25,7 @@ type figures map[string]float64
 
 const (
 	cpuUnit      = "cpu-ns/event"
+	syncUnit     = "sync-ns/object"
 	allocsUnit   = "allocs/event"
 	retainedUnit = "retained-B/object"
 	peakUnit     = "peak-B/object"
@@ -141,7 +142,7 @@ func report(b *testing.B, peers map[string]figures, measure func() figures) figu
 		b.ReportMetric(mean[unit], unit)
 		what, _, _ := strings.Cut(unit, "-")
 		for name, peer := range peers {
-			if peer[unit] > 0 && unit != allocsUnit && (name != tunedFloor.name || unit == cpuUnit) {
+			if peer[unit] > 0 && unit != allocsUnit && (name != tunedFloor.name || unit == cpuUnit || unit == syncUnit) {
 				b.ReportMetric(mean[unit]/peer[unit], what+"/"+name)
 			}
 		}

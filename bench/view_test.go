@@ -27,6 +27,11 @@ func (v *view) change(name string, ip netip.Addr, ready bool) {
 	if !ready {
 		part = -part
 	}
+	v.add(part)
+}
+
+// add takes a part of the digest, or the difference between two.
+func (v *view) add(part uint64) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.digest += part

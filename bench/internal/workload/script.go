@@ -28,6 +28,10 @@ type Spec struct {
 	Pods, Updates int
 	Custom        bool
 
+	// Kind names one of [Kinds]. Pods is then the number of its objects, and the digests are
+	// sums of [Version]. Such a server has no relist.
+	Kind string
+
 	// StatusWrites makes every update change the status and its entry in managedFields.
 	// Without it, four in five change only an annotation.
 	StatusWrites bool
@@ -57,12 +61,19 @@ func (s Spec) DripLength() int { return min(s.Updates/20, 2000) / FlipEvery * Fl
 type script struct {
 	Spec
 	Digests
+	kind                  schema.GroupVersionKind
 	list, relist, updates [][]byte
 	expired               []byte
 }
 
 func newScript(spec Spec) *script {
-	s := &script{Spec: spec}
+	if spec.Kind != "" {
+		return newKindScript(spec)
+	}
+	s := &script{Spec: spec, kind: corev1.SchemeGroupVersion.WithKind("Pod")}
+	if s.Custom {
+		s.kind = Custom.GroupVersion().WithKind("Replica")
+	}
 	parts := make([]uint64, spec.Pods)
 	for i := range spec.Pods {
 		pod := spec.pod(i, true, i+1)
@@ -108,24 +119,40 @@ func newScript(spec Spec) *script {
 	return s
 }
 
+func newKindScript(spec Spec) *script {
+	kind := KindNamed(spec.Kind)
+	s, versions := &script{Spec: spec, kind: kind.GVK}, make([]uint64, spec.Pods)
+	kind.History(spec.Pods, spec.Updates, func(object Object, isUpdate bool) {
+		last := &versions[Number(object.GetName())]
+		s.Churned += Version(object) - *last
+		*last = Version(object)
+		if !isUpdate {
+			s.list, s.Listed = append(s.list, s.frame(watch.Added, object)), s.Churned
+			return
+		}
+		s.updates = append(s.updates, s.frame(watch.Modified, object))
+		if len(s.updates) == spec.DripLength() {
+			s.Dripped = s.Churned
+		}
+		if len(s.updates) == spec.TrickleLength() {
+			s.Trickled = s.Churned
+		}
+	})
+	s.list = append(s.list, s.closingBookmark(spec.Pods))
+	return s
+}
+
 func (s *script) closingBookmark(version int) []byte {
-	return s.frame(watch.Bookmark, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+	return s.frame(watch.Bookmark, &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 		ResourceVersion: strconv.Itoa(version),
 		Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
 	}})
 }
 
-type encodable interface {
-	runtime.Object
-	Marshal() ([]byte, error)
-}
-
-func (s *script) frame(eventType watch.EventType, object encodable) []byte {
-	kind := corev1.SchemeGroupVersion.WithKind("Pod")
+func (s *script) frame(eventType watch.EventType, object runtime.Object) []byte {
+	kind := s.kind
 	if eventType == watch.Error {
-		kind.Kind = "Status"
-	} else if s.Custom {
-		kind = Custom.GroupVersion().WithKind("Replica")
+		kind = corev1.SchemeGroupVersion.WithKind("Status")
 	}
 	event := metav1.WatchEvent{Type: string(eventType)}
 	if s.Custom {
@@ -133,7 +160,8 @@ func (s *script) frame(eventType watch.EventType, object encodable) []byte {
 		event.Object.Raw = must.Get(json.Marshal(object))
 		return append(must.Get(json.Marshal(event)), '\n')
 	}
-	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind.Kind}, Raw: must.Get(object.Marshal())}
+	envelope := runtime.Unknown{Raw: must.Get(object.(interface{ Marshal() ([]byte, error) }).Marshal())}
+	envelope.SetGroupVersionKind(kind)
 	event.Object.Raw = append([]byte("k8s\x00"), must.Get(envelope.Marshal())...)
 	body := must.Get(event.Marshal())
 	return slices.Concat(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body)
