@@ -30,6 +30,8 @@ var differences = []difference{
 	{"OnDelete still needs ready pods", `kind: StatefulSet.*OnDelete`, readiness.Ready, readiness.InProgress},
 	{"OnDelete needs no updated pods", `kind: DaemonSet.*OnDelete`, readiness.InProgress, readiness.Ready},
 	{"a StatefulSet honours minReadySeconds", `kind: StatefulSet.*minReadySeconds`, readiness.Ready, readiness.InProgress},
+	{"a StatefulSet is not ready during a rollback", `kind: StatefulSet.*currentRevision: old, updateRevision: old`, readiness.Ready, readiness.InProgress},
+	{"a phase or a good condition counts", `kind: Widget.*(phase: Degraded|type: Available)`, readiness.Ready, readiness.InProgress},
 	{"a deadline from before a rollback is no failure", `f:template.*ProgressDeadlineExceeded`, readiness.Failed, readiness.InProgress},
 	{"an old Ready condition does not count", `type: Ready, status: 'True', observedGeneration: 1`, readiness.Ready, readiness.InProgress},
 	{"an old Stalled condition does not count", `type: Stalled, status: 'True', observedGeneration: 1`, readiness.Failed, readiness.InProgress},
@@ -90,8 +92,9 @@ func bodies() map[string][]string {
 				current, revision = total, "new"
 			}
 			strategies := oneOf("type: RollingUpdate", "rollingUpdate: {partition: 0}", "rollingUpdate: {partition: 1}", "type: OnDelete")
-			return each(oneOf(spec+"updateStrategy: {"), strategies, oneOf("}}, "), observed,
-				oneOf(fmt.Sprintf(counts+"currentReplicas: %d, currentRevision: %s, updateRevision: new}", total, updated, ready, available, current, revision)))
+			const status = counts + "currentReplicas: %d, currentRevision: %s, updateRevision: %s}"
+			rolledOut, rolledBack := fmt.Sprintf(status, total, updated, ready, available, current, revision, "new"), fmt.Sprintf(status, total, updated, ready, available, updated, "old", "old")
+			return each(oneOf(spec+"updateStrategy: {"), strategies, oneOf("}}, "), observed, oneOf(rolledOut, rolledBack))
 		}),
 		"apps/v1 DaemonSet": each(oneOf("", "spec: {updateStrategy: {type: OnDelete}}, "), observed, eachCount(func(total, updated, ready, available int) []string {
 			const format = "desiredNumberScheduled: 3, currentNumberScheduled: %d, updatedNumberScheduled: %d, numberReady: %d, numberAvailable: %d}"
@@ -119,7 +122,7 @@ func bodies() map[string][]string {
 			"", isTrue("NamesAccepted")+", "+isTrue("Established"), isTrue("NamesAccepted")+", {type: Established, status: 'False', reason: Installing}",
 			"{type: NamesAccepted, status: 'False'}, {type: Established, status: 'False', reason: NotAccepted}",
 		), oneOf("]}")),
-		"toys.example.com/v1 Widget": each(append(observed, "status: {"), oneOf("conditions: ["),
+		"toys.example.com/v1 Widget": each(append(observed, "status: {"), oneOf("", "phase: Degraded, "), oneOf("conditions: [", "conditions: [{type: Available, status: 'False'}, "),
 			oneOf("", isTrue("Reconciling")+", ", "{type: Reconciling, status: 'False'}, "),
 			oneOf("", isTrue("Stalled")+", ", "{type: Stalled, status: 'False'}, ", "{type: Stalled, status: 'True', observedGeneration: 1}, "),
 			oneOf("", isTrue("Ready"), "{type: Ready, status: 'False'}", "{type: Ready, status: Unknown}", "{type: Ready, status: 'True', observedGeneration: 1}"),

@@ -1,31 +1,18 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/kubestream/kubestream/stream/readiness"
 )
-
-const maxManifest = 64 << 20
-
-var startOfJSON = regexp.MustCompile(`^\s*\{\s*"`)
 
 // readManifests returns the objects that the values of -f name. Each value must have at least
 // one, since an empty input is what a program that has failed leaves in a pipe.
@@ -52,6 +39,15 @@ func readManifests(sources []string, recursive bool, stdin io.Reader) (refs []re
 	return refs, nil
 }
 
+// readInput is readManifests for a command, which must stop when ctx ends.
+func readInput(ctx context.Context, c *console, sources []string, recursive bool) ([]readiness.Ref, error) {
+	refs, err := abandonable(ctx, func() ([]readiness.Ref, error) { return readManifests(sources, recursive, c.in) })
+	if err != nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("%w: the manifest has not been read to its end", err)
+	}
+	return refs, err
+}
+
 // readPath reads a file, a folder, or all that a pattern matches.
 func readPath(pattern string, recursive bool) (refs []readiness.Ref, _ error) {
 	paths := []string{pattern}
@@ -73,7 +69,9 @@ func readPath(pattern string, recursive bool) (refs []readiness.Ref, _ error) {
 				return err
 			case entry.IsDir() && path != root && !recursive:
 				return fs.SkipDir
-			case entry.IsDir(), path != root && !slices.Contains([]string{".json", ".yaml", ".yml"}, filepath.Ext(path)):
+			case entry.IsDir():
+				return checkNotKustomized(path)
+			case path != root && !slices.Contains([]string{".json", ".yaml", ".yml"}, filepath.Ext(path)):
 				return nil
 			}
 			file, err := os.Open(path)
@@ -92,116 +90,20 @@ func readPath(pattern string, recursive bool) (refs []readiness.Ref, _ error) {
 	return refs, nil
 }
 
+// checkNotKustomized refuses the folder of a kustomization. Its files are patches and templates, not the objects themselves.
+func checkNotKustomized(folder string) error {
+	for _, name := range []string{"kustomization.yaml", "kustomization.yml", "Kustomization"} {
+		if _, err := os.Stat(filepath.Join(folder, name)); err == nil {
+			return fmt.Errorf("%s is a kustomize folder; pipe the output of 'kubectl kustomize %[1]s' to -f -", filepath.Clean(folder))
+		}
+	}
+	return nil
+}
+
 func readManifest(name string, r io.Reader) ([]readiness.Ref, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxManifest+1))
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", name, err)
-	case len(text) > maxManifest:
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxManifest>>20)
-	}
-	refs, err := parseYAML(text)
-	// JSON is nearly always YAML too. But several values need no --- between them, and some escapes differ.
-	if err != nil && startOfJSON.Match(text) {
-		refs, err = parseJSON(text)
-	}
+	refs, err := readiness.ReadManifest(r)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return refs, nil
-}
-
-func parseYAML(text []byte) (refs []readiness.Ref, _ error) {
-	for decoder, document := yaml.NewDecoder(bytes.NewReader(text)), 1; ; document++ {
-		var node yaml.Node
-		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
-			return refs, nil
-		} else if err != nil {
-			// The parser names no line for the first one, nor for a wrong byte.
-			return nil, fmt.Errorf("%s; document %d is not valid YAML", strings.TrimPrefix(err.Error(), "yaml: "), document)
-		}
-		var object manifestObject
-		switch top := node.Content[0]; {
-		case top.Tag == "!!null":
-		case top.Kind != yaml.MappingNode:
-			return nil, fmt.Errorf("line %d: the document is not a Kubernetes object", top.Line)
-		default:
-			err := top.Decode(&object)
-			if mistakes, ok := errors.AsType[*yaml.TypeError](err); ok {
-				// The message names the line, and ends with a Go type that means nothing to the reader.
-				message, _, wrongType := strings.Cut(mistakes.Errors[0], ": cannot unmarshal")
-				if wrongType {
-					message += ": " + errWrongType.Error()
-				}
-				return nil, errors.New(message)
-			}
-			if err == nil {
-				refs, err = object.appendTo(refs)
-			}
-			if err != nil {
-				return nil, fmt.Errorf("line %d: %w", top.Line, err)
-			}
-		}
-	}
-}
-
-func parseJSON(text []byte) (refs []readiness.Ref, _ error) {
-	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
-		position := len(text) - len(bytes.TrimLeft(text[decoder.InputOffset():], " \t\r\n"))
-		var object manifestObject
-		err := decoder.Decode(&object)
-		if errors.Is(err, io.EOF) {
-			return refs, nil
-		} else if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); wrongType {
-			err = errWrongType
-		} else if err == nil {
-			refs, err = object.appendTo(refs)
-		} else if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text[position:], &struct{}{})); ok {
-			position += int(syntax.Offset) - 1 // the decoder's own offset leaves some of the spaces out
-		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(text[:position], []byte("\n")), err)
-		}
-	}
-}
-
-var errWrongType = errors.New("the object's apiVersion, kind, metadata or items has a value of the wrong type")
-
-// A manifestObject is all that a wait needs of an object, or of a list of objects.
-type manifestObject struct {
-	APIVersion string `json:"apiVersion" yaml:"apiVersion"`
-	Kind       string
-	Metadata   struct{ Namespace, Name string }
-	Items      []manifestObject
-}
-
-func (o manifestObject) appendTo(refs []readiness.Ref) (_ []readiness.Ref, err error) {
-	itemKind, isList := strings.CutSuffix(o.Kind, "List")
-	version, _ := schema.ParseGroupVersion(o.APIVersion)
-	switch {
-	case isList && (o.Metadata.Name == "" || itemKind == ""):
-		for i, item := range o.Items {
-			if item.Kind == "" && itemKind != "" { // as in a list that the server sends
-				item.APIVersion, item.Kind = cmp.Or(item.APIVersion, o.APIVersion), itemKind
-			}
-			if refs, err = item.appendTo(refs); err != nil {
-				return nil, fmt.Errorf("item %d of the list: %w", i+1, err)
-			}
-		}
-		return refs, nil
-	case o.Kind == "":
-		return nil, errors.New("the object has no kind")
-	case version.Version == "":
-		return nil, fmt.Errorf("the %.60s has no valid apiVersion", o.Kind)
-	case o.Metadata.Name == "" && o.Items != nil:
-		return nil, fmt.Errorf("the object has items, but its kind %.60q does not end in List", o.Kind)
-	case strings.ContainsFunc(o.Metadata.Name, isControl):
-		return nil, fmt.Errorf("the name %.70q has a control character", o.Metadata.Name)
-	case o.Metadata.Name == "":
-		return nil, fmt.Errorf("the %.60s has no metadata.name; to wait for an object with a generated name, select it with -l", o.Kind)
-	case o.Metadata.Namespace != "" && len(validation.IsDNS1123Label(o.Metadata.Namespace)) > 0:
-		return nil, fmt.Errorf("%.70q is not the name of a namespace", o.Metadata.Namespace)
-	default:
-		return append(refs, readiness.Ref{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: o.Metadata.Namespace, Name: o.Metadata.Name}), nil
-	}
 }

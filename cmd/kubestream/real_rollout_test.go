@@ -102,9 +102,10 @@ func workload(image, more string) string {
 
 func TestRolloutsUnderTheRealControllers(t *testing.T) {
 	t.Parallel()
-	plane.Get(t).StartControllers(t, "ttl-after-finished", "garbagecollector")
+	plane.Get(t).StartControllers(t, "ttl-after-finished", "garbagecollector", "persistentvolume-binder")
 	newRealNamespace(t).apply("nodes.v1.", "Node", "")
 	t.Run("verdicts", testVerdicts)
+	t.Run("manifests", testManifests)
 	t.Run("application", testApplications)
 	for name, test := range map[string]func(*realNamespace){
 		"Deployment": func(n *realNamespace) {

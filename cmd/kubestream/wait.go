@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,10 +15,8 @@ import (
 const (
 	// checkTimeout is how long the server may take to answer the one check of --timeout 0.
 	checkTimeout = 30 * time.Second
-	// mostNamed bounds the list of objects that stand in the way.
-	mostNamed = 500
-	// lineWidth bounds a line that may quote a long message from the cluster.
-	lineWidth = 600
+	// troubleTime is the value of --fail-fast if it is given none.
+	troubleTime = 30 * time.Second
 )
 
 var errTimedOut = errors.New("timed out")
@@ -30,9 +26,16 @@ type waitFlags struct {
 	files           []string
 	recursive       bool
 	ready           int
-	countsPods      bool // --ready is given
 	waitFor, failOn []string
+	exclude         []string
+	failFast        time.Duration
 	timeout         time.Duration
+	output          string
+
+	// These are made from the flags.
+	countsPods bool // --ready is given
+	goals      []goal
+	failures   []readiness.Rule
 }
 
 func newWait(c *console) *cobra.Command {
@@ -43,14 +46,18 @@ func newWait(c *console) *cobra.Command {
 		Long: `Wait until all the objects are ready at the same moment, or until they meet --for.
 
 Without --for, workloads must have rolled out, Jobs have completed, claims be bound, CRDs be
-established, load balancers have an address, and custom resources be Ready. Anything else must exist.
+established, load balancers have an address, and custom resources show neither work nor a fault.
+Anything else must exist, except a Helm hook.
 
-It waits for objects and kinds that do not exist yet, survives a restart of the API server, and
+It waits for objects and CRDs that do not exist yet, survives a restart of the API server, and
 never judges a stale view. It exits 0 only when the wait is over. It exits 1 on a timeout, or as
 soon as an object has failed, and says why. It exits 130 or 143 when it is interrupted.`,
 		Example: `  # Everything in a manifest, within five minutes
   kubectl apply -f app.yaml && kubestream wait -f app.yaml --timeout 5m
   helm template . | kubestream wait -f -
+
+  # In a pipeline: without one Job, with another goal for one kind, and with a report in JSON
+  kubestream wait -f app.yaml --exclude job/seed --for svc:create --fail-fast -o json
 
   # Several objects
   kubestream wait deploy/web deploy/api job/migrate
@@ -83,12 +90,17 @@ soon as an object has failed, and says why. It exits 130 or 143 when it is inter
 	flags := cmd.Flags()
 	flags.StringSliceVarP(&f.files, "filename", "f", nil, "wait for the objects in `FILE`, which may be a folder, or - for standard input; may be repeated")
 	flags.BoolVarP(&f.recursive, "recursive", "R", false, "also read the subfolders of a folder given to -f")
-	flags.StringArrayVar(&f.waitFor, "for", nil, "`WHAT` to wait for: "+forForms+"; may be repeated")
+	flags.StringArrayVar(&f.waitFor, "for", nil, "`WHAT` to wait for: "+forForms+"; KIND:WHAT is for one kind; may be repeated")
 	flags.StringArrayVar(&f.failOn, "fail-on", nil, "exit 1 as soon as an object meets `WHAT`: "+failOnForms+"; may be repeated")
+	flags.DurationVar(&f.failFast, "fail-fast", 0, "exit 1 once a new pod has been unable to start, or has kept crashing, for `D`")
+	flags.Lookup("fail-fast").NoOptDefVal = troubleTime.String()
+	flags.StringSliceVar(&f.exclude, "exclude", nil, "leave out the objects of `KIND[/NAME]`; may be repeated")
+	flags.StringVarP(&f.output, "output", "o", "text", "the `FORMAT` of the final report: text or json")
 	flags.IntVar(&f.ready, "ready", 0, "the number `N` of pods that must be ready; 0 waits until none is")
 	flags.DurationVar(&f.timeout, "timeout", 0, "give up after `D`, such as 90s or 5m; 0 checks once (default: never)")
 	flags.Bool("all", false, "accepted as in kubectl wait; without a name or a selector, all objects are selected anyway")
 	complete(cmd, "for", func() []string { return []string{"rollout", "create", "delete", "condition=", "jsonpath="} })
+	complete(cmd, "output", func() []string { return []string{"text", "json"} })
 	complete(cmd, "fail-on", func() []string { return []string{"condition=", "jsonpath="} })
 	return cmd
 }
@@ -96,13 +108,15 @@ soon as an object has failed, and says why. It exits 130 or 143 when it is inter
 func (f *waitFlags) wait(ctx context.Context, c *console, named []readiness.Ref, opts kubestream.WaitOptions) error {
 	ctx, cancel := within(ctx, f.timeout)
 	defer cancel()
-	inFiles, err := abandonable(ctx, func() ([]readiness.Ref, error) { return readManifests(f.files, f.recursive, c.in) })
-	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("%w: the manifest has not been read to its end", err)
-	} else if err != nil {
+	inFiles, err := readInput(ctx, c, f.files, f.recursive)
+	if err != nil {
 		return err
 	}
 	objects, err := f.locate(ctx, c, append(named, inFiles...))
+	if err != nil {
+		return err
+	}
+	opts.Rule, err = f.rule(objects)
 	if err != nil {
 		return err
 	}
@@ -111,16 +125,24 @@ func (f *waitFlags) wait(ctx context.Context, c *console, named []readiness.Ref,
 		defer cancel()
 	}
 
-	opts.Clusters = objects.clusters
+	opts.Clusters, opts.Exclude = objects.clusters, objects.excludes
 	opts.Progress = func(line string) { fmt.Fprintln(c.err, shorten(escape(line), lineWidth)) }
 	statuses, err := kubestream.Wait(ctx, opts.Clusters[""], objects.refs, opts)
+	var report []byte
+	if f.output == "json" {
+		report = jsonLines(statuses)
+	} else if err == nil {
+		report = []byte(success(statuses, objects, opts))
+	}
+	// A failure must not be hidden by a closed pipe, which counts as success.
+	written := c.write(report)
 	switch {
 	case err == nil:
-		return c.write([]byte(success(statuses, objects, opts)))
+		return written
 	case ctx.Err() != nil, errors.Is(err, readiness.ErrNotReady):
 		return detailedError{err, obstacles(statuses, opts)}
 	default:
-		return err
+		return fmt.Errorf("%w%s", err, howToLeaveOut(statuses))
 	}
 }
 
@@ -130,38 +152,4 @@ func within(ctx context.Context, timeout time.Duration) (context.Context, contex
 		return context.WithCancel(ctx)
 	}
 	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w after %v", errTimedOut, timeout))
-}
-
-// success returns the lines for standard output, which are those of kubectl wait.
-func success(statuses []readiness.Status, objects *placement, opts kubestream.WaitOptions) string {
-	if opts.Count != nil {
-		unready := slices.DeleteFunc(slices.Clone(statuses), func(s readiness.Status) bool { return s.State == readiness.Ready })
-		return fmt.Sprintf("%d of %d pods ready\n", len(statuses)-len(unready), len(statuses))
-	}
-	var lines []string
-	for _, s := range statuses {
-		name := s.Object()
-		if s.Name == "" {
-			name = objects.plural(s.Ref)
-		}
-		if s.Cluster != "" {
-			name += " on " + s.Cluster
-		}
-		lines = append(lines, escape(name)+" condition met\n")
-	}
-	return strings.Join(lines, "")
-}
-
-// obstacles names the objects that stand in the way, and says why they do.
-func obstacles(statuses []readiness.Status, opts kubestream.WaitOptions) (lines []string) {
-	wantsNone := opts.Count != nil && *opts.Count == 0
-	for _, s := range statuses {
-		if (s.State == readiness.Ready) == wantsNone {
-			lines = append(lines, shorten(s.String(), lineWidth))
-		}
-	}
-	if len(lines) > mostNamed {
-		return append(lines[:mostNamed], fmt.Sprintf("and %d more", len(lines)-mostNamed))
-	}
-	return lines
 }

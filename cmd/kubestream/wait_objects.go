@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -38,11 +39,24 @@ func (f *waitFlags) parseArguments(args []string) (refs []readiness.Ref, _ error
 	return refs, f.check()
 }
 
+type groupKind = schema.GroupKind
+
 // A placement is the objects of a wait, in their clusters and namespaces.
 type placement struct {
 	refs     []readiness.Ref
 	clusters map[string]*rest.Config
 	typed    []kube.Resource // what the names on the command line stand for
+	kinds    []groupKind     // of the objects that are not excluded
+	isOpen   bool            // there may be more kinds, since a name is not known yet
+	excluded map[exclusion]bool
+
+	findKinds func(spelled string) ([]kube.Resource, error)
+}
+
+// An exclusion without a name is for the whole kind.
+type exclusion struct {
+	kind groupKind
+	name string
 }
 
 // locate repeats the references for each cluster, and reports what is wrong with a cluster before the wait begins.
@@ -51,10 +65,13 @@ func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Re
 	if err != nil {
 		return nil, err
 	}
-	p := &placement{clusters: map[string]*rest.Config{}}
+	p := &placement{clusters: map[string]*rest.Config{}, excluded: map[exclusion]bool{}}
+	p.findKinds = func(spelled string) ([]kube.Resource, error) { return findKindsAnywhere(ctx, c, sites, spelled, false) }
 	for _, s := range sites {
-		typed, err := f.checkKinds(ctx, c, s, given)
-		if err != nil {
+		typed, err := findKinds(ctx, c, s.config, typedKinds(given), f.keepTrying)
+		if errors.Is(err, kubestream.ErrUnknownKind) {
+			p.isOpen = true // the wait decides whether it may still be installed
+		} else if err != nil {
 			return nil, s.explain(err)
 		}
 		refs, err := f.inNamespaces(ctx, s, given)
@@ -64,11 +81,86 @@ func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Re
 		if !f.keepTrying {
 			awaitRoles(s.config)
 		}
+		if slices.ContainsFunc(given, isTyped) {
+			p.typed = append(p.typed, typed...)
+		}
 		p.refs = append(p.refs, refs...)
-		p.typed = append(p.typed, typed...)
 		p.clusters[s.name] = s.config
 	}
-	return p, nil
+	return p, p.exclude(f.exclude)
+}
+
+func isTyped(ref readiness.Ref) bool { return ref.APIVersion == "" }
+
+// typedKinds returns the names to look up. If none was typed, the pods prove that the server is there.
+func typedKinds(refs []readiness.Ref) string {
+	var names []string
+	for _, ref := range refs {
+		if isTyped(ref) {
+			names = append(names, ref.Kind)
+		}
+	}
+	return cmp.Or(strings.Join(names, ","), "pods")
+}
+
+// exclude reads the values of --exclude, and notes the kinds that are left.
+func (p *placement) exclude(values []string) error {
+	for _, value := range values {
+		spelled, name, named := strings.Cut(value, "/")
+		if spelled == "" || named && name == "" {
+			return usagef("--exclude %q is not a kind or an object: write it as in jobs or job/seed", value)
+		}
+		kinds, err := p.kindsNamed(spelled)
+		if err != nil {
+			return err
+		}
+		for _, kind := range kinds {
+			p.excluded[exclusion{kind, name}] = true
+		}
+	}
+	add := func(kind groupKind, name string) {
+		if !p.excluded[exclusion{kind, name}] && !p.excluded[exclusion{kind: kind}] && !p.has(kind) {
+			p.kinds = append(p.kinds, kind)
+		}
+	}
+	for _, resource := range p.typed {
+		add(groupKindOf(resource), "")
+	}
+	for _, ref := range p.refs {
+		if !isTyped(ref) {
+			add(kindOfRef(ref), ref.Name)
+		}
+	}
+	return nil
+}
+
+func (p *placement) excludes(ref readiness.Ref) bool {
+	kind := kindOfRef(ref)
+	return p.excluded[exclusion{kind, ref.Name}] || p.excluded[exclusion{kind: kind}]
+}
+
+func (p *placement) has(kind groupKind) bool { return slices.Contains(p.kinds, kind) }
+
+// kindsNamed resolves the name in a flag. A kind of the manifest comes first, since the server may not have it yet.
+func (p *placement) kindsNamed(spelled string) (kinds []groupKind, _ error) {
+	for _, ref := range p.refs {
+		kind := kindOfRef(ref)
+		isMeant := strings.EqualFold(spelled, kind.Kind) || strings.EqualFold(spelled, kind.String())
+		if isMeant && !isTyped(ref) && !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	if kinds != nil {
+		return kinds, nil
+	}
+	resources, err := p.findKinds(spelled)
+	if errors.Is(err, kubestream.ErrUnknownKind) {
+		return nil, usageError{err}
+	}
+	for _, resource := range resources {
+		kinds = append(kinds, groupKindOf(resource))
+	}
+	return kinds, err
 }
 
 // inNamespaces gives the selected namespaces of one cluster to each reference that has none.
@@ -91,53 +183,18 @@ func (f *waitFlags) inNamespaces(ctx context.Context, s site, given []readiness.
 	return refs, nil
 }
 
-// checkKinds returns the resources of the kinds that were typed, as far as the server has them.
-func (f *waitFlags) checkKinds(ctx context.Context, c *console, s site, given []readiness.Ref) (typed []kube.Resource, _ error) {
-	var spellings []string
-	for _, ref := range given {
-		if ref.APIVersion == "" {
-			spellings = append(spellings, ref.Kind)
-		} else if err := f.checkKind(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()); err != nil {
-			return nil, err
-		}
-	}
-	if len(spellings) == 0 {
-		_, err := findKinds(ctx, c, s.config, "pods", f.keepTrying) // this only proves that the server is there
-		return nil, err
-	}
-	typed, err := findKinds(ctx, c, s.config, strings.Join(spellings, ","), f.keepTrying)
-	if errors.Is(err, kubestream.ErrUnknownKind) {
-		return nil, nil // the wait decides whether it may still be installed
-	}
-	for _, resource := range typed {
-		if err := f.checkKind(groupKindOf(resource)); err != nil {
-			return nil, err
-		}
-	}
-	return typed, err
+func groupKindOf(resource kube.Resource) groupKind {
+	return groupKind{Group: resource.Group, Kind: resource.Kind}
 }
 
-func groupKindOf(resource kube.Resource) schema.GroupKind {
-	return schema.GroupKind{Group: resource.Group, Kind: resource.Kind}
-}
-
-func (f *waitFlags) checkKind(kind schema.GroupKind) error {
-	hasRollout := slices.Contains([]string{"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch"}, kind.String())
-	switch {
-	case f.countsPods && kind.String() != "Pod": // a custom resource can take the short name "po" for itself
-		return usagef("--ready is for pods, but on this server the name stands for %s; write pods in full", kind)
-	case f.waitsFor("rollout") && !hasRollout:
-		return usagef("--for rollout is for Deployments, StatefulSets, DaemonSets and Jobs, not %s; without --for, each kind has its own rule", kind)
-	default:
-		return nil
-	}
+func kindOfRef(ref readiness.Ref) groupKind {
+	return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
 }
 
 // plural spells the resource of a status, as in "deployments.apps".
 func (p *placement) plural(ref readiness.Ref) string {
-	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
 	for _, resource := range p.typed {
-		if groupKindOf(resource) == kind {
+		if groupKindOf(resource) == kindOfRef(ref) {
 			return resource.String()
 		}
 	}

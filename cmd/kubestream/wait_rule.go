@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,63 +16,73 @@ const (
 	forForms    = "rollout, create, delete, " + failOnForms
 )
 
-// options reads the flags that say what to wait for.
+// A goal is one value of --for.
+type goal struct {
+	kind string // as it was typed; empty for every kind
+	what string
+	rule readiness.Rule
+}
+
+func (g goal) is(word string) bool { return strings.EqualFold(g.what, word) }
+
+var goalOfOneKind = regexp.MustCompile(`^([\w.-]+):(.*)$`)
+
+// options reads the flags that say what to wait for. The rule is made later, when the kinds are known.
 func (f *waitFlags) options(cmd *cobra.Command, named []readiness.Ref) (kubestream.WaitOptions, error) {
-	opts := kubestream.WaitOptions{
-		Gone: f.waitsFor("delete"), KeepTrying: f.keepTrying,
-		Once: f.timeout == 0 && cmd.Flags().Changed("timeout"),
+	opts := kubestream.WaitOptions{KeepTrying: f.keepTrying, FailFast: f.failFast, Once: f.timeout == 0 && cmd.Flags().Changed("timeout")}
+	if err := f.parseGoals(); err != nil {
+		return opts, err
 	}
-	var err error
+	opts.Gone = slices.ContainsFunc(f.goals, func(g goal) bool { return g.is("delete") })
+	f.countsPods = cmd.Flags().Changed("ready")
 	switch {
-	case opts.Gone && len(f.waitFor) > 1:
-		err = usagef("--for delete cannot be combined with another --for, since they must all hold at once")
-	case !cmd.Flags().Changed("ready"):
-		opts.Rule, err = parseRules(f.waitFor, f.failOn)
-	case len(f.waitFor)+len(f.failOn)+len(f.files) > 0:
-		err = usagef("--ready cannot be combined with -f, --for or --fail-on")
+	case f.output != "text" && f.output != "json":
+		return opts, usagef("-o %q is not a format: use text or json", f.output)
+	case f.failFast < 0:
+		return opts, usagef("--fail-fast needs a positive duration, as in --fail-fast=1m")
+	case opts.Gone && (len(f.goals) > 1 || f.goals[0].kind != ""):
+		return opts, usagef("--for delete is for all the objects, and cannot be combined with another --for")
+	case !f.countsPods:
+		return opts, nil
+	case len(f.waitFor)+len(f.failOn)+len(f.files) > 0 || f.failFast > 0:
+		return opts, usagef("--ready cannot be combined with -f, --for, --fail-on or --fail-fast")
 	case f.ready < 0:
-		err = usagef("give --ready N, the number of pods that must be ready")
+		return opts, usagef("give --ready N, the number of pods that must be ready")
 	case slices.ContainsFunc(named, func(ref readiness.Ref) bool { return !isPods(ref.Kind) }):
-		err = usagef("with --ready, wait is for pods; use --for, or select the pods with -l")
-	default:
-		opts.Rule, opts.Count, f.countsPods = readiness.PodReady(), &f.ready, true
+		return opts, usagef("with --ready, wait is for pods; use --for, or select the pods with -l")
 	}
-	return opts, err
+	opts.Count, f.goals = &f.ready, []goal{{rule: readiness.PodReady()}}
+	return opts, nil
 }
 
-func (f *waitFlags) waitsFor(word string) bool {
-	return slices.ContainsFunc(f.waitFor, func(text string) bool { return strings.EqualFold(text, word) })
-}
-
-// parseRules reads the values of --for and --fail-on.
-func parseRules(waitFor, failOn []string) (readiness.Rule, error) {
-	all := readiness.Default()
-	for i, text := range waitFor {
-		var rule readiness.Rule
-		switch strings.ToLower(text) {
-		case "create", "delete":
-			rule = readiness.Exists()
-		case "rollout":
-			rule = readiness.Rollout()
+// parseGoals reads the values of --for and --fail-on.
+func (f *waitFlags) parseGoals() (err error) {
+	for _, text := range f.waitFor {
+		g := goal{what: text}
+		if match := goalOfOneKind.FindStringSubmatch(text); match != nil {
+			g.kind, g.what = match[1], match[2]
+		}
+		switch {
+		case g.is("create"), g.is("delete"):
+			g.rule = readiness.Exists()
+		case g.is("rollout"):
+			g.rule = readiness.Rollout()
 		default:
-			var err error
-			if rule, err = parseRule("--for", text, forForms); err != nil {
-				return all, err
-			}
+			g.rule, err = parseRule("--for", g.what, forForms)
 		}
-		if i > 0 {
-			rule = all.And(rule)
+		if err != nil {
+			return err
 		}
-		all = rule
+		f.goals = append(f.goals, g)
 	}
-	for _, text := range failOn {
+	for _, text := range f.failOn {
 		failure, err := parseRule("--fail-on", text, failOnForms)
 		if err != nil {
-			return all, err
+			return err
 		}
-		all = all.FailOn(failure)
+		f.failures = append(f.failures, failure)
 	}
-	return all, nil
+	return nil
 }
 
 // parseRule reads the forms that both flags have.
@@ -92,4 +103,67 @@ func parseRule(flag, text, forms string) (readiness.Rule, error) {
 		return readiness.Rule{}, usagef("%s %q is not valid: use %s", flag, text, forms)
 	}
 	return readiness.Condition(name, status), nil
+}
+
+// rule gives each kind its own goals, or else the goals that name no kind.
+func (f *waitFlags) rule(objects *placement) (readiness.Rule, error) {
+	var general []goal
+	special := map[groupKind][]goal{}
+	for _, g := range f.goals {
+		if g.kind == "" {
+			general = append(general, g)
+			continue
+		}
+		kinds, err := objects.kindsNamed(g.kind)
+		if err != nil {
+			return readiness.Rule{}, err
+		}
+		if !objects.isOpen && !slices.ContainsFunc(kinds, objects.has) {
+			return readiness.Rule{}, usagef("--for %s:%s names a kind that none of the objects has", g.kind, g.what)
+		}
+		for _, kind := range kinds {
+			special[kind] = append(special[kind], g)
+		}
+	}
+
+	rule := allOf(general)
+	for kind, goals := range special {
+		rule = rule.ForKind(kind.Kind+"."+kind.Group, allOf(goals))
+	}
+	for _, failure := range f.failures {
+		rule = rule.FailOn(failure)
+	}
+	for _, kind := range objects.kinds {
+		goals := special[kind]
+		if goals == nil {
+			goals = general
+		}
+		if err := f.checkKind(kind, goals); err != nil {
+			return rule, err
+		}
+	}
+	return rule, nil
+}
+
+func allOf(goals []goal) readiness.Rule {
+	if len(goals) == 0 {
+		return readiness.Default()
+	}
+	rule := goals[0].rule
+	for _, g := range goals[1:] {
+		rule = rule.And(g.rule)
+	}
+	return rule
+}
+
+func (f *waitFlags) checkKind(kind groupKind, goals []goal) error {
+	hasRollout := slices.Contains([]string{"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch"}, kind.String())
+	switch {
+	case f.countsPods && kind.String() != "Pod": // a custom resource can take the short name "po" for itself
+		return usagef("--ready is for pods, but on this server the name stands for %s; write pods in full", kind)
+	case !hasRollout && slices.ContainsFunc(goals, func(g goal) bool { return g.is("rollout") }):
+		return usagef("--for rollout is for Deployments, StatefulSets, DaemonSets and Jobs, not %s; without --for, each kind has its own rule", kind)
+	default:
+		return nil
+	}
 }

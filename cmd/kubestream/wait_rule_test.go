@@ -159,7 +159,7 @@ func TestAKindThatIsTypedWithItsGroupIsWaitedForButNeverCountsAsDeleted(t *testi
 	p := c.start("wait cm/a widget.toys.example.com/a").await("1 of 2 ready; waiting for widget.toys.example.com/a in prod: the server does not have this kind", 1)
 	must.OK(t, c.Install(widgets))
 	c.put(widget(t, "conditions: [{type: Ready, status: 'True'}]"))
-	if p.exits(exitOK); p.out.String() != "configmap/a condition met\nwidget.toys.example.com/a condition met\n" {
+	if p.exits(exitOK); p.out.String() != "configmap/a condition met (assumed: it exists)\nwidget.toys.example.com/a condition met\n" {
 		t.Errorf("got %q", &p.out)
 	}
 }
@@ -173,5 +173,28 @@ func TestAWaitNeverShowsASecretsValues(t *testing.T) {
 		if p.await("(hidden)", 1); strings.Contains(p.err.String(), "hunter2") {
 			t.Errorf("a value is shown: %s", &p.err)
 		}
+	}
+}
+
+func TestObjectsCanBeLeftOutAndOneKindCanHaveItsOwnGoal(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.put(deployment("a", 2, 1), configMap("a", ""))
+	manifest := input(mapInJSON + "\n---\n" + document("apps/v1", "Deployment", "---\n") + document("toys.example.com/v1", "Widget", ""))
+	wait := func(args string) *process {
+		return start(t, "wait -f - --timeout 0 --kubeconfig "+c.kubeconfig+" "+args, manifest)
+	}
+	wait("--exclude widget,deploy/a").exits(exitOK)
+	wait("--exclude widget --for deploy:create").exits(exitOK)
+	wait("--exclude widget --for rollout --for cm:create").exits(exitFailure).await("deployment.apps/a in prod: 1 of 2 replicas updated", 2)
+	wait("--exclude deplyo").fails(exitUsage, "but it has deployments.apps")
+	wait("--for sts:create").fails(exitUsage, "none of the objects")
+	c.start("wait all,cm --exclude deploy --timeout 0").exits(exitOK)
+
+	const want = `{"apiVersion":"v1","kind":"ConfigMap","namespace":"prod","name":"a","state":"ready","assumed":true,"reason":"it exists"}
+{"apiVersion":"apps/v1","kind":"Deployment","namespace":"prod","name":"a","state":"in progress","reason":"1 of 2 replicas updated"}
+`
+	if p := wait("--exclude widget --exclude deploy/b -o json").exits(exitFailure); p.out.String() != want {
+		t.Errorf("got %s", &p.out)
 	}
 }

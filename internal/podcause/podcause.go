@@ -56,6 +56,20 @@ func Of(p *corev1.Pod) Cause {
 	return Cause{phase, p.Status.Phase == corev1.PodFailed}
 }
 
+// lastingReasons are those of a waiting container that seldom pass unless somebody acts.
+var lastingReasons = []string{
+	"CrashLoopBackOff", "CreateContainerConfigError", "CreateContainerError", "ErrImageNeverPull",
+	"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "RunContainerError",
+}
+
+// IsTroubled reports whether a container of p cannot start, or keeps crashing.
+// A pod that cannot be scheduled does not count, since an autoscaler may be adding a node.
+func IsTroubled(p *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
+		return c.State.Waiting != nil && slices.Contains(lastingReasons, c.State.Waiting.Reason)
+	})
+}
+
 func falseCondition(p *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {
 	for i := range p.Status.Conditions {
 		if c := &p.Status.Conditions[i]; c.Type == kind && c.Status != corev1.ConditionTrue {

@@ -41,6 +41,9 @@ func (w *watch) remember(ev *stream.Event[object]) {
 		d.verdict = last.Verdict
 	case w.opts.Count != nil:
 		return
+	case w.named && !w.required[key.Name]:
+		delete(w.departed, key) // Helm deletes a hook when it is done with it
+		return
 	case isKind(w.resource, "Job.batch") && ev.Cause != stream.Removed:
 		// The other Jobs of a selection must not make the wait a success.
 		d.verdict.Reason = "it was removed while the server could not be watched, so its outcome is unknown"

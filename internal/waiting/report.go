@@ -17,11 +17,11 @@ var gone = readiness.Verdict{State: readiness.Ready, Reason: "it is gone"}
 
 // A report is the state of a wait at one moment.
 type report struct {
-	statuses  []readiness.Status
-	workloads []workload             // those of the statuses whose pods may tell why they are not ready
-	unknown   map[readiness.Ref]bool // those whose view cannot be trusted
-	ready     int
-	failed    *readiness.Status
+	statuses []readiness.Status
+	suspects []suspect
+	unknown  map[readiness.Ref]bool // those whose view cannot be trusted
+	ready    int
+	failed   *readiness.Status
 
 	listing bool // a watch has neither listed nor failed yet
 	reached bool
@@ -38,46 +38,30 @@ type sighting struct {
 
 // A finding is what one watch knows at one moment.
 type finding struct {
-	kind     readiness.Ref // the collection, with the kind and the namespace that the server has for it
-	health   stream.Health
-	objects  map[string][]sighting // by name; all under "" if the watch is not for names
-	nothing  readiness.Verdict     // for a reference that has no object
-	hasPods  bool
-	upstream *discovery.Client
+	kind    readiness.Ref // the collection, with the kind and the namespace that the server has for it
+	health  stream.Health
+	objects map[string][]sighting // by name; all under "" if the watch is not for names
+	nothing readiness.Verdict     // for a reference that has no object
+	hasPods bool
+	cluster *discovery.Client
 }
 
 func (w *wait) assess(now *store.Snapshot[object]) *report {
-	live := map[string][]stream.Key{}
-	for key := range now.All() {
-		live[key.Origin] = append(live[key.Origin], key)
-	}
-	for key := range now.AllSkipped() {
-		if _, announced := now.Get(key); !announced {
-			live[key.Origin] = append(live[key.Origin], key)
-		}
-	}
-	findings, healthy := map[collection]*finding{}, true
 	r := &report{unknown: map[readiness.Ref]bool{}}
-	for c, watch := range w.watches {
-		f := watch.finding(now, live[watch.origin])
-		findings[c], healthy = f, healthy && f.health.OK()
+	findings, healthy := w.findings(now), true
+	for _, f := range findings {
+		healthy = healthy && f.health.OK()
 		r.listing = r.listing || !f.health.Synced && f.health.Err == nil
 	}
+	present := w.presence(findings)
 
 	before, listed := w.standing, map[readiness.Ref]bool{}
 	w.standing = map[sighting]time.Time{}
-	matched := map[int]bool{} // the choices that have an object
-	for _, t := range w.targets {
-		if t.choice != 0 && len(findings[collectionOf(t.Ref)].objects[t.Name]) > 0 {
-			matched[t.choice] = true
-		}
-	}
 	for _, t := range w.targets {
 		f := findings[collectionOf(t.Ref)]
 		sightings := f.objects[t.Name]
-		if needsOne := w.Count == nil && !matched[t.choice]; len(sightings) == 0 && (needsOne || !f.health.OK()) {
-			sightings = []sighting{{ref: f.kind, verdict: f.nothing}}
-			sightings[0].ref.Name = t.Name
+		if needsOne := w.Count == nil && !present.choices[t.choice]; len(sightings) == 0 && (needsOne || !f.health.OK()) {
+			sightings = []sighting{w.absence(t, f, present)}
 		}
 		for _, s := range sightings {
 			if listed[s.ref] {
@@ -92,14 +76,69 @@ func (w *wait) assess(now *store.Snapshot[object]) *report {
 			}
 			if readiness.IsReady(status.Verdict) {
 				r.ready++
-			} else if f.hasPods && f.health.OK() && s.uid != "" {
-				r.workloads = append(r.workloads, workload{len(r.statuses), s.uid, place{f.upstream, f.kind.Namespace}})
+			} else if f.health.OK() && s.uid != "" && !w.Gone && !readiness.IsReady(s.verdict) {
+				r.suspects = append(r.suspects, suspect{len(r.statuses), s.uid, place{f.cluster, f.kind.Namespace}, f.hasPods})
 			}
 			r.statuses = append(r.statuses, status)
 		}
 	}
+	w.sides.explain(r, w.FailFast)
 	w.conclude(r, healthy)
 	return r
+}
+
+func (w *wait) findings(now *store.Snapshot[object]) map[collection]*finding {
+	live := map[string][]stream.Key{}
+	for key := range now.All() {
+		live[key.Origin] = append(live[key.Origin], key)
+	}
+	for key := range now.AllSkipped() {
+		if _, announced := now.Get(key); !announced {
+			live[key.Origin] = append(live[key.Origin], key)
+		}
+	}
+	findings := map[collection]*finding{}
+	for c, watch := range w.watches {
+		findings[c] = watch.finding(now, live[watch.origin], w.sides)
+	}
+	return findings
+}
+
+// A presence says which targets have an object.
+type presence struct {
+	choices map[int]bool // those of which some kind has one
+	applied bool         // every target that must stay has one, so the manifest has been applied
+}
+
+func (w *wait) presence(findings map[collection]*finding) presence {
+	p := presence{choices: map[int]bool{}, applied: true}
+	for _, t := range w.targets {
+		switch has := len(findings[collectionOf(t.Ref)].objects[t.Name]) > 0; {
+		case t.choice != 0:
+			p.choices[t.choice] = p.choices[t.choice] || has
+		case !has && !t.Optional && !t.Expires:
+			p.applied = false
+		}
+	}
+	return p
+}
+
+// absence is the sighting of a target that has no object.
+func (w *wait) absence(t target, f *finding, present presence) sighting {
+	s := sighting{ref: f.kind, verdict: f.nothing}
+	s.ref.Name = t.Name
+	switch {
+	case w.Gone:
+	case t.Optional:
+		s.verdict = readiness.Verdict{State: readiness.Ready, Reason: "it does not exist, and need not", Assumed: true}
+	case t.Expires && present.applied:
+		s.ref.Expires = true
+		s.verdict = readiness.Verdict{
+			State: readiness.Failed, Patience: replacementTime,
+			Reason: "it does not exist; it has a TTL (ttlSecondsAfterFinished), so it has probably finished, and its outcome is lost",
+		}
+	}
+	return s
 }
 
 func (w *wait) conclude(r *report, healthy bool) {
@@ -119,19 +158,20 @@ func (w *wait) conclude(r *report, healthy bool) {
 }
 
 // finding takes the keys that the snapshot has for this watch.
-func (w *watch) finding(now *store.Snapshot[object], keys []stream.Key) *finding {
+func (w *watch) finding(now *store.Snapshot[object], keys []stream.Key, sides *sides) *finding {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	f := &finding{kind: w.Ref, health: now.OriginHealth(w.origin), objects: map[string][]sighting{}, nothing: w.nothing(), upstream: w.cluster}
+	f := &finding{kind: w.Ref, health: now.OriginHealth(w.origin), objects: map[string][]sighting{}, nothing: w.nothing(), cluster: w.cluster}
 	if w.isFound() {
 		f.kind.APIVersion, f.kind.Kind = apiVersionOf(w.resource), w.resource.Kind
 		if w.resource.ClusterScoped {
 			f.kind.Namespace = ""
 		}
-		f.hasPods = !w.opts.Gone && isKind(w.resource, "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch")
+		f.hasPods = isKind(w.resource, "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch") ||
+			isKind(w.resource, "Pod") && w.opts.FailFast > 0
 	}
 	add := func(key stream.Key, s sighting) {
-		s.ref = readiness.Ref{Cluster: w.Cluster, APIVersion: f.kind.APIVersion, Kind: f.kind.Kind, Namespace: key.Namespace, Name: key.Name}
+		s.ref = w.refTo(key)
 		if !w.named {
 			key.Name = ""
 		}
@@ -143,6 +183,9 @@ func (w *watch) finding(now *store.Snapshot[object], keys []stream.Key) *finding
 	for _, key := range keys {
 		o, _ := now.Get(key)
 		s := sighting{uid: now.UID(key), generation: o.Generation, verdict: o.Verdict}
+		if o.UnusedClass != "" {
+			s.verdict = sides.judgeClaim(w.cluster, o)
+		}
 		if err := now.Skipped(key); err != nil {
 			s.verdict = readiness.Verdict{State: readiness.Failed, Reason: "it cannot be read: " + err.Error()}
 		}
@@ -193,7 +236,7 @@ func unknown(health stream.Health, last readiness.Verdict) readiness.Verdict {
 
 // settle keeps a verdict in progress until its patience has run out. An outage starts the time anew.
 func (w *wait) settle(s sighting, before map[sighting]time.Time) readiness.Verdict {
-	v := readiness.Verdict{State: s.verdict.State, Reason: s.verdict.Reason}
+	v := readiness.Verdict{State: s.verdict.State, Reason: s.verdict.Reason, Assumed: s.verdict.Assumed}
 	if s.verdict.Patience == 0 || w.Once {
 		return v
 	}
@@ -204,7 +247,7 @@ func (w *wait) settle(s sighting, before map[sighting]time.Time) readiness.Verdi
 	}
 	switch {
 	case time.Since(since) < patience:
-		v.State = readiness.InProgress
+		v.State, v.Assumed = readiness.InProgress, false
 	case v.State != readiness.Ready:
 		v.State = readiness.Failed
 	}

@@ -2,6 +2,7 @@
 //
 // Each kind and namespace has one watch, and all watches are merged into one store. A report is
 // made from a snapshot of that store, and from what the watches remember of deleted objects.
+// Side watches add why an object is not ready.
 package waiting
 
 import (
@@ -9,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -39,6 +41,8 @@ type Options struct {
 	Count      *int
 	Once       bool
 	KeepTrying bool
+	FailFast   time.Duration
+	Exclude    func(readiness.Ref) bool
 	Progress   func(line string)
 	Clusters   map[string]*rest.Config
 }
@@ -49,7 +53,7 @@ type wait struct {
 	targets  []target
 	clusters map[string]*discovery.Client
 	watches  map[collection]*watch
-	causes   causes
+	sides    *sides
 
 	started  time.Time
 	deadline time.Time // zero if there is none
@@ -81,7 +85,7 @@ func Run(ctx context.Context, cfg *rest.Config, refs []readiness.Ref, opts Optio
 		stop(nil)
 		running.Wait()
 	}()
-	w.causes = causes{ctx: background, running: &running, pods: map[place]*pods{}}
+	w.sides = newSides(background, &running)
 
 	inputs := map[string]stream.Pipeline[object]{}
 	for _, watch := range w.watches {
@@ -102,8 +106,13 @@ func Run(ctx context.Context, cfg *rest.Config, refs []readiness.Ref, opts Optio
 		return r.statuses, context.Cause(background)
 	}
 	if r.over && !r.reached {
-		w.causes.await(ctx)
-		w.causes.explain(r)
+		w.sides.await(ctx)
+		w.sides.explain(r, w.FailFast)
+		if r.failed == nil {
+			if again := w.assess(view.Snapshot()); again.over {
+				r = again // the StorageClasses may have changed a verdict
+			}
+		}
 	}
 	switch {
 	case r.reached:
@@ -121,7 +130,7 @@ func Run(ctx context.Context, cfg *rest.Config, refs []readiness.Ref, opts Optio
 func (w *wait) follow(ctx, background context.Context, view *store.Store[object]) (r *report) {
 	isOver := func(now *store.Snapshot[object]) bool {
 		r = w.assess(now)
-		if w.causes.explain(r); !r.over && ctx.Err() == nil && background.Err() == nil {
+		if !r.over && ctx.Err() == nil && background.Err() == nil {
 			w.showProgress(r)
 		}
 		return r.over
@@ -144,6 +153,8 @@ func newWait(cfg *rest.Config, refs []readiness.Ref, opts Options) (*wait, error
 		return nil, errors.New("there is no object to wait for")
 	case opts.Count != nil && (opts.Gone || *opts.Count < 0):
 		return nil, errors.New("the Count of a wait must not be negative, and cannot be combined with Gone")
+	case opts.FailFast < 0:
+		return nil, errors.New("the FailFast of a wait must not be negative")
 	case opts.Rule.Judge != nil:
 	case opts.Rule.Fields != nil:
 		return nil, errors.New("the readiness rule has no Judge function")
@@ -151,6 +162,12 @@ func newWait(cfg *rest.Config, refs []readiness.Ref, opts Options) (*wait, error
 		opts.Rule = readiness.Exists()
 	default:
 		opts.Rule = readiness.Default()
+	}
+	if opts.Exclude == nil {
+		opts.Exclude = func(readiness.Ref) bool { return false }
+	}
+	if opts.Count != nil {
+		opts.FailFast = 0
 	}
 	w := &wait{Options: opts, clusters: map[string]*discovery.Client{}, watches: map[collection]*watch{}, started: time.Now()}
 	for _, ref := range refs {
@@ -189,6 +206,13 @@ func check(ref readiness.Ref) error {
 // plan gives each kind of each reference to a watch.
 func (w *wait) plan(ctx context.Context, refs []readiness.Ref) (err error) {
 	w.targets, err = w.expand(ctx, refs)
+	if err != nil {
+		return err
+	}
+	w.targets = slices.DeleteFunc(w.targets, func(t target) bool { return w.Exclude(t.Ref) })
+	if len(w.targets) == 0 {
+		return errors.New("every object is excluded, so there is nothing to wait for")
+	}
 	for _, t := range w.targets {
 		c := collectionOf(t.Ref)
 		if w.watches[c] == nil {
@@ -196,8 +220,9 @@ func (w *wait) plan(ctx context.Context, refs []readiness.Ref) (err error) {
 			w.watches[c].resource = t.resource
 		}
 		w.watches[c].names[t.Name] = true
+		w.watches[c].required[t.Name] = w.watches[c].required[t.Name] || !t.Optional
 	}
-	return err
+	return nil
 }
 
 // unlisted returns the statuses of a wait that has ended before its first watch.

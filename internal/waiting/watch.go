@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kubestream/kubestream/internal/claim"
 	"github.com/kubestream/kubestream/internal/discovery"
 	"github.com/kubestream/kubestream/internal/partial"
 	"github.com/kubestream/kubestream/internal/pipe"
@@ -26,13 +27,13 @@ import (
 
 // A collection is what the references of one watch have in common.
 type collection struct {
-	readiness.Ref // without the name
+	readiness.Ref // without what concerns only one object
 	named         bool
 }
 
 func collectionOf(ref readiness.Ref) collection {
 	c := collection{ref, ref.Name != ""}
-	c.Name = ""
+	c.Name, c.Optional, c.Expires = "", false, false
 	return c
 }
 
@@ -42,15 +43,20 @@ type object struct {
 	Generation  int64
 	Terminating bool
 	Finished    bool // it is a Job that is complete or has failed
+
+	// These are for a claim that no pod has asked for. IfDelayed is its verdict if its class waits for one.
+	UnusedClass string
+	IfDelayed   readiness.Verdict
 }
 
 // A watch follows one collection.
 type watch struct {
 	collection
-	origin  string
-	names   map[string]bool
-	cluster *discovery.Client
-	opts    *Options
+	origin   string
+	names    map[string]bool
+	required map[string]bool // the names that are not optional
+	cluster  *discovery.Client
+	opts     *Options
 
 	// These belong to run.
 	synced bool
@@ -65,7 +71,7 @@ type watch struct {
 func newWatch(c collection, origin string, in *discovery.Client, opts *Options) *watch {
 	return &watch{
 		collection: c, origin: origin, cluster: in, opts: opts,
-		names: map[string]bool{}, alive: map[stream.Key]bool{}, departed: map[stream.Key]departure{},
+		names: map[string]bool{}, required: map[string]bool{}, alive: map[stream.Key]bool{}, departed: map[stream.Key]departure{},
 	}
 }
 
@@ -160,7 +166,7 @@ func (w *watch) follow(ctx context.Context, out chan<- stream.Event[object]) err
 		case ev.Type == stream.Stale && w.isRemoved(ev.Err):
 			return ev.Err
 		case ev.Type.IsMarker():
-		case w.named && !w.names[ev.Key.Name]:
+		case w.named && !w.names[ev.Key.Name], w.opts.Exclude(w.refTo(ev.Key)):
 			return nil
 		case ev.Type == stream.Deleted:
 			w.remember(&ev)
@@ -172,6 +178,10 @@ func (w *watch) follow(ctx context.Context, out chan<- stream.Event[object]) err
 	})
 }
 
+func (w *watch) refTo(key stream.Key) readiness.Ref {
+	return readiness.Ref{Cluster: w.Cluster, APIVersion: apiVersionOf(w.resource), Kind: w.resource.Kind, Namespace: key.Namespace, Name: key.Name}
+}
+
 func (w *watch) backend() source.Backend[object] {
 	resource, config := w.resource, w.cluster.Config()
 	q := kube.Query{Namespace: w.Namespace, Labels: w.Labels, Fields: w.Fields}
@@ -179,12 +189,20 @@ func (w *watch) backend() source.Backend[object] {
 		q.Name = slices.Collect(maps.Keys(w.names))[0]
 	}
 
-	rule, outcome, isJob := w.opts.Rule, readiness.Rollout(), isKind(resource, "Job.batch")
+	rule, outcome := w.opts.Rule, readiness.Rollout()
+	isJob, isClaim := isKind(resource, "Job.batch"), isKind(resource, "PersistentVolumeClaim")
 	judge := func(u *unstructured.Unstructured) object {
-		return object{
+		o := object{
 			Verdict: rule.Judge(u), Generation: u.GetGeneration(), Terminating: u.GetDeletionTimestamp() != nil,
 			Finished: isJob && outcome.Judge(u).State != readiness.InProgress,
 		}
+		if isClaim && claim.UnusedClass(u) != "" {
+			o.IfDelayed = rule.Judge(claim.MarkDelayed(u))
+			if o.IfDelayed != o.Verdict {
+				o.UnusedClass = claim.UnusedClass(u)
+			}
+		}
+		return o
 	}
 	if isKind(resource, "Secret", "ConfigMap") && !readsData(rule) {
 		// A namespace can hold many megabytes of data, such as the releases of Helm.
@@ -195,6 +213,9 @@ func (w *watch) backend() source.Backend[object] {
 	}
 	if len(rule.Fields) > 0 {
 		q.Only = strings.Join(rule.Fields, ",") + ",metadata.generation,metadata.deletionTimestamp,status.conditions"
+		if isClaim {
+			q.Only += "," + claim.Fields
+		}
 	}
 	return source.Project(kube.HTTP[*unstructured.Unstructured](config, resource, q), func(u *unstructured.Unstructured) object {
 		return judge(partial.Unmark(u))

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/kubestream/kubestream/internal/apigroup"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
@@ -29,7 +30,7 @@ func planFor[T any](res Resource, q Query) (*wire.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if isCustomGroup(res.Group) {
+	if apigroup.IsCustom(res.Group) {
 		q.Only = withStatus(q.Only, want)
 	}
 	plan, err := wire.NewPlan(want, api, wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})

@@ -3,8 +3,6 @@ package kube
 import (
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kubestream/kubestream/internal/apigroup"
 	"github.com/kubestream/kubestream/internal/wire"
 )
 
@@ -39,19 +38,13 @@ var knownTypes = sync.OnceValue(func() map[schema.GroupVersionResource]reflect.T
 	return types
 })
 
-// builtInGroups are the named API groups of the module k8s.io/api that have objects to watch.
-var builtInGroups = strings.Fields(`
-	admissionregistration.k8s.io apps autoscaling batch certificates.k8s.io coordination.k8s.io
-	discovery.k8s.io events.k8s.io flowcontrol.apiserver.k8s.io internal.apiserver.k8s.io networking.k8s.io
-	node.k8s.io policy rbac.authorization.k8s.io resource.k8s.io scheduling.k8s.io storage.k8s.io storagemigration.k8s.io`)
-
 // apiType returns the Go type that want and the paths of only are checked against, or nil.
 func (r Resource) apiType(want reflect.Type, only string) (reflect.Type, error) {
 	known := knownTypes()[r.GroupVersionResource()]
 	switch {
 	case r.Type != nil || wire.IsAPIType(want):
 		return reflect.TypeOf(r.Type), nil
-	case known == nil && slices.Contains(builtInGroups, r.Group) && wire.NamesFields(want, only):
+	case known == nil && r.Group != "" && !apigroup.IsCustom(r.Group) && wire.NamesFields(want, only):
 		return nil, fmt.Errorf("the Go type of %s in %s is not known, so the fields cannot be checked: get the Resource from "+
 			"ResourceOf, or set its Type to &unstructured.Unstructured{} to read them unchecked", r, r.Version)
 	default:

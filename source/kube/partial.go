@@ -2,11 +2,11 @@ package kube
 
 import (
 	"reflect"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kubestream/kubestream/internal/apigroup"
 	"github.com/kubestream/kubestream/internal/fieldpath"
 	"github.com/kubestream/kubestream/internal/partial"
 	"github.com/kubestream/kubestream/internal/wire"
@@ -33,8 +33,6 @@ func markPartial(v reflect.Value) {
 	}
 }
 
-func isCustomGroup(group string) bool { return group != "" && !slices.Contains(builtInGroups, group) }
-
 // withStatus adds the status to the paths of a custom resource, if its Go type has one.
 func withStatus(only string, t reflect.Type) string {
 	status, _ := fieldpath.Parse("status") // the text is valid
@@ -54,7 +52,7 @@ func newTrimmer(t reflect.Type, only string) (func(Object), error) {
 	return func(object Object) {
 		custom := ResourceOf(object).Name == ""
 		if u, untyped := object.(*unstructured.Unstructured); untyped {
-			custom = isCustomGroup(u.GroupVersionKind().Group)
+			custom = apigroup.IsCustom(u.GroupVersionKind().Group)
 		}
 		if custom {
 			trimCustom(object)

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/kubestream/kubestream/internal/yamlsize"
 )
 
 // maxDocument is larger than maxEntry because a YAML List has to be read in one piece.
@@ -117,30 +119,13 @@ func checkDocument(document []byte) error {
 	switch {
 	case decoder.Decode(&first) != nil:
 		return nil
-	case textSize(first) > maxDocument:
+	case yamlsize.Of(first) > maxDocument:
 		return errDocumentTooLarge
 	case !errors.Is(decoder.Decode(&second), io.EOF):
 		return errSeparator
 	default:
 		return nil
 	}
-}
-
-// textSize adds up the strings of a decoded value. The decoder itself limits how many there are.
-func textSize(decoded any) (size int64) {
-	switch decoded := decoded.(type) {
-	case string:
-		return int64(len(decoded))
-	case []any:
-		for _, element := range decoded {
-			size += textSize(element)
-		}
-	case map[any]any:
-		for key, member := range decoded {
-			size += textSize(key) + textSize(member)
-		}
-	}
-	return size
 }
 
 // splitItems gives a converted document the shape that the JSON scanner gives its values.

@@ -18,15 +18,18 @@ var aboutDeletion = regexp.MustCompile(`(?i)delet|terminat|finalizer|disruption`
 //
 // A condition does not count if its observedGeneration is below the object's
 // generation. If the condition has none, status.observedGeneration is used. If the
-// object has neither, the age of the condition is unknown, and it counts.
+// object has neither, the age of the condition is unknown, and it counts. But if the spec
+// of a custom resource was written after its status, the verdict has a Patience.
 func Condition(conditionType, status string) Rule {
 	matches := func(u *unstructured.Unstructured) Verdict {
 		return fields(u.Object).hasCondition(conditionType, status)
 	}
 	mustLive := strings.EqualFold(status, "True") && !aboutDeletion.MatchString(conditionType)
 	return Rule{
-		Fields:  append(lifeFields(), "metadata.generation", "status.observedGeneration"),
-		Judge:   func(u *unstructured.Unstructured) Verdict { return inLife(u.Object, matches(u), mustLive, true) },
+		Fields: append(lifeFields(), ageFields()...),
+		Judge: func(u *unstructured.Unstructured) Verdict {
+			return inLife(u.Object, withTimeToReact(u.Object, matches(u)), mustLive, true)
+		},
 		matches: matches,
 	}
 }
@@ -36,18 +39,24 @@ func (f fields) hasCondition(conditionType, status string) Verdict {
 	if c == nil {
 		return verdict(InProgress, "it has no %s condition", conditionType)
 	}
-	observed, known := c.number("observedGeneration")
-	if !known {
-		observed, known = f.number("status", "observedGeneration")
-	}
-	if generation := f.count("metadata", "generation"); known && observed < generation {
-		return verdict(InProgress, "its %s condition is from generation %d, not %d", c.text("type"), observed, generation)
+	if v, isOld := f.oldCondition(c); isOld {
+		return v
 	}
 	v := because(InProgress, c.text("type")+" is "+c.text("status"), c.explanation())
 	if strings.EqualFold(c.text("status"), status) {
 		v.State = Ready
 	}
 	return v
+}
+
+// oldCondition returns a verdict if c is known to be from an older generation.
+func (f fields) oldCondition(c fields) (v Verdict, isOld bool) {
+	observed, isKnown := c.number("observedGeneration")
+	if !isKnown {
+		observed, isKnown = f.number("status", "observedGeneration")
+	}
+	generation := f.count("metadata", "generation")
+	return verdict(InProgress, "its %s condition is from generation %d, not %d", c.text("type"), observed, generation), isKnown && observed < generation
 }
 
 // Exists returns the rule under which every object is ready, unless it is being deleted.

@@ -2,12 +2,12 @@ package readiness
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/kubestream/kubestream/internal/claim"
 	"github.com/kubestream/kubestream/internal/podcause"
 )
 
@@ -17,15 +17,17 @@ import (
 //     strategy, it is ready when its pods are, whatever their revision.
 //   - A ReplicaSet or ReplicationController is ready when exactly its replicas are available.
 //   - A pod is ready when it is ready or has succeeded, and has failed in the phase Failed.
-//   - A PersistentVolumeClaim is ready when it is bound.
+//   - A PersistentVolumeClaim is ready when it is bound. kubestream.Wait also accepts one that waits for its first consumer.
 //   - A Service of the type LoadBalancer is ready when it has an address.
 //   - A CustomResourceDefinition is ready when it is established, and has failed when its names are refused.
 //   - Any other object is in progress while its observedGeneration is old, its Reconciling condition is true
 //     or its Ready condition is not true. It has failed when its Stalled condition is true.
-//     With none of these it is ready.
+//   - A custom resource is also in progress while its status shows work or a fault in one of the usual ways: a good condition,
+//     such as Available, is not true; a condition such as Degraded is true; a phase is Pending; too few replicas are ready.
+//   - With none of these an object is ready. If it has not said so itself, the verdict is Assumed.
 func Default() Rule {
 	return Rule{
-		Fields: slices.Concat(workloadFields(), podcause.Fields(), []string{"spec.type", "status.loadBalancer"}),
+		Fields: slices.Concat(workloadFields(), podcause.Fields(), ageFields(), []string{"spec.type", "spec.suspended", "status"}),
 		Judge: func(u *unstructured.Unstructured) Verdict {
 			return inLife(u.Object, byKind(u.Object), true, false)
 		},
@@ -43,13 +45,13 @@ func byKind(o fields) Verdict {
 	case "Pod":
 		return podOutcome(o)
 	case "PersistentVolumeClaim":
-		return claim(o)
+		return volumeClaim(o)
 	case "Service":
 		return service(o)
 	case "CustomResourceDefinition.apiextensions.k8s.io":
 		return definition(o)
 	default:
-		return byConditions(o)
+		return byStatus(o)
 	}
 }
 
@@ -82,7 +84,10 @@ func podOutcome(o fields) Verdict {
 	return v
 }
 
-func claim(o fields) Verdict {
+func volumeClaim(o fields) Verdict {
+	if claim.IsDelayed(o) {
+		return Verdict{State: Ready, Reason: "it will be bound when a pod needs it", Assumed: true}
+	}
 	if phase := o.text("status", "phase"); phase != string(corev1.ClaimBound) {
 		return because(InProgress, "it is not bound", phase)
 	}
@@ -91,7 +96,7 @@ func claim(o fields) Verdict {
 
 func service(o fields) Verdict {
 	if o.text("spec", "type") != string(corev1.ServiceTypeLoadBalancer) {
-		return because(Ready, "it exists")
+		return exists
 	}
 	for _, ingress := range o.list("status", "loadBalancer", "ingress") {
 		if address := join(ingress.text("ip"), ingress.text("hostname")); address != "" {
@@ -106,37 +111,4 @@ func definition(o fields) Verdict {
 		return because(Failed, "its names are refused", c.explanation())
 	}
 	return o.hasCondition("Established", "True")
-}
-
-func byConditions(o fields) Verdict {
-	generation := o.count("metadata", "generation")
-	observed, isObserved := o.number("status", "observedGeneration")
-	if isObserved && observed < generation {
-		return verdict(InProgress, "its controller has not seen generation %d yet", generation)
-	}
-	reconciling, stalled := o.hasCondition("Reconciling", "True"), o.hasCondition("Stalled", "True")
-	switch {
-	case reconciling.State == Ready:
-		return because(InProgress, reconciling.Reason)
-	case stalled.State == Ready:
-		return because(Failed, stalled.Reason)
-	case o.condition("Reconciling").isTrue():
-		return reconciling // which is from an older generation, so the controller has more to say
-	case o.condition("Stalled").isTrue():
-		return stalled // likewise
-	case o.condition("Ready") != nil:
-		return o.hasCondition("Ready", "True")
-	case isObserved:
-		return verdict(Ready, "its controller has seen generation %d", generation)
-	case isCustom(o):
-		// Many custom resources never get a status, but a new one may be about to get its first.
-		return Verdict{State: Ready, Reason: "it exists, and has no Ready condition", Patience: reactionTime}
-	default:
-		return because(Ready, "it exists")
-	}
-}
-
-func isCustom(o fields) bool {
-	_, group, _ := strings.Cut(o.kind(), ".")
-	return strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io")
 }

@@ -33,13 +33,16 @@ func TestEachKindHasADefaultRule(t *testing.T) {
 		{"apps/v1 ReplicaSet", "status: {observedGeneration: 2, replicas: 1}", "in progress: 0 of 1 replicas available"},
 		{"apps/v1 StatefulSet", onDelete + "status: {observedGeneration: 2, readyReplicas: 1, updateRevision: b}", "ready: 1 of 1 pods ready, 0 updated"},
 		{"apps/v1 DaemonSet", onDelete + "status: {observedGeneration: 2, desiredNumberScheduled: 1}", "in progress: 0 of 1 pods available"},
-		{widget, "", "ready: it exists, and has no Ready condition"},
+		{widget, "", "ready: it exists, and does not say whether it is ready"},
 		{widget, "status: {observedGeneration: 1, conditions: [{type: Stalled, status: 'True'}]}", "in progress: its controller has not seen generation 2 yet"},
 		{widget, "status: {conditions: [{type: Stalled, status: 'True', observedGeneration: 1}]}", "in progress: its Stalled condition is from generation 1, not 2"},
 		{widget, "status: {conditions: [{type: Ready, status: 'False'}, {type: Stalled, status: 'True'}]}", "failed: Stalled is True"},
 		{widget, "status: {conditions: [{type: Ready, status: 'True'}, {type: Reconciling, status: 'True'}]}", "in progress: Reconciling is True"},
 		{widget, "status: {conditions: [{type: Ready, status: Unknown}]}", "in progress: Ready is Unknown"},
-		{widget, "status: {observedGeneration: 2}", "ready: its controller has seen generation 2"},
+		{widget, "status: {observedGeneration: 2}", "ready: it exists, and does not say whether it is ready"},
+		{widget, "status: {conditions: [{type: Reconciling, status: 'True'}, {type: Ready, status: 'False', message: no chart}]}", "in progress: Reconciling is True; Ready is False: no chart"},
+		{widget, "status: {conditions: [{type: Stalled, status: 'True', message: bad}, {type: Ready, status: 'False', message: bad}]}", "failed: Stalled is True: bad"},
+		{widget, "spec: {suspend: true}, status: {observedGeneration: -1}", "in progress: its controller has not seen generation 2 yet; spec.suspend is set"},
 	} {
 		judges(t, readiness.Default(), c[0], c[1], c[2])
 	}

@@ -18,7 +18,7 @@ import (
 // With a value, the object is ready when the path has exactly that value. It has failed if the path
 // matches several values, or a list or an object. Without one, the object is ready when the path has
 // any value but null, "", [] and {}. An index past the end of a list means "not yet".
-// The object's generation is not checked. The reason never shows a value of a Secret.
+// A status from an older generation does not count, as with [Condition]. The reason never shows a value of a Secret.
 func JSONPath(text string) (Rule, error) {
 	path, wanted, hasValue := cutValue(text)
 	wanted = strings.Trim(wanted, `'"`)
@@ -40,12 +40,21 @@ func JSONPath(text string) (Rule, error) {
 	}
 
 	mustLive, waitsForStatus := !aboutDeletion.MatchString(text), strings.HasPrefix(path, "{.status.")
-	rule := Rule{matches: func(u *unstructured.Unstructured) Verdict { return matchPath(u.Object, path, wanted) }}
+	rule := Rule{matches: func(u *unstructured.Unstructured) Verdict {
+		if waitsForStatus && mustLive { // a deletion raises the generation, and few controllers note that
+			return matchPresentStatus(u.Object, path, wanted)
+		}
+		return matchPath(u.Object, path, wanted)
+	}}
 	rule.Judge = func(u *unstructured.Unstructured) Verdict {
-		return inLife(u.Object, rule.matches(u), mustLive, waitsForStatus)
+		v := rule.matches(u)
+		if waitsForStatus {
+			v = withTimeToReact(u.Object, v)
+		}
+		return inLife(u.Object, v, mustLive, waitsForStatus)
 	}
 	if field := leadingField(tree); field != "" {
-		rule.Fields = append(lifeFields(), field)
+		rule.Fields = slices.Concat(lifeFields(), ageFields(), []string{field})
 	}
 	return rule, nil
 }
@@ -92,6 +101,33 @@ func leadingField(tree *jsonpath.Parser) string {
 		}
 	}
 	return strings.Join(names, ".")
+}
+
+// matchPresentStatus is matchPath for a path into the status. A match does not count if it is from an older generation.
+func matchPresentStatus(o fields, path, wanted string) Verdict {
+	v := matchPath(o, path, wanted)
+	if v.State != Ready {
+		return v
+	}
+	if !strings.HasPrefix(path, "{.status.conditions") {
+		if old, isOld := o.unobserved(); isOld {
+			return old
+		}
+		return v
+	}
+	// Each condition has its own age. The match stands if it does without the old ones, which keep their places in the list.
+	var conditions []any
+	for _, c := range o.list("status", "conditions") {
+		if old, isOld := o.oldCondition(c); isOld {
+			v, c = old, fields{}
+		}
+		conditions = append(conditions, map[string]any(c))
+	}
+	present := fields{"kind": o["kind"], "status": map[string]any{"conditions": conditions}}
+	if match := matchPath(present, path, wanted); match.State == Ready {
+		return match
+	}
+	return v
 }
 
 // matchPath accepts any value that is not empty if wanted is "".

@@ -1,6 +1,7 @@
 package readiness_test
 
 import (
+	"encoding/json"
 	"maps"
 	"strings"
 	"testing"
@@ -71,6 +72,8 @@ func TestAStatefulSetIsReadyWhenThePodsFromItsPartitionAreUpdated(t *testing.T) 
 		{"rollingUpdate: {partition: 7}", revisions + "readyReplicas: 3", "ready: 3 of 3 pods ready, 0 updated"},
 		{"type: RollingUpdate", revisions + "readyReplicas: 3, updatedReplicas: 3", "in progress: 3 of 3 pods at revision b"},
 		{"type: RollingUpdate", "currentRevision: b, updateRevision: b, readyReplicas: 3, updatedReplicas: 3", "ready: 3 of 3 pods ready, 3 updated"},
+		{"type: RollingUpdate", "currentRevision: a, updateRevision: a, readyReplicas: 3, updatedReplicas: 2", "in progress: 2 of 3 pods updated"},
+		{"rollingUpdate: {partition: 2}", "currentRevision: a, updateRevision: a, readyReplicas: 3, updatedReplicas: 2", "in progress: 2 of 3 pods updated"},
 		{"type: OnDelete", "readyReplicas: 3", "failed: its update strategy is OnDelete, so there is no rollout to wait for"},
 	} {
 		body := "spec: {replicas: 3, updateStrategy: {" + c.strategy + "}}, status: {observedGeneration: 2, " + c.status + "}"
@@ -177,4 +180,24 @@ func TestASetFailsWithOneObjectAndIsNotReadyWhileEmpty(t *testing.T) {
 	is("in progress: b: slow")
 	set[stream.Key{Name: "c"}] = readiness.Verdict{State: readiness.Failed, Reason: "broken"}
 	is("failed: c: broken")
+}
+
+func TestEachKindCanHaveItsOwnRule(t *testing.T) {
+	rule := readiness.Default().ForKind("service.", readiness.Exists()).ForKind("Widget", readiness.Condition("Done", "True"))
+	const balancer = "spec: {type: LoadBalancer}, status: {phase: Pending}"
+	judges(t, rule, "v1 Service", balancer, "ready: it exists")
+	judges(t, rule, "serving.example.com/v1 Service", balancer, "in progress: status.phase is Pending")
+	judges(t, rule, widget, "", "in progress: it has no Done condition")
+}
+
+func TestAStatusHasStableNamesInJSON(t *testing.T) {
+	const want = `{"apiVersion":"apps/v1","kind":"Deployment","namespace":"prod","name":"web","state":"in progress","reason":"slow","cause":"no image"}`
+	status := readiness.Status{
+		Ref:     readiness.Ref{APIVersion: "apps/v1", Kind: "Deployment", Namespace: "prod", Name: "web"},
+		Verdict: readiness.Verdict{Reason: "slow"}, Cause: "no image",
+	}
+	var again readiness.Status
+	if got, _ := json.Marshal(status); string(got) != want || json.Unmarshal(got, &again) != nil || again != status {
+		t.Errorf("got %s and %#v", got, again)
+	}
 }

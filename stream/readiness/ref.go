@@ -1,7 +1,9 @@
 package readiness
 
 import (
+	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,6 +34,13 @@ type Ref struct {
 
 	// Cluster is empty, unless the wait has several clusters.
 	Cluster string
+
+	// Optional says that the object need not exist, like a Helm hook. If it exists, it is judged.
+	Optional bool
+
+	// Expires says that the object is removed soon after it has finished, like a Job with a TTL. If it is
+	// missing although the other objects are there, its outcome is lost, and the wait fails.
+	Expires bool
 }
 
 // Object spells the kind and the name as kubectl does, as in "deployment.apps/web".
@@ -53,16 +62,61 @@ func (r Ref) String() string {
 
 // A Status is the verdict that a wait has reached for one object. If a selection matches
 // nothing, it has one Status without a Name.
+//
+// In JSON it is an object with the members cluster, apiVersion, kind, namespace, name, labelSelector, fieldSelector,
+// state, assumed, reason and cause. Empty ones are left out. The state is "ready", "in progress" or "failed".
 type Status struct {
 	Ref
 	Verdict
 
-	// Cause is, for a workload that is not ready, what is wrong with one of its pods.
-	// It is empty if no pod tells, or if the pods may not be read.
+	// Cause is, for an object that is not ready, what one of its pods or its Warning Events adds to the Reason.
+	// It is empty if they tell nothing more, or may not be read.
 	Cause string
 }
 
 // String gives the object, the reason and the cause.
 func (s Status) String() string {
 	return strings.TrimSuffix(join(s.Ref.String(), s.Reason)+"; "+s.Cause, "; ")
+}
+
+// statusJSON is also the output of kubestream wait -o json, so its names must not change.
+type statusJSON struct {
+	Cluster    string `json:"cluster,omitempty"`
+	APIVersion string `json:"apiVersion,omitempty"`
+	Kind       string `json:"kind"`
+	Namespace  string `json:"namespace,omitempty"`
+	Name       string `json:"name,omitempty"`
+	Labels     string `json:"labelSelector,omitempty"`
+	Fields     string `json:"fieldSelector,omitempty"`
+	State      string `json:"state"`
+	Assumed    bool   `json:"assumed,omitempty"`
+	Reason     string `json:"reason,omitempty"`
+	Cause      string `json:"cause,omitempty"`
+}
+
+// MarshalJSON writes the form that [Status] describes.
+func (s Status) MarshalJSON() ([]byte, error) {
+	return json.Marshal(statusJSON{
+		Cluster: s.Cluster, APIVersion: s.APIVersion, Kind: s.Kind, Namespace: s.Namespace, Name: s.Name, Labels: s.Labels, Fields: s.Fields,
+		State: s.State.String(), Assumed: s.Assumed, Reason: s.Reason, Cause: s.Cause,
+	})
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (s *Status) UnmarshalJSON(data []byte) error {
+	var j statusJSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return err
+	}
+	for _, state := range []State{InProgress, Ready, Failed} {
+		if state.String() == j.State {
+			*s = Status{
+				Ref:     Ref{Cluster: j.Cluster, APIVersion: j.APIVersion, Kind: j.Kind, Namespace: j.Namespace, Name: j.Name, Labels: j.Labels, Fields: j.Fields},
+				Verdict: Verdict{State: state, Assumed: j.Assumed, Reason: j.Reason},
+				Cause:   j.Cause,
+			}
+			return nil
+		}
+	}
+	return fmt.Errorf("%q is not a state of readiness", j.State)
 }

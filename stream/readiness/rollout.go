@@ -9,6 +9,8 @@ import (
 const (
 	// reactionTime is how long a working controller may take to write its next status.
 	reactionTime = 3 * time.Second
+	// slowReactionTime is the same for a controller that has not answered a change yet, and may never need to.
+	slowReactionTime = 10 * time.Second
 	// busyReactionTime is the same for a controller that is known to have work left, and may be behind.
 	busyReactionTime = 30 * time.Second
 )
@@ -143,6 +145,10 @@ func statefulSet(o fields) Verdict {
 	ready, available, updated := o.count("status", "readyReplicas"), o.count("status", "availableReplicas"), o.count("status", "updatedReplicas")
 	// The pods below the partition keep their old revision on purpose.
 	toUpdate := max(wanted-o.count("spec", "updateStrategy", "rollingUpdate", "partition"), 0)
+	if revision := o.text("status", "updateRevision"); revision != "" && revision == o.text("status", "currentRevision") {
+		// After a rollback, the pods below the partition count as updated too, and could stand in for one that is not.
+		toUpdate = wanted
+	}
 	hasPartition := o.value("spec", "updateStrategy", "rollingUpdate") != nil
 
 	switch {
@@ -153,7 +159,7 @@ func statefulSet(o fields) Verdict {
 	case available < wanted && o.count("spec", "minReadySeconds") > 0: // older servers have neither field
 		return verdict(InProgress, "%d of %d pods available", available, wanted)
 	case updatesOnDelete(o):
-	case hasPartition && updated < toUpdate:
+	case updated < toUpdate:
 		return verdict(InProgress, "%d of %d pods updated", updated, toUpdate)
 	case !hasPartition && o.text("status", "currentRevision") != o.text("status", "updateRevision"):
 		return verdict(InProgress, "%d of %d pods at revision %s", updated, wanted, o.text("status", "updateRevision"))

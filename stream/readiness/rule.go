@@ -3,6 +3,7 @@ package readiness
 import (
 	"reflect"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -55,6 +56,9 @@ func (r Rule) Of(object runtime.Object) Verdict {
 // ready, and has failed when either of them says so.
 func (r Rule) And(other Rule) Rule {
 	choose := func(first, second Verdict) Verdict {
+		if first.State == Ready && second.State == Ready {
+			second.Patience, second.Assumed = max(first.Patience, second.Patience), first.Assumed && second.Assumed
+		}
 		if first.State == Ready || first.State == InProgress && second.State == Failed {
 			return second
 		}
@@ -76,6 +80,25 @@ func (r Rule) FailOn(failure Rule) Rule {
 	})
 }
 
+// ForKind returns a rule that judges the objects of one kind by special, and all others by r. The kind is
+// written with its group, as in "Deployment.apps", or "Service." for the core group. Without a dot,
+// it stands for that kind in every group. Case does not matter.
+func (r Rule) ForKind(kind string, special Rule) Rule {
+	either := Rule{Fields: fieldsOfBoth(r, special)}
+	if r.Judge == nil || special.Judge == nil {
+		return either // whoever uses it reports the missing function
+	}
+	choose := func(u *unstructured.Unstructured) Rule {
+		if strings.EqualFold(kind, u.GetKind()) || strings.EqualFold(kind, u.GetKind()+"."+u.GroupVersionKind().Group) {
+			return special
+		}
+		return r
+	}
+	either.Judge = func(u *unstructured.Unstructured) Verdict { return choose(u).Judge(u) }
+	either.matches = func(u *unstructured.Unstructured) Verdict { return choose(u).plain().Judge(u) }
+	return either
+}
+
 func (r Rule) plain() Rule {
 	if r.matches != nil {
 		r.Judge = r.matches
@@ -84,11 +107,16 @@ func (r Rule) plain() Rule {
 }
 
 func combine(a, b Rule, choose func(a, b Verdict) Verdict) (both Rule) {
-	if len(a.Fields) > 0 && len(b.Fields) > 0 {
-		both.Fields = slices.Compact(slices.Sorted(slices.Values(slices.Concat(a.Fields, b.Fields))))
-	}
+	both.Fields = fieldsOfBoth(a, b)
 	if a.Judge != nil && b.Judge != nil { // otherwise, whoever uses the result reports the missing function
 		both.Judge = func(o *unstructured.Unstructured) Verdict { return choose(a.Judge(o), b.Judge(o)) }
 	}
 	return both
+}
+
+func fieldsOfBoth(a, b Rule) []string {
+	if len(a.Fields) == 0 || len(b.Fields) == 0 {
+		return nil // the whole object
+	}
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a.Fields, b.Fields))))
 }

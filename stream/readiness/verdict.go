@@ -52,6 +52,10 @@ type Verdict struct {
 	// cluster, so escape it before you print it to a terminal.
 	Reason string `json:"reason"`
 
+	// Assumed is set if the object counts as Ready only because nothing speaks against it, as with
+	// a ConfigMap or a custom resource without a status. It has not said that it is ready.
+	Assumed bool `json:"assumed,omitempty"`
+
 	// Patience is set if the object's controller may be about to write a status that changes
 	// the verdict. kubestream.Wait acts on such a verdict only after it has stood for this long.
 	// A Ready verdict then counts as ready, and any other counts as failed.
