@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/kubestream/kubestream/backoff"
+	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/internal/option"
 	"github.com/kubestream/kubestream/internal/pipe"
@@ -58,9 +59,22 @@ func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline
 	}
 	log := cmp.Or(opts.Logger, zap.NewNop())
 
-	events := checkpoint.Pipeline(opts.Checkpoint, b,
-		source.Options{StallTimeout: opts.StallTimeout, PagedLists: opts.PagedLists, PageSize: opts.PageSize, Logger: log},
-		backoff.Options{Lost: opts.Lost, Busy: opts.Busy, KeepTrying: opts.KeepTrying, Logger: log})
+	// These are the four stages. The first is the backend b, which speaks the server's protocol.
+	// Without a checkpoint, start is empty, and the stream begins with a list.
+	stages := func(start checkpoint.Start[T]) stream.Pipeline[T] {
+		// The source makes one attempt: it lists or resumes, and watches until that fails.
+		attempt := source.ListWatch(b, source.Options{
+			StallTimeout: opts.StallTimeout, PagedLists: opts.PagedLists, PageSize: opts.PageSize, Logger: log,
+		})
+		// Backoff decides which attempt comes next, and when.
+		feed := backoff.Resume(attempt, start.Cursor, backoff.Options{
+			Lost: opts.Lost, Busy: opts.Busy, KeepTrying: opts.KeepTrying, Logger: log,
+		})
+		// Dedup compares what the server says with what the reader has, and emits the difference.
+		return dedup.ByState(start.Before(feed))
+	}
+
+	events := checkpoint.Wrap(opts.Checkpoint, b, stages)
 	if opts.AuditInterval != 0 {
 		events = audit.Periodic(events, b, opts.AuditInterval, audit.Options[T]{Logger: log})
 	}

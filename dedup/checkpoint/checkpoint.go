@@ -67,7 +67,7 @@ func New[T any](storage Storage, opts Options[T]) *Checkpoint[T] {
 // It returns when p or ctx ends or when handle or the storage fails, with the reason. It saves once more before that.
 func (c *Checkpoint[T]) Run(ctx context.Context, p stream.Pipeline[T], handle func(stream.Event[T]) error) error {
 	pipe.NotNil("Checkpoint.Run", p == nil || handle == nil)
-	if file, ok := c.storage.(interface{ lock() (func(), error) }); ok {
+	if file, ok := c.storage.(File); ok {
 		unlock, err := file.lock()
 		if err != nil {
 			return failedTo("load", c.storage, err)

@@ -3,8 +3,6 @@ package checkpoint
 import (
 	"context"
 
-	"github.com/kubestream/kubestream/backoff"
-	"github.com/kubestream/kubestream/dedup"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/source"
@@ -16,16 +14,24 @@ type Any interface{ isNil() bool }
 
 func (c *Checkpoint[T]) isNil() bool { return c == nil }
 
-// Pipeline lists and watches b, reconnects, and emits what has changed. It starts from the table that saved
-// has of this very source, if there is one, and only the Run of saved can run it. With a nil checkpoint it always lists.
+// A Start is where a source begins: the objects that a checkpoint has saved of it, and their cursor.
+// The zero Start has neither, so the source begins with a list.
+type Start[T any] struct {
+	// Cursor is for backoff.Resume.
+	Cursor string
+
+	objects *stream.View[T]
+}
+
+// Wrap saves what the stages of one source emit, and starts them from what was saved. The stages must
+// read b, and end with dedup. Only the checkpoint's Run can run the result. With a nil checkpoint, they always list.
 //
-// Most programs set kubestream.Options.Checkpoint instead.
-func Pipeline[T any](saved Any, b source.Backend[T], watching source.Options, retrying backoff.Options) stream.Pipeline[T] {
-	pipe.NotNil("checkpoint.Pipeline", b == nil)
-	attempts := source.ListWatch(b, watching)
-	listed := dedup.ByState(backoff.Reconnect(attempts, retrying))
+// Most programs set kubestream.Options.Checkpoint instead. The code of kubestream.Pipeline shows how to call Wrap.
+func Wrap[T any](saved Any, b source.Backend[T], stages func(Start[T]) stream.Pipeline[T]) stream.Pipeline[T] {
+	pipe.NotNil("checkpoint.Wrap", b == nil || stages == nil)
+	unsaved := stages(Start[T]{})
 	if saved == nil || saved.isNil() {
-		return listed
+		return unsaved
 	}
 	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		running, ok := scope.Of(ctx).Checkpoint(saved)
@@ -34,71 +40,74 @@ func Pipeline[T any](saved Any, b source.Backend[T], watching source.Options, re
 		}
 		all, reaches := running.Run.(*tables)
 		if !reaches {
-			return listed(ctx, out)
+			return unsaved(ctx, out)
 		}
 		t, restored, err := attach(all, running.Origin, b)
 		switch {
 		case err != nil:
 			return err
 		case t == nil:
-			return listed(ctx, out)
+			return unsaved(ctx, out)
 		}
 		defer t.detach()
-		events := listed
-		if restored != nil {
-			events = dedup.ByState(playFirst(t, restored, backoff.Resume(attempts, restored.Cursor(""), retrying)))
+		if restored == nil {
+			return follow(ctx, t, unsaved, false, out)
 		}
-		return follow(ctx, t, events, restored != nil, out)
+		return follow(ctx, t, stages(Start[T]{Cursor: restored.Cursor(""), objects: restored}), true, out)
 	}
 }
 
-// playFirst puts the saved rows in front of a feed that resumes from their cursor.
-// They wait until the server has been reached, so a source that is refused has announced nothing.
-func playFirst[T any](t *table[T], rows *stream.View[T], feed source.Feed[T]) source.Feed[T] {
+// Before returns a feed that has the saved objects, and then the items of rest, which must resume from the Cursor.
+// The objects wait until the server has been reached, so a source that is refused has announced nothing.
+func (s Start[T]) Before(rest source.Feed[T]) source.Feed[T] {
+	if s.objects == nil {
+		return rest
+	}
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
 		to := pipe.To(ctx, out)
-		send := func(item source.Item[T]) error { return to.Send(ctx, &item) }
-		return pipe.Drain(ctx, feed, func(item *source.Item[T]) error {
-			if rows != nil && item.Op != source.Failure {
-				t.markPlayed()
-				if err := play(rows, send); err != nil {
+		restored := false
+		return pipe.Drain(ctx, rest, func(item *source.Item[T]) error {
+			if !restored && item.Op != source.Failure {
+				restored = true
+				if err := s.sendObjects(ctx, to); err != nil {
 					return err
 				}
-				rows = nil
 			}
 			return to.Send(ctx, item)
 		})
 	}
 }
 
-func play[T any](rows *stream.View[T], send func(source.Item[T]) error) error {
-	if err := send(source.Item[T]{Op: source.ListBegin}); err != nil {
+func (s Start[T]) sendObjects(ctx context.Context, to pipe.Sender[source.Item[T]]) error {
+	if err := to.Send(ctx, &source.Item[T]{Op: source.ListBegin}); err != nil {
 		return err
 	}
-	for key, state := range rows.All() {
-		if err := send(source.Item[T]{Op: source.Put, Namespace: key.Namespace, Name: key.Name, UID: rows.UID(key), Object: state}); err != nil {
+	for key, state := range s.objects.All() {
+		put := source.Item[T]{Op: source.Put, Namespace: key.Namespace, Name: key.Name, UID: s.objects.UID(key), Object: state}
+		if err := to.Send(ctx, &put); err != nil {
 			return err
 		}
 	}
-	if err := send(source.Item[T]{Op: source.ListEnd, Cursor: rows.Cursor("")}); err != nil {
+	if err := to.Send(ctx, &source.Item[T]{Op: source.ListEnd, Cursor: s.Cursor}); err != nil {
 		return err
 	}
-	return send(source.Item[T]{Op: source.Restored})
+	return to.Send(ctx, &source.Item[T]{Op: source.Restored})
 }
 
-// follow passes dedup's events on, and notes each in the table. If the run was
-// restored, its first batch is the table itself, and is not noted again.
-func follow[T any](ctx context.Context, t *table[T], events stream.Pipeline[T], restored bool, out chan<- stream.Event[T]) error {
+// follow passes dedup's events on, and notes each in the table. If the source is
+// restoring, its first batch is the table itself, and is not noted again.
+func follow[T any](ctx context.Context, t *table[T], events stream.Pipeline[T], restoring bool, out chan<- stream.Event[T]) error {
 	to := stream.NewEmitter(ctx, out)
 	var changes []change[T]
 	return pipe.Drain(ctx, events, func(ev *stream.Event[T]) error {
 		switch {
-		case restored:
-			restored = ev.Type != stream.Progress
-		case !ev.Type.IsMarker():
+		case restoring && ev.Type == stream.Progress:
+			restoring = false
+			t.markPlayed()
+		case !restoring && !ev.Type.IsMarker():
 			changes = append(changes, change[T]{ev.Type, ev.Key.Namespace, ev.Key.Name, ev.UID, ev.Object})
 		}
-		if !ev.Continues && !restored {
+		if !ev.Continues && !restoring {
 			t.note(step[T]{ev.Cursor, changes})
 			changes = nil
 		}

@@ -32,7 +32,7 @@ var layout = map[string][]string{
 	"source/sourcetest": onSource,
 	"backoff":           onSource,
 	"dedup":             onSource,
-	"dedup/checkpoint":  {"stream", "source", "backoff", "dedup"},
+	"dedup/checkpoint":  onSource,
 }
 
 func isProgram(folder string) bool { return within(folder, "cmd") || within(folder, "examples") }
