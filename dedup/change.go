@@ -12,7 +12,7 @@ import (
 // put applies what a watch says of an object that exists.
 func (d *deduper[T]) put(item *source.Item[T]) error {
 	k := key{item.Namespace, item.Name}
-	known := d.table[k]
+	known := d.objects[k]
 	if known != nil && known.uid != item.UID {
 		if err := d.emit(inBatch(d.withdraw(k, stream.Replaced))); err != nil {
 			return err
@@ -34,7 +34,7 @@ func (d *deduper[T]) put(item *source.Item[T]) error {
 // delete applies what a watch says of an object that has gone.
 func (d *deduper[T]) delete(item *source.Item[T]) error {
 	k := key{item.Namespace, item.Name}
-	switch known := d.table[k]; {
+	switch known := d.objects[k]; {
 	case known == nil:
 		return d.unchanged(k)
 	case item.UID != "" && item.UID != known.uid:
@@ -51,26 +51,28 @@ func (d *deduper[T]) delete(item *source.Item[T]) error {
 
 // changed emits the change of a key whose state is now known, and ends its skip in the same batch.
 func (d *deduper[T]) changed(k key, ev stream.Event[T]) error {
-	_, ev.Continues = d.skipping[k]
-	if err := d.emit(ev); err != nil || !ev.Continues {
+	if _, skipped := d.skipped[k]; !skipped {
+		return d.emit(ev)
+	}
+	if err := d.emit(inBatch(ev)); err != nil {
 		return err
 	}
 	return d.emit(d.unskip(k))
 }
 
-// unchanged is changed for a key whose state is the one that the reader has.
+// unchanged notes an item that has the state that the reader has. It ends the key's skip, if there is one.
 func (d *deduper[T]) unchanged(k key) error {
 	d.meters.Add(scope.Suppressed, 1)
-	if _, skipped := d.skipping[k]; skipped {
+	if _, skipped := d.skipped[k]; skipped {
 		return d.emit(d.unskip(k))
 	}
 	return nil
 }
 
-// The next five change the table, and return the event that says so.
+// Each of the next five methods changes what the reader is known to have, and returns the event that says so.
 
 func (d *deduper[T]) add(k key, e *entry[T]) stream.Event[T] {
-	d.table[k] = e
+	d.objects[k] = e
 	return stream.Event[T]{Type: stream.Added, Key: k.public(), UID: e.uid, Object: e.object}
 }
 
@@ -81,18 +83,18 @@ func (d *deduper[T]) modify(k key, e *entry[T], object T) stream.Event[T] {
 }
 
 func (d *deduper[T]) withdraw(k key, cause stream.Cause) stream.Event[T] {
-	e := d.table[k]
-	delete(d.table, k)
+	e := d.objects[k]
+	delete(d.objects, k)
 	return stream.Event[T]{Type: stream.Deleted, Cause: cause, Key: k.public(), UID: e.uid, Object: e.object, Final: e.object}
 }
 
 func (d *deduper[T]) skip(k key, uid string, err error) stream.Event[T] {
-	d.skipping[k] = struct{}{}
+	d.skipped[k] = struct{}{}
 	return stream.Event[T]{Type: stream.Skipped, Key: k.public(), UID: uid, Err: err}
 }
 
 func (d *deduper[T]) unskip(k key) stream.Event[T] {
-	delete(d.skipping, k)
+	delete(d.skipped, k)
 	return stream.Event[T]{Type: stream.Unskipped, Key: k.public()}
 }
 

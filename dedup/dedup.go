@@ -1,5 +1,5 @@
 // Package dedup turns a feed into events, by comparing what the server says with
-// what the reader was last told. It holds a stream's one table of states.
+// what the reader was last told. It holds a stream's one copy of the states.
 package dedup
 
 import (
@@ -15,9 +15,9 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// progressRest is the least time between two Progress events. Without it, every
+// progressPause is the least time between two Progress events. Without it, every
 // suppressed change would wake every later stage.
-const progressRest = 20 * time.Millisecond
+const progressPause = 20 * time.Millisecond
 
 // errNoReason keeps a Failure that has no Err from leaving the health OK.
 var errNoReason = errors.New("the server is lost")
@@ -35,84 +35,91 @@ func ByState[T any](feed source.Feed[T]) stream.Pipeline[T] {
 		defer stop()
 		d := &deduper[T]{
 			to: stream.NewEmitter(ctx, out), same: equal.For[T](), meters: scope.Of(ctx).Meters(),
-			table: map[key]*entry[T]{}, skipping: map[key]struct{}{},
+			objects: map[key]*entry[T]{}, skipped: map[key]struct{}{},
 		}
-		if scope.OutletOf(ctx, out) != nil {
-			return pipe.Drain(ctx, feed, d.apply) // the stream hides the Progress events that run would offer
-		}
-		return pipe.Queue(ctx, feed, func(in *pipe.Hop[source.Item[T]]) error { return d.run(in, out) })
+		return pipe.Queue(ctx, feed, d.run)
 	}
 }
 
 type key struct{ namespace, name string }
 
 type entry[T any] struct {
-	uid    string
-	seen   uint64 // the number of the last list that had this object
-	object T
+	uid      string
+	lastList uint64 // the number of the last list that had this object
+	object   T
 }
 
+// A deduper is one run of ByState. It has one goroutine, and its feed is in one of three phases:
+//
+//  1. Watching: each Put or Delete is compared with the known object, and a difference is emitted at once.
+//  2. Listing, from ListBegin to ListEnd: the items that differ are collected in a pendingList.
+//  3. Listed, until Watching: the watch is not open yet, and any changes amend the pendingList.
+//
+// Watching emits the list as one batch. So a list that breaks off, or whose watch never opens, emits nothing.
 type deduper[T any] struct {
 	to     *stream.Emitter[T]
 	same   func(old, current T) bool
 	meters scope.Meters
 
-	table    map[key]*entry[T]
-	skipping map[key]struct{} // the keys that are skipped now
-	cursor   string
-	moved    bool // the cursor is ahead of the last event's
-	health   stream.Health
+	// What the reader has.
+	objects map[key]*entry[T]
+	skipped map[key]struct{}
+	health  stream.Health
 
-	list  *list[T] // the list that has not taken effect yet, if any
-	lists uint64
-	reset bool // a list since the last Synced found the server back in time
+	cursor string
+	moved  bool // the cursor is ahead of the last event's
+
+	list  *pendingList[T] // nil in phase 1
+	lists uint64          // how many have begun
+	reset bool            // a list since the last Synced found the server back in time
 }
 
-func (d *deduper[T]) run(in *pipe.Hop[source.Item[T]], out chan<- stream.Event[T]) error {
-	rest := time.NewTimer(0)
-	defer rest.Stop()
-	rested := false
+func (d *deduper[T]) run(in *pipe.Inbox[source.Item[T]]) error {
+	pause := time.NewTimer(0)
+	defer pause.Stop()
+	paused := true // no Progress may be sent yet
 	for {
-		var offer chan<- stream.Event[T]
-		if d.moved && rested {
-			offer = out
-		}
 		select {
-		case offer <- d.progress():
-			d.moved, rested = false, false
-			rest.Reset(progressRest)
-		case <-rest.C:
-			rested = true
+		case <-pause.C:
+			paused = false
 		case item, open := <-in.Next():
 			if !open {
-				return d.flush()
+				return d.sendProgress()
 			}
-			if err := d.apply(&item); err != nil {
+			if err := d.applyBurst(&item, in); err != nil {
 				return err
 			}
-			// The items that are already queued can be read without a select.
-			for range pipe.Burst {
-				queued := in.Poll()
-				if queued == nil {
-					break
-				}
-				if err := d.apply(queued); err != nil {
-					return err
-				}
+		}
+		if d.moved && !paused {
+			if err := d.sendProgress(); err != nil {
+				return err
 			}
+			paused = true
+			pause.Reset(progressPause)
 		}
 	}
 }
 
-func (d *deduper[T]) progress() stream.Event[T] {
-	return stream.Event[T]{Type: stream.Progress, Cursor: d.cursor, Health: d.health}
+// applyBurst applies an item, and those that are queued behind it, which can be read without a select.
+func (d *deduper[T]) applyBurst(item *source.Item[T], in *pipe.Inbox[source.Item[T]]) error {
+	for count := 1; item != nil; count++ {
+		if err := d.apply(item); err != nil {
+			return err
+		}
+		if count == pipe.Burst {
+			break
+		}
+		item = in.Poll()
+	}
+	return nil
 }
 
-func (d *deduper[T]) flush() error {
+// sendProgress tells the reader of a cursor that has moved without a change.
+func (d *deduper[T]) sendProgress() error {
 	if !d.moved {
 		return nil
 	}
-	return d.emit(d.progress())
+	return d.emit(stream.Event[T]{Type: stream.Progress})
 }
 
 func (d *deduper[T]) apply(item *source.Item[T]) error {
@@ -134,14 +141,14 @@ func (d *deduper[T]) apply(item *source.Item[T]) error {
 		return d.emit(stream.Event[T]{Type: stream.Stale, Err: d.health.Err})
 	case source.Put:
 		if d.list != nil {
-			d.listed(item)
+			d.addToList(item)
 			return nil
 		}
 		d.advance(item.Cursor)
 		return d.put(item)
 	case source.Delete:
 		if d.list != nil {
-			d.unlisted(item)
+			d.removeFromList(item)
 			return nil
 		}
 		d.advance(item.Cursor)
@@ -162,6 +169,7 @@ func (d *deduper[T]) advance(cursor string) {
 
 // emit sends ev with the present cursor, so no Progress is needed for that cursor any more.
 func (d *deduper[T]) emit(ev stream.Event[T]) error {
-	ev.Cursor, ev.Health, d.moved = d.cursor, d.health, false
+	ev.Cursor, ev.Health = d.cursor, d.health
+	d.moved = false
 	return d.to.Send(ev)
 }

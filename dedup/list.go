@@ -11,26 +11,26 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// A list is held back until it is whole and its watch is open. It keeps only what
-// differs from the table, so a relist needs little more memory than the view.
-type list[T any] struct {
+// A pendingList is held back until it is whole and its watch is open. It keeps only what
+// differs from the known objects, so a relist needs little more memory than the view.
+type pendingList[T any] struct {
 	differing map[key]*entry[T]
-	broken    map[key]brokenObject
+	skipped   map[key]skippedObject
 	causes    map[key]stream.Cause // of the deletes that the list itself had
-	complete  bool
-	cause     stream.Cause
+	complete  bool                 // ListEnd has come
+	cause     stream.Cause         // for Synced
 	cursor    string
 }
 
-type brokenObject struct {
+type skippedObject struct {
 	uid     string
 	err     error
-	isClash bool
+	twoUIDs bool // the list has had the name twice, as opposed to an object that cannot be decoded
 }
 
 func (d *deduper[T]) beginList() {
 	d.lists++
-	d.list = &list[T]{differing: map[key]*entry[T]{}, broken: map[key]brokenObject{}, causes: map[key]stream.Cause{}}
+	d.list = &pendingList[T]{differing: map[key]*entry[T]{}, skipped: map[key]skippedObject{}, causes: map[key]stream.Cause{}}
 }
 
 // restore applies a list that a checkpoint has played. The changes since its cursor
@@ -44,33 +44,33 @@ func (d *deduper[T]) restore() error {
 	if err := d.emitDifference(l); err != nil {
 		return err
 	}
-	return d.emit(d.progress())
+	return d.emit(stream.Event[T]{Type: stream.Progress})
 }
 
-func (d *deduper[T]) listed(item *source.Item[T]) {
+func (d *deduper[T]) addToList(item *source.Item[T]) {
 	k := key{item.Namespace, item.Name}
 	// If a list has a key twice, the later item counts. With two UIDs, an object is lost, and the reader must hear of it.
 	earlier, twice := d.listedUID(k)
-	clash := d.list.broken[k]
+	duplicate := d.list.skipped[k]
 	if twice && earlier != item.UID {
-		clash = brokenObject{item.UID, fmt.Errorf("the list has this name twice, with the UIDs %q and %q: only the second object is kept", earlier, item.UID), true}
+		duplicate = skippedObject{item.UID, fmt.Errorf("the list has this name twice, with the UIDs %q and %q: only the second object is kept", earlier, item.UID), true}
 	}
 	delete(d.list.differing, k)
-	delete(d.list.broken, k)
-	if clash.isClash {
-		d.list.broken[k] = clash
+	delete(d.list.skipped, k)
+	if duplicate.twoUIDs {
+		d.list.skipped[k] = duplicate
 	}
 
-	known := d.table[k]
+	known := d.objects[k]
 	survives := known != nil && known.uid == item.UID
 	if survives {
-		known.seen = d.lists
+		known.lastList = d.lists
 	} else if known != nil {
-		known.seen = 0
+		known.lastList = 0
 	}
 	switch {
 	case item.Err != nil:
-		d.list.broken[k] = brokenObject{uid: item.UID, err: item.Err}
+		d.list.skipped[k] = skippedObject{uid: item.UID, err: item.Err}
 	case survives && d.same(known.object, item.Object):
 		d.meters.Add(scope.Suppressed, 1)
 	default:
@@ -83,26 +83,28 @@ func (d *deduper[T]) listedUID(k key) (uid string, listed bool) {
 	if e := d.list.differing[k]; e != nil {
 		return e.uid, true
 	}
-	if broken, ok := d.list.broken[k]; ok {
-		return broken.uid, true
+	if skipped, ok := d.list.skipped[k]; ok {
+		return skipped.uid, true
 	}
-	if known := d.table[k]; known != nil && known.seen == d.lists {
+	if known := d.objects[k]; known != nil && known.lastList == d.lists {
 		return known.uid, true
 	}
 	return "", false
 }
 
-// unlisted takes an object out of the list. A recording sends such a Delete to give the cause of a deletion.
-func (d *deduper[T]) unlisted(item *source.Item[T]) {
+// removeFromList takes an object out of the list. A recording sends such a Delete to give the cause of a deletion.
+func (d *deduper[T]) removeFromList(item *source.Item[T]) {
 	k := key{item.Namespace, item.Name}
 	delete(d.list.differing, k)
-	delete(d.list.broken, k)
-	if known := d.table[k]; known != nil {
-		known.seen, d.list.causes[k] = 0, cmp.Or(item.Cause, stream.Removed)
+	delete(d.list.skipped, k)
+	if known := d.objects[k]; known != nil {
+		known.lastList = 0
+		d.list.causes[k] = cmp.Or(item.Cause, stream.Removed)
 	}
 }
 
-// amend brings a whole list up to date, if its watch could be opened only by a later attempt, which replays what has happened since.
+// amend brings a complete list up to date. That is needed if its watch failed to open: the next
+// attempt resumes from the list's cursor, and replays what has happened since.
 func (d *deduper[T]) amend(item *source.Item[T]) {
 	d.list.cursor = cmp.Or(item.Cursor, d.list.cursor)
 	if item.Op == source.Progress {
@@ -110,19 +112,20 @@ func (d *deduper[T]) amend(item *source.Item[T]) {
 	}
 	k := key{item.Namespace, item.Name}
 	if uid, listed := d.listedUID(k); item.Op == source.Put && item.Err != nil && listed && uid == item.UID {
-		d.list.broken[k] = brokenObject{uid: uid, err: item.Err} // it keeps its last good state
+		d.list.skipped[k] = skippedObject{uid: uid, err: item.Err} // it keeps its last good state
 		return
 	}
-	d.unlisted(item)
+	d.removeFromList(item)
 	delete(d.list.causes, k) // a delete is no longer at the list's cursor
 	if item.Op == source.Put {
-		d.listed(item)
+		d.addToList(item)
 	}
 }
 
 func (d *deduper[T]) endList(item *source.Item[T]) {
 	if d.list != nil {
-		d.list.complete, d.list.cursor, d.list.cause = true, item.Cursor, cmp.Or(item.Cause, stream.Listed)
+		d.list.complete = true
+		d.list.cursor, d.list.cause = item.Cursor, cmp.Or(item.Cause, stream.Listed)
 		d.reset = d.reset || item.Cause == stream.Reset
 	}
 }
@@ -151,28 +154,28 @@ func (d *deduper[T]) watching(item *source.Item[T]) error {
 	return d.emit(stream.Event[T]{Type: stream.Synced, Cause: cause})
 }
 
-func (d *deduper[T]) emitDifference(l *list[T]) error {
+func (d *deduper[T]) emitDifference(l *pendingList[T]) error {
 	var gone, modified, added []key
-	for k, e := range d.table {
-		if e.seen != d.lists {
+	for k, e := range d.objects {
+		if e.lastList != d.lists {
 			gone = append(gone, k)
 		}
 	}
 	for k := range l.differing {
-		if known := d.table[k]; known != nil && known.seen == d.lists {
+		if known := d.objects[k]; known != nil && known.lastList == d.lists {
 			modified = append(modified, k)
 		} else {
 			added = append(added, k)
 		}
 	}
-	skips := slices.Collect(maps.Keys(l.broken))
-	for k := range d.skipping {
-		if _, still := l.broken[k]; !still {
+	skips := slices.Collect(maps.Keys(l.skipped))
+	for k := range d.skipped {
+		if _, still := l.skipped[k]; !still {
 			skips = append(skips, k)
 		}
 	}
-	if len(d.table) == 0 {
-		d.table = make(map[key]*entry[T], len(added))
+	if len(d.objects) == 0 {
+		d.objects = make(map[key]*entry[T], len(added))
 	}
 
 	steps := []struct {
@@ -180,11 +183,11 @@ func (d *deduper[T]) emitDifference(l *list[T]) error {
 		apply func(key) stream.Event[T]
 	}{
 		{gone, func(k key) stream.Event[T] { return d.withdraw(k, l.whyGone(k)) }},
-		{modified, func(k key) stream.Event[T] { return d.modify(k, d.table[k], l.differing[k].object) }},
+		{modified, func(k key) stream.Event[T] { return d.modify(k, d.objects[k], l.differing[k].object) }},
 		{added, func(k key) stream.Event[T] { return d.add(k, l.differing[k]) }},
 		{skips, func(k key) stream.Event[T] {
-			if broken, ok := l.broken[k]; ok {
-				return d.skip(k, broken.uid, broken.err)
+			if skipped, ok := l.skipped[k]; ok {
+				return d.skip(k, skipped.uid, skipped.err)
 			}
 			return d.unskip(k)
 		}},
@@ -200,8 +203,8 @@ func (d *deduper[T]) emitDifference(l *list[T]) error {
 	return nil
 }
 
-func (l *list[T]) whyGone(k key) stream.Cause {
-	if _, broken := l.broken[k]; broken || l.differing[k] != nil {
+func (l *pendingList[T]) whyGone(k key) stream.Cause {
+	if _, skipped := l.skipped[k]; skipped || l.differing[k] != nil {
 		return stream.Replaced
 	}
 	return cmp.Or(l.causes[k], stream.Missed)

@@ -13,18 +13,22 @@ import (
 // A Broadcast shares one run of a pipeline among subscribers that come and go.
 // The zero Broadcast is ready to use, and is safe for concurrent use.
 type Broadcast[T any] struct {
+	// Run's goroutine takes mu for each burst of batches. It appends the burst to every subscriber's queue,
+	// and applies it to the view. Each subscriber has a goroutine, which takes mu to join, and then
+	// to swap its queue for an empty one. Nobody sends to a reader while holding mu.
+
 	meter    scope.Meter
 	relister scope.Relister
 
 	// joining admits one newcomer at a time, so that a crowd of them cannot keep the run waiting for mu.
 	joining sync.Mutex
 
-	mu          sync.Mutex
+	mu          sync.Mutex // guards the rest, and the queues of the subscribers
 	view        View[T]
-	markers     netMarkers[T]
-	sorted      *[]*entry[T] // the view's entries, shared by the newcomers since its last change
+	markers     netMarkers[T] // for a newcomer
+	sorted      *[]*entry[T]  // the view's entries, shared by the newcomers since its last change
 	subscribers []*subscriber[T]
-	running     bool
+	used        bool
 	ended       bool
 	err         error
 }
@@ -35,15 +39,15 @@ type Broadcast[T any] struct {
 func (b *Broadcast[T]) Run(ctx context.Context, p Pipeline[T]) error {
 	pipe.NotNil("Broadcast.Run", p == nil)
 	b.mu.Lock()
-	again := b.running
-	b.running = true
+	again := b.used
+	b.used = true
 	b.mu.Unlock()
 	if again {
 		return pipe.Mistake("stream: this Broadcast has been run already")
 	}
 
 	ctx = scope.Relisting(scope.Metered(scope.Cut(ctx), &b.meter), &b.relister)
-	err := pipe.Queue(ctx, p, func(events *pipe.Hop[Event[T]]) error {
+	err := pipe.Queue(ctx, p, func(events *pipe.Inbox[Event[T]]) error {
 		b.publishAll(events)
 		return nil
 	})
@@ -81,7 +85,8 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 			return err
 		}
 		for {
-			if ended, err := s.sendWaiting(b); ended || err != nil {
+			ended, err := s.sendWaiting(b)
+			if ended || err != nil {
 				return err
 			}
 			select {
@@ -97,21 +102,26 @@ func (b *Broadcast[T]) Subscribe() Pipeline[T] {
 
 // publishAll publishes whole batches. It takes those that are already queued
 // together, because each publication costs a wake-up of every subscriber.
-func (b *Broadcast[T]) publishAll(events *pipe.Hop[Event[T]]) {
+func (b *Broadcast[T]) publishAll(events *pipe.Inbox[Event[T]]) {
 	var burst []Event[T]
 	for {
 		first, open := <-events.Next()
 		if !open {
 			return
 		}
-		others, known := events.Rest(), len(burst)
-		burst = append(append(slices.Grow(burst, 1+len(others)), first), others...)
-		for whole := len(burst); whole > known; whole-- {
-			if !burst[whole-1].Continues {
-				b.publish(burst[:whole:whole])
-				burst = append([]Event[T](nil), burst[whole:]...)
-				break
-			}
+		others := events.Rest()
+		earlier := len(burst) // these are the start of a batch
+		burst = slices.Grow(burst, 1+len(others))
+		burst = append(burst, first)
+		burst = append(burst, others...)
+
+		whole := len(burst)
+		for whole > earlier && burst[whole-1].Continues {
+			whole--
+		}
+		if whole > earlier {
+			b.publish(slices.Clip(burst[:whole]))
+			burst = append([]Event[T](nil), burst[whole:]...) // a copy, because the subscribers keep the array
 		}
 	}
 }
@@ -130,7 +140,8 @@ func (b *Broadcast[T]) publish(batch []Event[T]) {
 // remember keeps what a newcomer must be told.
 func (b *Broadcast[T]) remember(ev *Event[T]) {
 	b.view.Apply(*ev)
-	switch marker := b.markers.add(ev); {
+	marker := b.markers.add(ev)
+	switch {
 	case ev.Type.IsChange():
 		b.sorted = nil
 	case ev.Type == Synced:

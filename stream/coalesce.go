@@ -30,28 +30,30 @@ func Coalesce[T any](in Pipeline[T], opts CoalesceOptions) Pipeline[T] {
 	pipe.NotNil("stream.Coalesce", in == nil)
 	opts.MaxDelay = cmp.Or(opts.MaxDelay, 10*opts.Debounce)
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		return pipe.Queue(ctx, in, func(events *pipe.Hop[Event[T]]) error {
+		return pipe.Queue(ctx, in, func(events *pipe.Inbox[Event[T]]) error {
 			return coalesce(ctx, events, out, opts)
 		})
 	}
 }
 
-func coalesce[T any](ctx context.Context, in *pipe.Hop[Event[T]], out chan<- Event[T], opts CoalesceOptions) error {
+// coalesce is the one stage without an [Emitter], whose Send would keep it from reading on. Its backlog makes
+// complete events, and it offers them straight to the channel, so that none grows old in a queue.
+func coalesce[T any](ctx context.Context, in *pipe.Inbox[Event[T]], out chan<- Event[T], opts CoalesceOptions) error {
 	var (
-		waiting = newBacklog(new(View[T]))
-		outbox  []Event[T]
-		inBatch bool
-		hold    = debouncer{CoalesceOptions: opts}
-		gauge   = scope.Gauge{Meters: scope.Of(ctx).Meters()}
+		waiting  = newBacklog(new(View[T]))
+		outbox   []Event[T] // the rest of the batch that the reader is getting
+		inBatch  bool
+		debounce = debouncer{CoalesceOptions: opts}
+		gauge    = scope.Gauge{Meters: scope.Of(ctx).Meters()}
 	)
 	defer gauge.Set(0)
-	defer hold.release()
+	defer debounce.stopTimer()
 	for {
 		if len(outbox) == 0 {
-			outbox = nil
-			if !inBatch && !waiting.empty() && hold.expired == nil {
+			outbox = nil // so that the events that have been sent can be freed
+			if !inBatch && !waiting.empty() && debounce.expired == nil {
 				outbox = waiting.take()
-				hold.urgent = false
+				debounce.urgent = false
 			} else if in == nil {
 				return nil
 			}
@@ -72,18 +74,18 @@ func coalesce[T any](ctx context.Context, in *pipe.Hop[Event[T]], out chan<- Eve
 		select {
 		case offer <- next:
 			outbox = outbox[1:]
-		case <-hold.expired:
-			hold.flush()
+		case <-debounce.expired:
+			debounce.flush()
 		case ev, open := <-input:
 			switch {
 			case !open:
 				in = nil
-				hold.flush()
+				debounce.flush()
 				continue
 			case ev.Type == Synced || ev.Type == Stale:
-				hold.flush()
+				debounce.flush()
 			case ev.Type != Progress:
-				hold.extend()
+				debounce.extend()
 			}
 			inBatch = ev.Continues
 			waiting.add(&ev)
@@ -98,10 +100,11 @@ type debouncer struct {
 	CoalesceOptions
 	expired <-chan time.Time // non-nil while changes are held
 	timer   *time.Timer
-	latest  time.Time
-	urgent  bool // what is waiting is due, and later changes go with it
+	latest  time.Time // when MaxDelay runs out
+	urgent  bool      // what is waiting is due, and later changes go with it
 }
 
+// extend notes a change, which puts delivery off.
 func (d *debouncer) extend() {
 	switch {
 	case d.Debounce <= 0 || d.urgent:
@@ -114,12 +117,13 @@ func (d *debouncer) extend() {
 	}
 }
 
+// flush makes all that is waiting due.
 func (d *debouncer) flush() {
-	d.release()
+	d.stopTimer()
 	d.urgent = true
 }
 
-func (d *debouncer) release() {
+func (d *debouncer) stopTimer() {
 	if d.expired != nil {
 		d.timer.Stop()
 		d.expired = nil

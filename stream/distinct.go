@@ -19,7 +19,7 @@ func Distinct[T any](in Pipeline[T], same func(old, current T) bool) Pipeline[T]
 			return pipe.Mistake("an audit cannot follow Distinct, whose view keeps old states on purpose: put the audit first")
 		}
 		to := NewEmitter(ctx, out)
-		// Only for the objects whose latest change was dropped. Of the others, the event tells.
+		// The reader's state of each object whose latest change was dropped. For other objects, the event has that state.
 		delivered := map[Key]T{}
 		return pipe.Drain(ctx, in, func(ev *Event[T]) error {
 			if ev.Type != Modified && ev.Type != Deleted {

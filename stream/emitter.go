@@ -12,23 +12,26 @@ import (
 //
 // Its methods are for one goroutine at a time. They fail only when the run's context has ended.
 type Emitter[T any] struct {
-	ctx    context.Context
-	to     pipe.Sender[Event[T]]
-	outlet *scope.Outlet[Event[T]] // nil unless this is the last stage of a Stream
-	meters scope.Meters
+	ctx     context.Context
+	to      pipe.Sender[Event[T]]
+	meters  scope.Meters
+	monitor *Monitor // nil unless the emitter is that of a Stream or of Observe
 
 	health  Health // of the last marker
 	inBatch bool
-	scratch Event[T] // so that no event has to move to the heap
+	next    Event[T] // the event that is being sent, kept here so that it does not move to the heap
 }
 
 // NewEmitter returns the emitter for a run of a [Pipeline] that was called with ctx and out.
 // The run must then send all its events through the emitter.
 func NewEmitter[T any](ctx context.Context, out chan<- Event[T]) *Emitter[T] {
-	e := &Emitter[T]{ctx: ctx, to: pipe.To(ctx, out), meters: scope.Of(ctx).Meters()}
-	if outlet := scope.OutletOf(ctx, out); outlet != nil && outlet.Flush(ctx) == nil {
-		e.outlet = outlet
-	}
+	return &Emitter[T]{ctx: ctx, to: pipe.To(ctx, out), meters: scope.Of(ctx).Meters()}
+}
+
+// newObservedEmitter returns an emitter that shows m each event, and each wait for the reader.
+func newObservedEmitter[T any](ctx context.Context, out chan<- Event[T], m *Monitor) *Emitter[T] {
+	e := NewEmitter(ctx, out)
+	e.monitor = m
 	return e
 }
 
@@ -53,17 +56,20 @@ func (e *Emitter[T]) SendBatch(events []Event[T]) error {
 
 // send does not change ev, which subscribers share.
 func (e *Emitter[T]) send(ev *Event[T]) error {
-	e.scratch = *ev
+	e.next = *ev
 	if ev.Type.IsMarker() {
 		e.health, e.inBatch = ev.Health, ev.Continues
 		return e.deliver()
 	}
 	e.inBatch = e.inBatch || ev.Continues
-	e.scratch.Health, e.scratch.Continues = e.health, e.inBatch
-	if err := e.deliver(); err != nil || ev.Continues || !e.inBatch {
+	e.next.Health, e.next.Continues = e.health, e.inBatch
+	if err := e.deliver(); err != nil {
 		return err
 	}
-	return e.progress(ev)
+	if e.inBatch && !ev.Continues {
+		return e.progress(ev)
+	}
+	return nil
 }
 
 func (e *Emitter[T]) sendAll(events []Event[T]) error {
@@ -90,14 +96,22 @@ func (e *Emitter[T]) drop(ev *Event[T]) error {
 
 // progress moves the reader to the cursor of ev, and closes any batch.
 func (e *Emitter[T]) progress(ev *Event[T]) error {
-	e.scratch = Event[T]{Type: Progress, Key: Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: e.health}
+	e.next = Event[T]{Type: Progress, Key: Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor, Health: e.health}
 	e.inBatch = false
 	return e.deliver()
 }
 
 func (e *Emitter[T]) deliver() error {
-	if e.outlet != nil {
-		return e.outlet.Deliver(e.ctx, &e.scratch)
+	m := e.monitor
+	if m == nil {
+		return e.to.Send(e.ctx, &e.next)
 	}
-	return e.to.Send(e.ctx, &e.scratch)
+	m.count(e.next.Type, e.next.Health)
+	if e.to.Try(&e.next) {
+		m.waits.caughtUp.Store(true)
+		return nil
+	}
+	m.waits.begin()
+	defer m.waits.end()
+	return e.to.Wait(e.ctx, &e.next)
 }

@@ -9,7 +9,7 @@ import (
 // Filter narrows the view to the objects that keep accepts. An object that starts
 // to pass is Added, and one that stops is Deleted with the cause Filtered.
 //
-// Filter keeps no table. It calls keep with the old and the new state of each
+// Filter keeps no states. It calls keep with the old and the new state of each
 // event, so keep must always give the same answer for the same state.
 func Filter[T any](in Pipeline[T], keep func(T) bool) Pipeline[T] {
 	pipe.NotNil("stream.Filter", in == nil || keep == nil)
@@ -33,8 +33,8 @@ type filter[T any] struct {
 }
 
 func (f *filter[T]) next(ev *Event[T]) error {
-	removed := ev.Type == Deleted
-	passes := judge(ev, f.keep)
+	deletedUpstream := ev.Type == Deleted // such events come first already
+	passes := applyFilter(ev, f.keep)
 	switch {
 	case passes && ev.Type == Added:
 		f.size++
@@ -51,7 +51,7 @@ func (f *filter[T]) next(ev *Event[T]) error {
 	switch {
 	case !passes:
 		return f.to.drop(ev)
-	case !f.holding || !ev.Continues || removed || ev.Type.IsMarker():
+	case !f.holding || !ev.Continues || deletedUpstream || ev.Type.IsMarker():
 		return f.to.send(ev)
 	case ev.Type == Skipped || ev.Type == Unskipped:
 		f.skipped = append(f.skipped, *ev)
@@ -65,6 +65,7 @@ func (f *filter[T]) next(ev *Event[T]) error {
 	return nil
 }
 
+// release sends what has been held back.
 func (f *filter[T]) release() error {
 	if f.cursors == nil && f.skipped == nil {
 		return nil
@@ -79,8 +80,8 @@ func (f *filter[T]) release() error {
 	return f.to.sendAll(events)
 }
 
-// judge rewrites ev for the filtered view, and reports whether it concerns that view at all.
-func judge[T any](ev *Event[T], keep func(T) bool) bool {
+// applyFilter rewrites ev for the filtered view, and reports whether it concerns that view at all.
+func applyFilter[T any](ev *Event[T], keep func(T) bool) bool {
 	switch ev.Type {
 	case Added:
 		return keep(ev.Object)
@@ -98,7 +99,10 @@ func judge[T any](ev *Event[T], keep func(T) bool) bool {
 		was, is := keep(ev.Old), keep(ev.Object)
 		switch {
 		case was && !is:
-			ev.Type, ev.Cause, ev.Object, ev.Final, ev.Old = Deleted, Filtered, ev.Old, ev.Object, none
+			ev.Type, ev.Cause = Deleted, Filtered
+			ev.Final = ev.Object
+			ev.Object = ev.Old
+			ev.Old = none
 		case !was && is:
 			ev.Type, ev.Old = Added, none
 		}

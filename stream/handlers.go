@@ -26,9 +26,10 @@ func (h Handlers[T]) Run(ctx context.Context, p Pipeline[T]) error {
 		Added: h.Added, Modified: h.Modified, Deleted: h.Deleted,
 		Skipped: h.Skipped, Unskipped: h.Unskipped, Synced: h.Synced, Stale: h.Stale, Progress: h.Progress,
 	}
-	var seen position[T]
+	var reader readerState[T]
 	return p.Each(scope.Cut(ctx), func(ev Event[T]) error {
-		if !seen.advance(&ev) {
+		onlyCursor := reader.advance(&ev)
+		if onlyCursor {
 			return nil
 		}
 		if handle := byType[ev.Type]; handle != nil {

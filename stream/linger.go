@@ -39,7 +39,7 @@ func Linger[T any](in Pipeline[T], d time.Duration) Pipeline[Lingering[T]] {
 	}
 	return func(ctx context.Context, out chan<- Event[Lingering[T]]) error {
 		l := &lingerer[T]{duration: d, byKey: map[Key]*list.Element{}, cursors: map[string]string{}}
-		return pipe.Queue(ctx, in, func(events *pipe.Hop[Event[T]]) error {
+		return pipe.Queue(ctx, in, func(events *pipe.Inbox[Event[T]]) error {
 			return l.run(ctx, events, NewEmitter(ctx, out))
 		})
 	}
@@ -48,7 +48,7 @@ func Linger[T any](in Pipeline[T], d time.Duration) Pipeline[Lingering[T]] {
 // A lingerer is one run of Linger.
 type lingerer[T any] struct {
 	duration time.Duration
-	oldest   list.List // of *heldDelete[T], in the order in which they expire
+	deletes  list.List // of *heldDelete[T], in the order in which they expire
 	byKey    map[Key]*list.Element
 	cursors  map[string]string // by origin
 }
@@ -60,7 +60,7 @@ type heldDelete[T any] struct {
 	expires time.Time
 }
 
-func (l *lingerer[T]) run(ctx context.Context, in *pipe.Hop[Event[T]], to *Emitter[Lingering[T]]) error {
+func (l *lingerer[T]) run(ctx context.Context, in *pipe.Inbox[Event[T]], to *Emitter[Lingering[T]]) error {
 	var (
 		batch   []Event[T]
 		timer   = time.NewTimer(0)
@@ -68,20 +68,23 @@ func (l *lingerer[T]) run(ctx context.Context, in *pipe.Hop[Event[T]], to *Emitt
 	)
 	defer timer.Stop()
 	for {
-		if first := l.oldest.Front(); first != nil && expired == nil {
+		if first := l.deletes.Front(); first != nil && expired == nil {
 			timer.Reset(time.Until(first.Value.(*heldDelete[T]).expires))
 			expired = timer.C
 		}
 		var err error
 		select {
 		case <-expired:
-			err, expired = to.sendAll(l.expire()), nil
+			expired = nil
+			err = to.sendAll(l.expire())
 		case ev, open := <-in.Next():
 			if !open {
 				return nil
 			}
-			if batch = append(batch, ev); !ev.Continues {
-				err, batch = to.SendBatch(l.apply(batch)), nil
+			batch = append(batch, ev)
+			if !ev.Continues {
+				err = to.SendBatch(l.apply(batch))
+				batch = nil
 			}
 		case <-ctx.Done():
 			err = context.Cause(ctx)
@@ -95,15 +98,18 @@ func (l *lingerer[T]) run(ctx context.Context, in *pipe.Hop[Event[T]], to *Emitt
 // expire returns the deletes that are due. Each stands outside any batch.
 func (l *lingerer[T]) expire() (events []Event[Lingering[T]]) {
 	now := time.Now()
-	for first := l.oldest.Front(); first != nil && !first.Value.(*heldDelete[T]).expires.After(now); first = l.oldest.Front() {
+	for {
+		first := l.deletes.Front()
+		if first == nil || first.Value.(*heldDelete[T]).expires.After(now) {
+			return events
+		}
 		events = append(events, l.release(first))
 	}
-	return events
 }
 
 // release takes an object off the list, and returns its Deleted event.
 func (l *lingerer[T]) release(held *list.Element) Event[Lingering[T]] {
-	ev := l.oldest.Remove(held).(*heldDelete[T]).event
+	ev := l.deletes.Remove(held).(*heldDelete[T]).event
 	delete(l.byKey, ev.Key)
 	ev.Cursor = l.cursors[ev.Key.Origin]
 	return ev
@@ -120,7 +126,7 @@ func (l *lingerer[T]) apply(batch []Event[T]) (events []Event[Lingering[T]]) {
 		ev := asLingering(&batch[i])
 		switch held := l.byKey[ev.Key]; {
 		case ev.Type == Deleted && ev.Cause != Detached && l.duration > 0:
-			l.byKey[ev.Key] = l.oldest.PushBack(&heldDelete[T]{ev, now.Add(l.duration)})
+			l.byKey[ev.Key] = l.deletes.PushBack(&heldDelete[T]{ev, now.Add(l.duration)})
 			continue
 		case ev.Type.IsMarker():
 			if ev.Cause == Detached {
@@ -130,7 +136,8 @@ func (l *lingerer[T]) apply(batch []Event[T]) (events []Event[Lingering[T]]) {
 		case !held.Value.(*heldDelete[T]).isAbout(&ev):
 			events = append(events, l.release(held))
 		case ev.Type == Added:
-			ev.Type, ev.Old = Modified, l.release(held).Object
+			deleted := l.release(held)
+			ev.Type, ev.Old = Modified, deleted.Object
 		}
 		events = append(events, ev)
 	}
@@ -145,7 +152,7 @@ func (h *heldDelete[T]) isAbout(ev *Event[Lingering[T]]) bool {
 
 // announce returns a Modified event for each delete that the present batch has left on the list.
 func (l *lingerer[T]) announce(now time.Time) (events []Event[Lingering[T]]) {
-	for held := l.oldest.Back(); held != nil; held = held.Prev() {
+	for held := l.deletes.Back(); held != nil; held = held.Prev() {
 		deleted := &held.Value.(*heldDelete[T]).event
 		live := deleted.Object
 		if !live.Live() {

@@ -8,7 +8,7 @@ import (
 )
 
 // Map replaces every state by what convert makes of it, and drops a Modified whose
-// old and new results are equal. Like [Filter] it keeps no table, so convert must
+// old and new results are equal. Like [Filter] it keeps no states, so convert must
 // always give the same result for the same state.
 //
 // Convert never gets a state that an earlier filter has rejected. So the Final of
@@ -28,11 +28,13 @@ func Map[A, B any](in Pipeline[A], convert func(A) B) Pipeline[B] {
 			}
 			switch ev.Type {
 			case Modified:
-				if ev.Old = convert(from.Old); same(ev.Old, ev.Object) {
+				ev.Old = convert(from.Old)
+				if same(ev.Old, ev.Object) {
 					return to.drop(&ev)
 				}
 			case Deleted:
-				if ev.Final = ev.Object; ev.Cause != Filtered {
+				ev.Final = ev.Object
+				if ev.Cause != Filtered {
 					ev.Final = convert(from.Final)
 				}
 			}

@@ -60,10 +60,10 @@ type Stats struct {
 // [Observe], and is safe for concurrent use.
 type Monitor struct {
 	meter  scope.Meter
-	holds  holds
+	waits  waitTimer
 	events [Progress + 1]atomic.Int64
 
-	mu         sync.Mutex
+	mu         sync.Mutex // guards the rest
 	health     Health
 	ended      bool
 	notOKSince time.Time
@@ -77,23 +77,23 @@ func Observe[T any](in Pipeline[T], m *Monitor) Pipeline[T] {
 	pipe.NotNil("stream.Observe", in == nil || m == nil)
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		m.begin()
-		to := pipe.To(ctx, out)
-		err := in.Each(scope.Metered(ctx, &m.meter), func(ev Event[T]) error { return sendObserved(ctx, m, to, &ev) })
+		to := newObservedEmitter(ctx, out, m)
+		err := in.Each(scope.Metered(ctx, &m.meter), to.Send)
 		m.end(err)
 		return err
 	}
 }
 
-func sendObserved[T any](ctx context.Context, m *Monitor, to pipe.Sender[Event[T]], ev *Event[T]) error {
-	if ev.Type <= Progress {
-		m.events[ev.Type].Add(1)
+// count notes an event that is about to be sent.
+func (m *Monitor) count(t Type, health Health) {
+	if t <= Progress {
+		m.events[t].Add(1)
 	}
-	if ev.Type.IsMarker() {
+	if t.IsMarker() {
 		m.mu.Lock()
-		m.setHealth(ev.Health)
-		m.mu.Unlock()
+		defer m.mu.Unlock()
+		m.setHealth(health)
 	}
-	return sendTimed(ctx, &m.holds, to, ev)
 }
 
 // Stats returns the figures as they are now.
@@ -115,7 +115,7 @@ func (m *Monitor) Stats() Stats {
 		Backlog:    m.meter.Load(scope.Backlog),
 		StaleTime:  m.staleTime,
 	}
-	stats.HeldUpFor, stats.HeldUpTime = m.holds.read()
+	stats.HeldUpFor, stats.HeldUpTime = m.waits.read()
 	if !m.health.OK() && !m.notOKSince.IsZero() {
 		stats.UnhealthyFor = time.Since(m.notOKSince)
 	}

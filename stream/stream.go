@@ -22,13 +22,14 @@ type Stream[T any] struct {
 	events  chan Event[T]
 	cancel  context.CancelCauseFunc
 	ended   chan struct{}
-	err     error
+	err     error // set before ended is closed
 	monitor Monitor
 }
 
 var errClosed = errors.New("stream closed")
 
 // Start runs p until ctx ends or the stream is closed. The options may be left out.
+// It is a stream of its own, even if ctx is that of a stage or a backend.
 func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 	pipe.NotNil("Pipeline.Start", p == nil)
 	opts, err := option.One(options)
@@ -40,8 +41,7 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 	s.monitor.begin()
 	go func() {
 		defer cancel(nil)
-		last := &delivery[T]{events: s.events, to: pipe.To(ctx, s.events), monitor: &s.monitor}
-		err := last.run(scope.Metered(ctx, &s.monitor.meter), p, opts)
+		err := s.run(scope.Metered(ctx, &s.monitor.meter), p, opts)
 		if !errors.Is(context.Cause(ctx), errClosed) {
 			s.err = err
 		}
@@ -50,6 +50,13 @@ func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 		close(s.events)
 	}()
 	return s
+}
+
+func (s *Stream[T]) run(ctx context.Context, p Pipeline[T], opts Options) error {
+	if opts.Progress {
+		return pipe.Connect(ctx, p, func(in <-chan Event[T]) error { return s.deliverWithProgress(ctx, in) })
+	}
+	return s.deliver(ctx, p)
 }
 
 // Events returns the stream's channel. It is closed when the stream ends; [Stream.Err] then says why.

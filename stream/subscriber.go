@@ -62,7 +62,8 @@ func (s *subscriber[T]) sendSnapshot(now snapshot[T]) error {
 // sendWaiting sends all that is waiting for s. If that was the last, it also returns why b has ended.
 func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 	b.mu.Lock()
-	batches, overflow, ended, reason := s.queue, s.overflow, b.ended, b.err
+	batches, overflow := s.queue, s.overflow
+	ended, reason := b.ended, b.err
 	s.queue, s.queued, s.overflow = s.spare, 0, nil
 	s.gauge.Set(0)
 	b.mu.Unlock()
@@ -80,8 +81,8 @@ func (s *subscriber[T]) sendWaiting(b *Broadcast[T]) (ended bool, err error) {
 	return ended, reason
 }
 
-// offer queues some whole batches. The view is the broadcast's before them.
-func (s *subscriber[T]) offer(batch []Event[T], before *View[T]) {
+// offer queues some whole batches. The broadcast has not applied them to its view yet.
+func (s *subscriber[T]) offer(batch []Event[T], view *View[T]) {
 	if s.queued == 0 {
 		s.signal()
 	}
@@ -92,7 +93,7 @@ func (s *subscriber[T]) offer(batch []Event[T], before *View[T]) {
 		return
 	}
 	if s.overflow == nil {
-		s.overflow = newBacklog(before)
+		s.overflow = newBacklog(view)
 	}
 	for i := range batch {
 		s.overflow.add(&batch[i])

@@ -19,7 +19,7 @@ type View[T any] struct {
 	objects map[Key]map[string]*entry[T]
 	size    int
 	skipped map[Key]skip
-	cursors map[string]string
+	cursors map[string]string // has every origin that some event has had, even without a cursor
 	health  Health
 	inBatch bool
 }
@@ -58,9 +58,11 @@ func (v *View[T]) Apply(ev Event[T]) {
 	case Synced, Stale, Progress:
 		v.health = ev.Health
 	}
-	if ev.endsOrigin() {
+	cursor, known := v.cursors[ev.Key.Origin]
+	switch {
+	case ev.endsOrigin():
 		delete(v.cursors, ev.Key.Origin)
-	} else if cursor, known := v.cursors[ev.Key.Origin]; !known || ev.Cursor != "" && ev.Cursor != cursor {
+	case !known, ev.Cursor != "" && ev.Cursor != cursor:
 		v.cursors[ev.Key.Origin] = ev.Cursor
 	}
 }
@@ -72,7 +74,8 @@ func (v *View[T]) set(key Key, e *entry[T]) {
 	v.size -= len(names)
 	switch {
 	case e == nil:
-		if delete(names, key.Name); len(names) == 0 {
+		delete(names, key.Name)
+		if len(names) == 0 {
 			delete(v.objects, group)
 		}
 	case names == nil:
@@ -222,48 +225,4 @@ func (e *entry[T]) modified(old T) Event[T] {
 
 func (e *entry[T]) deleted(cause Cause) Event[T] {
 	return Event[T]{Type: Deleted, Cause: cause, Continues: true, Key: e.key, UID: e.uid, Object: e.object, Final: e.object}
-}
-
-// SortBatch puts the events of one batch in the order of the contract: deletes, modifications,
-// additions, and skips with their ends, each kind by key, and then the markers in the order they had.
-// It sets Continues on every event except a marker that comes last.
-func SortBatch[T any](events []Event[T]) {
-	rank := func(t Type) int {
-		switch t {
-		case Deleted:
-			return 0
-		case Modified:
-			return 1
-		case Added:
-			return 2
-		case Skipped, Unskipped:
-			return 3
-		default:
-			return 4
-		}
-	}
-	// Events are large, so their positions are sorted, and each event is moved only once.
-	order := make([]int, len(events))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortFunc(order, func(i, j int) int {
-		a, b := &events[i], &events[j]
-		if byType := rank(a.Type) - rank(b.Type); byType != 0 || a.Type.IsMarker() {
-			return cmp.Or(byType, i-j)
-		}
-		return cmp.Or(a.Key.Compare(b.Key), i-j)
-	})
-	for start := range order {
-		at := start
-		for order[at] != start {
-			from := order[at]
-			events[at], events[from] = events[from], events[at]
-			order[at], at = at, from
-		}
-		order[at] = at
-	}
-	for i := range events {
-		events[i].Continues = i < len(events)-1 || !events[i].Type.IsMarker()
-	}
 }

@@ -23,7 +23,6 @@ type Link struct {
 	meters      Meters
 	audits      audits
 	checkpoints []Checkpoint
-	outlet      any
 }
 
 type linkKey struct{}

@@ -10,7 +10,7 @@ import (
 	"github.com/kubestream/kubestream/internal/pipe"
 )
 
-func TestAHopKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
+func TestAnInboxKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
 	const count = 20_000
 	for seed := range uint64(10) {
 		up := func(ctx context.Context, out chan<- int) error {
@@ -25,7 +25,7 @@ func TestAHopKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
 			return nil
 		}
 		next, rng := 0, rand.New(rand.NewPCG(seed, 2))
-		err := pipe.Queue(t.Context(), up, func(in *pipe.Hop[int]) error {
+		err := pipe.Queue(t.Context(), up, func(in *pipe.Inbox[int]) error {
 			for ; ; next++ {
 				var polled *int
 				switch rng.IntN(20) {
@@ -61,7 +61,7 @@ func TestAHopKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
 	}
 }
 
-func TestAHopQueuesOneBurstForABusyReceiver(t *testing.T) {
+func TestAnInboxQueuesOneBurstForABusyReceiver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		accepted := 0
 		up := func(ctx context.Context, out chan<- int) error {
@@ -70,7 +70,7 @@ func TestAHopQueuesOneBurstForABusyReceiver(t *testing.T) {
 			}
 			return nil
 		}
-		_ = pipe.Queue(t.Context(), up, func(*pipe.Hop[int]) error {
+		_ = pipe.Queue(t.Context(), up, func(*pipe.Inbox[int]) error {
 			synctest.Wait()
 			return nil
 		})
