@@ -13,10 +13,10 @@ type Context struct {
 	inputs *inputSet
 	reader reader // nil between calls
 
-	serial uint64 // tells this call apart from all others of the run
-	newest uint64 // the value of made when the call began
-	held   bool   // the call has read something that is not listed yet
-	parked bool   // the call needs a member that has not listed, of a merge that is usable without it
+	serial      uint64 // tells this call apart from all others of the run
+	newest      uint64 // the value of lastNumber when the call began
+	held        bool   // the call has read something that is not listed yet
+	needsMember bool   // the call needs a member of a merge, which has not listed although the merge is usable
 
 	subject stream.Key // of the object or the group that the call is for
 
@@ -25,8 +25,9 @@ type Context struct {
 	next    int     // the position in earlier of the read that is expected next
 }
 
-// made numbers the inputs and indexes, in the order in which they were made.
-var made atomic.Uint64
+// lastNumber numbers the inputs and indexes, in the order in which they are made. From gets no Context,
+// so only such a number can show that an input was made during the call that reads it.
+var lastNumber atomic.Uint64
 
 var errMadeInside = pipe.Mistake("derive: an input or an index was made inside the function that reads it, " +
 	"so every call would start a new one; call From, OnDemand and NewIndex outside the function")
@@ -34,15 +35,15 @@ var errMadeInside = pipe.Mistake("derive: an input or an index was made inside t
 // A reader is called again when a topic that it has read changes.
 type reader interface{ wake() }
 
-// A topic is something that a call can read: one key of an input, or one value of an index.
+// A topic is something that a call can read, and so depend on: one key of an input, or one value of an index.
 type topic struct {
 	first    *edge
 	lastRead uint64 // the serial of the last call that read it, or 0 if it has changed since
 	owner    releaser
 }
 
-// A releaser frees what was kept only for the readers of a topic, if it has none.
-// It is asked after all calls of a round, since a later call may read the topic again.
+// A releaser owns a topic: it is a row, a bucket or a watch. Its method release frees it if the topic has no reader.
+// That is called only after all calls of a round, since a later call may read the topic again.
 type releaser interface{ release() }
 
 // An edge says that a reader has read a topic. The edges of a topic form a list.
@@ -64,6 +65,7 @@ func (t *topic) wake() {
 	}
 }
 
+// unread reports whether the topic has no reader.
 func (t *topic) unread() bool { return t.first == nil }
 
 func (t *topic) link(r reader) *edge {
@@ -90,10 +92,10 @@ func (e *edge) unlink(r *run) {
 // begin prepares c for a call of r, whose last call has made these reads.
 func (c *Context) begin(r reader, subject stream.Key, earlier []*edge) {
 	c.inputs.run.calls++
-	*c = Context{inputs: c.inputs, reader: r, subject: subject, serial: c.inputs.run.calls, newest: made.Load(), reads: c.reads, earlier: earlier}
+	*c = Context{inputs: c.inputs, reader: r, subject: subject, serial: c.inputs.run.calls, newest: lastNumber.Load(), reads: c.reads, earlier: earlier}
 }
 
-// mayRead ends the run if an input or an index was made wrongly. Number is its value of made.
+// mayRead reports whether the call may read the input or the index with this number. If not, it ends the run.
 func (c *Context) mayRead(number uint64) bool {
 	switch {
 	case c == nil || c.reader == nil:
@@ -117,7 +119,9 @@ func (c *Context) read(t *topic) {
 	t.lastRead = c.serial
 	for i := c.next; i < min(c.next+lookahead, len(c.earlier)); i++ {
 		if e := c.earlier[i]; e.topic == t {
-			c.reads, c.earlier[i], c.next = append(c.reads, e), nil, i+1
+			c.reads = append(c.reads, e)
+			c.earlier[i] = nil
+			c.next = i + 1
 			return
 		}
 	}
@@ -139,17 +143,17 @@ func (c *Context) holdFor(t *topic) {
 	c.held = true
 }
 
-// parkFor is holdFor for a wait that may never end, so the first list goes ahead without this result.
-func (c *Context) parkFor(t *topic) {
+// holdForMember is holdFor for a wait that may never end, so the first list goes ahead without this result.
+func (c *Context) holdForMember(t *topic) {
 	c.read(t)
-	c.parked = true
+	c.needsMember = true
 }
 
 // end forgets what the call no longer reads, and returns the reads that remain. A call that
 // is held back may have returned early, so it keeps the reads behind its previous result.
 // Otherwise their watches would be closed now and opened again a moment later.
 func (c *Context) end() []*edge {
-	discarded := c.held || c.parked
+	discarded := c.held || c.needsMember
 	for _, e := range c.reads {
 		e.confirmed = e.confirmed || !discarded
 	}
@@ -163,6 +167,7 @@ func (c *Context) end() []*edge {
 		}
 	}
 	kept := append(emptied(c.earlier), c.reads...)
-	c.reader, c.earlier, c.reads = nil, nil, emptied(c.reads)
+	c.reader, c.earlier = nil, nil
+	c.reads = emptied(c.reads)
 	return kept
 }

@@ -75,8 +75,8 @@ func Group[A, B any](by *Index[A, stream.Key], compute func(c *Context, group st
 	})
 }
 
-// forEachObject makes in the main input of s, with one job for each of its objects.
-func forEachObject[A, B any](s *stage[B], in *Input[A]) *table[A] {
+// forEachObject makes the input the main one of s, with one job for each of its objects.
+func forEachObject[A, B any](s *stage[B], in *Input[A]) *inputState[A] {
 	objects := useAsMain(s, in)
 	s.begin = func() {
 		objects.observe(func(ev *stream.Event[A], _ *row[A]) {
@@ -91,9 +91,9 @@ func forEachObject[A, B any](s *stage[B], in *Input[A]) *table[A] {
 	return objects
 }
 
-// useAsMain lets in decide when s begins, and passes on its cursor and its Skipped events.
-func useAsMain[A, B any](s *stage[B], in *Input[A]) *table[A] {
-	objects := s.inputs.use(in).(*table[A])
+// useAsMain makes the input the main one of s: s begins once it has listed, and passes on its cursor and its skips.
+func useAsMain[A, B any](s *stage[B], in *Input[A]) *inputState[A] {
+	objects := s.inputs.use(in).(*inputState[A])
 	s.main = &objects.status
 	objects.observe(func(ev *stream.Event[A], _ *row[A]) {
 		switch ev.Type {

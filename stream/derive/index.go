@@ -21,7 +21,7 @@ type Index[T any, V comparable] struct {
 // to be found under. It must always return the same values for the same object.
 func NewIndex[T any, V comparable](in *Input[T], values func(key stream.Key, object T) []V) *Index[T, V] {
 	pipe.NotNil("derive.NewIndex", in == nil || values == nil)
-	return &Index[T, V]{input: in, values: values, number: made.Add(1)}
+	return &Index[T, V]{input: in, values: values, number: lastNumber.Add(1)}
 }
 
 // Lookup yields the objects that have this value, in the order of their keys. Use the
@@ -35,31 +35,31 @@ func (x *Index[T, V]) lookup(c *Context, value V) *bucket[T, V] {
 	if !c.mayRead(x.number) {
 		return nil
 	}
-	return x.in(c.inputs.read(x.input).(*table[T])).read(c, value)
+	return x.in(c.inputs.read(x.input).(*inputState[T])).read(c, value)
 }
 
-// in returns the state of x for a table, and builds it if this is its first use.
-func (x *Index[T, V]) in(t *table[T]) *buckets[T, V] {
-	if known, ok := t.indexes[x]; ok {
+// in returns the state of x for the state of its input, and builds it if this is its first use.
+func (x *Index[T, V]) in(state *inputState[T]) *buckets[T, V] {
+	if known, ok := state.indexes[x]; ok {
 		return known.(*buckets[T, V])
 	}
 	b := &buckets[T, V]{
-		input: x.input, table: t, values: x.values, byValue: map[V]*bucket[T, V]{},
+		input: x.input, state: state, values: x.values, byValue: map[V]*bucket[T, V]{},
 		spareNodes: btree.NewFreeListG[*row[T]](btree.DefaultFreeListSize),
 	}
-	t.indexes[x] = b
-	t.observe(b.update)
+	state.indexes[x] = b
+	state.observe(b.update)
 	return b
 }
 
 // buckets is the state of an Index in one run.
 type buckets[T any, V comparable] struct {
 	input      *Input[T]
-	table      *table[T]
+	state      *inputState[T]
 	values     func(stream.Key, T) []V
 	byValue    map[V]*bucket[T, V]
 	spareNodes *btree.FreeListG[*row[T]]
-	announce   []func(V)
+	announce   []func(V) // see onNewValue
 }
 
 // A bucket exists while some object has its value, or while some call has looked that up.
@@ -67,7 +67,7 @@ type bucket[T any, V comparable] struct {
 	topic
 	index   *buckets[T, V]
 	value   V
-	members *btree.BTreeG[*row[T]]
+	objects *btree.BTreeG[*row[T]]
 }
 
 const treeDegree = 16
@@ -77,23 +77,24 @@ func byKey[T any](a, b *row[T]) bool { return a.key.Compare(b.key) < 0 }
 func (x *buckets[T, V]) bucket(value V) *bucket[T, V] {
 	b := x.byValue[value]
 	if b == nil {
-		b = &bucket[T, V]{index: x, value: value, members: btree.NewWithFreeListG(treeDegree, byKey[T], x.spareNodes)}
-		b.owner, x.byValue[value] = b, b
+		b = &bucket[T, V]{index: x, value: value, objects: btree.NewWithFreeListG(treeDegree, byKey[T], x.spareNodes)}
+		b.owner = b
+		x.byValue[value] = b
 	}
 	return b
 }
 
 // read returns nil if the call is held back.
 func (x *buckets[T, V]) read(c *Context, value V) *bucket[T, V] {
-	// Any member may have objects with this value. The call goes on without those that have not listed,
+	// Any member of a merge may have objects with this value. The call goes on without those that have not listed,
 	// and the health says so. Only a result whose own member is missing would be of no use.
 	c.inputs.pool(x.input)
-	switch t := x.table; {
-	case !t.listed:
-		c.holdFor(&t.listing)
+	switch state := x.state; {
+	case !state.listed:
+		c.holdFor(&state.listing)
 		return nil
-	case !t.last.Synced && !t.last.For(c.subject).Usable():
-		c.parkFor(&t.listing)
+	case !state.last.Synced && !state.last.For(c.subject).Usable():
+		c.holdForMember(&state.listing)
 		return nil
 	}
 	b := x.bucket(value)
@@ -101,7 +102,7 @@ func (x *buckets[T, V]) read(c *Context, value V) *bucket[T, V] {
 	return b
 }
 
-// onNewValue calls announce with each value that has members now, and later with each that gets its first.
+// onNewValue calls announce with each value that has objects now, and later with each that gets its first.
 func (x *buckets[T, V]) onNewValue(announce func(V)) {
 	for value, b := range x.byValue {
 		if !b.empty() {
@@ -127,8 +128,8 @@ func (x *buckets[T, V]) update(ev *stream.Event[T], r *row[T]) {
 		b := x.bucket(value)
 		b.wake()
 		if moved {
-			b.members.Delete(r)
-			x.table.run.releaseLater(&b.topic)
+			b.objects.Delete(r)
+			x.state.run.releaseLater(&b.topic)
 		}
 	}
 	if !moved {
@@ -141,16 +142,16 @@ func (x *buckets[T, V]) update(ev *stream.Event[T], r *row[T]) {
 				announce(value)
 			}
 		}
-		b.members.ReplaceOrInsert(r)
+		b.objects.ReplaceOrInsert(r)
 		b.wake()
 	}
 }
 
-func (b *bucket[T, V]) empty() bool { return b == nil || b.members.Len() == 0 }
+func (b *bucket[T, V]) empty() bool { return b == nil || b.objects.Len() == 0 }
 
 func (b *bucket[T, V]) all(yield func(stream.Key, T) bool) {
 	if !b.empty() {
-		b.members.Ascend(func(r *row[T]) bool { return yield(r.key, r.object) })
+		b.objects.Ascend(func(r *row[T]) bool { return yield(r.key, r.object) })
 	}
 }
 

@@ -30,7 +30,7 @@ type Input[T any] struct {
 // unless the error is a mistake in the program.
 func From[T any](p stream.Pipeline[T]) *Input[T] {
 	pipe.NotNil("derive.From", p == nil)
-	return &Input[T]{pipeline: p, number: made.Add(1)}
+	return &Input[T]{pipeline: p, number: lastNumber.Add(1)}
 }
 
 // Get returns the object with this key. If there is none, the error is [ErrNotFound].
@@ -46,35 +46,35 @@ func (in *Input[T]) Get(c *Context, key stream.Key) (T, error) {
 	if !c.mayRead(in.number) {
 		return none, errNotListed
 	}
-	t := c.inputs.read(in).(*table[T])
-	if !t.listed {
-		c.holdFor(&t.listing)
+	state := c.inputs.read(in).(*inputState[T])
+	if !state.listed {
+		c.holdFor(&state.listing)
 		return none, errNotListed
 	}
 	if key.Origin != c.subject.Origin || key.Namespace != "" && key.Namespace != c.subject.Namespace {
 		c.inputs.pool(in)
 	}
-	// In a large table, the map costs more than all the rest of a read.
+	// Try the row that the last call read at this point. In a large input, the map costs more than all the rest of a read.
 	r, ok := c.expected().(*row[T])
-	if !ok || r.table != t || r.key != key {
-		r = t.row(key)
+	if !ok || r.state != state || r.key != key {
+		r = state.row(key)
 	}
 	c.read(&r.topic)
 	if r.present {
 		return r.object, nil
 	}
-	key, err := t.locate(c, key)
-	if found := t.rows[key]; found != nil && found.present {
+	key, err := state.locate(c, key)
+	if found := state.rows[key]; found != nil && found.present {
 		return found.object, nil
 	}
-	if err = cmp.Or(err, t.skipped[key].err); err != nil {
+	if err := cmp.Or(err, state.skipped[key].err); err != nil {
 		return none, err
 	}
-	if !t.last.For(key).Synced {
-		c.parkFor(&t.listing)
+	if !state.last.For(key).Synced {
+		c.holdForMember(&state.listing)
 		return none, errNotListed
 	}
-	return none, t.shapes.explainMiss(c, key)
+	return none, state.shapes.explainMiss(c, key)
 }
 
 // A definition is an Input or an OnDemandInput of any type.
@@ -91,17 +91,18 @@ type running interface {
 
 // An inputSet holds the inputs that one stage has read so far.
 type inputSet struct {
-	run     *run
-	members []member // few, so a search is faster than a map
+	run  *run
+	used []usedInput // the main input first; they are few, so a search is faster than a map
 
-	allPooled bool
+	allPooled bool // also those that are read later
 
-	// What health has last returned. Each new value would reach the reader as an event.
-	whole         stream.Health
-	listed, valid bool
+	// The last result of health is kept, because a new value with members would reach the reader as an event.
+	whole  stream.Health
+	listed bool // the argument that gave it
+	valid  bool // no input has changed since
 }
 
-type member struct {
+type usedInput struct {
 	definition
 	running
 	last   stream.Health
@@ -113,14 +114,14 @@ func (s *inputSet) use(def definition) running {
 	if s.run.inputs[def] == nil {
 		s.run.inputs[def] = def.start(s.run)
 	}
-	s.members = append(s.members, member{definition: def, running: s.run.inputs[def], pooled: s.allPooled})
+	s.used = append(s.used, usedInput{definition: def, running: s.run.inputs[def], pooled: s.allPooled})
 	s.valid = false
 	return s.run.inputs[def]
 }
 
 // read returns an input that is up to date. Those in the set were settled before the first call.
 func (s *inputSet) read(def definition) running {
-	for _, in := range s.members {
+	for _, in := range s.used {
 		if in.definition == def {
 			return in.running
 		}
@@ -131,7 +132,7 @@ func (s *inputSet) read(def definition) running {
 }
 
 func (s *inputSet) settle() {
-	for _, in := range s.members {
+	for _, in := range s.used {
 		in.settle()
 	}
 }
@@ -139,17 +140,17 @@ func (s *inputSet) settle() {
 // pool makes the health of every result depend on all members of an input, or of every input if def is nil.
 func (s *inputSet) pool(def definition) {
 	s.allPooled = s.allPooled || def == nil
-	for i := range s.members {
-		if in := &s.members[i]; !in.pooled && (s.allPooled || in.definition == def) {
+	for i := range s.used {
+		if in := &s.used[i]; !in.pooled && (s.allPooled || in.definition == def) {
 			in.pooled, s.valid = true, false
 		}
 	}
 }
 
-// health gives the reason of the first input that is stale. Listed says whether the results have had their first list.
+// health gives the reason of the first input that is stale. The argument says whether the results have had their first list.
 func (s *inputSet) health(listed bool) stream.Health {
-	for i := range s.members {
-		in := &s.members[i]
+	for i := range s.used {
+		in := &s.used[i]
 		if now := in.health(); !now.Equal(in.last) {
 			in.last, s.valid = now, false
 		}
@@ -157,7 +158,7 @@ func (s *inputSet) health(listed bool) stream.Health {
 	if s.valid && listed == s.listed {
 		return s.whole
 	}
-	for i, in := range s.members {
+	for i, in := range s.used {
 		if in.pooled {
 			in.last = in.last.Pooled()
 		}

@@ -15,7 +15,8 @@ type markers struct {
 
 // advance notes that no result is held back, so the results reflect the main input up to its cursor.
 func (m *markers) advance(cursor string) {
-	m.cursor, m.cause, m.pendingCause = cursor, m.pendingCause, 0
+	m.cursor, m.cause = cursor, m.pendingCause
+	m.pendingCause = 0
 }
 
 // list notes that the results are as complete as the inputs allow.

@@ -12,7 +12,8 @@ var (
 	errHasNamespace   = errors.New("derive: the key has a namespace, but the input's objects have none; leave it out of the key")
 )
 
-// keyShapes tells a key that can never match from that of an absent object.
+// keyShapes notes whether the objects of an input have namespaces. A key of the other shape can
+// never match, which is a mistake that should not look like an absent object.
 type keyShapes struct{ namespaced, plain keyShape }
 
 type keyShape struct {
@@ -46,7 +47,8 @@ func (s *keyShapes) explainMiss(c *Context, key stream.Key) error {
 	if same.seen || key.Name == "" {
 		return ErrNotFound
 	}
-	if c.read(&same.topic); other.seen {
+	c.read(&same.topic)
+	if other.seen {
 		return wrong
 	}
 	return ErrNotFound

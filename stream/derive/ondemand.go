@@ -27,7 +27,7 @@ type OnDemandInput[T any] struct {
 // A key without a name is never opened, because its query would select every object.
 func OnDemand[T any](open func(key stream.Key) stream.Pipeline[T]) *OnDemandInput[T] {
 	pipe.NotNil("derive.OnDemand", open == nil)
-	return &OnDemandInput[T]{open: open, number: made.Add(1)}
+	return &OnDemandInput[T]{open: open, number: lastNumber.Add(1)}
 }
 
 // Get is like [Input.Get], but also returns the error of a pipeline that has failed or gone
@@ -63,9 +63,9 @@ type watches[T any] struct {
 // A watch follows one key, for as long as some call has read it.
 type watch[T any] struct {
 	topic
-	all  *watches[T]
-	key  stream.Key
-	feed *feed
+	all      *watches[T]
+	key      stream.Key
+	follower *follower
 
 	// What Get returns.
 	object T
@@ -103,23 +103,25 @@ func (ws *watches[T]) watch(key stream.Key) *watch[T] {
 		if p == nil {
 			panic("derive: the function of OnDemand has returned nil")
 		}
-		w = &watch[T]{all: ws, key: key, err: errNotListed, matches: map[stream.Key]T{}, feed: ws.run.newFeed(feedID{ws.input, key})}
-		w.owner, ws.byKey[key] = w, w
-		follow(w.feed, p, w.apply, w.ended)
+		w = &watch[T]{all: ws, key: key, err: errNotListed, matches: map[stream.Key]T{}, follower: ws.run.newFollower(inputID{ws.input, key})}
+		w.owner = w
+		ws.byKey[key] = w
+		follow(w.follower, p, w.apply, w.ended)
 	}
 	return w
 }
 
 func (w *watch[T]) release() {
 	if w.unread() {
-		w.feed.close()
+		w.follower.close()
 		w.all.run.unsettled = w.all.run.unsettled || w.stale != nil
 		w.setStale(nil)
 		delete(w.all.byKey, w.key)
 	}
 }
 
-// concerns ignores the origin, which open may have used to choose a cluster. It accepts an object of
+// concerns reports whether an event with this key is about the watched object.
+// It ignores the origin, which open may have used to choose a cluster. It accepts an object of
 // a resource that has no namespaces. For a key without a namespace it accepts any, to report that mistake.
 func (w *watch[T]) concerns(key stream.Key) bool {
 	return key.Name == w.key.Name && (key.Namespace == w.key.Namespace || key.Namespace == "" || w.key.Namespace == "")
@@ -159,9 +161,11 @@ func (w *watch[T]) fold(ev *stream.Event[T]) {
 	w.changed = true
 }
 
+// publish makes Get return what the present run has.
 func (w *watch[T]) publish() {
 	var none T
-	w.object, w.err, w.changed = none, cmp.Or(w.skipped, ErrNotFound), false
+	w.changed = false
+	w.object, w.err = none, cmp.Or(w.skipped, ErrNotFound)
 	for _, key := range slices.SortedFunc(maps.Keys(w.matches), stream.Key.Compare) {
 		if key.Namespace == "" || key.Namespace == w.key.Namespace {
 			w.object, w.err = w.matches[key], nil

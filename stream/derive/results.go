@@ -13,13 +13,14 @@ type results[B any] struct {
 	same   func(a, b B) bool
 	meters scope.Meters
 
-	byKey   map[stream.Key]*result[B]
-	skipped map[stream.Key]*resultSkip
-	untold  map[stream.Key]*resultSkip // those of skipped that have changed since the last batch
-	touched []*result[B]               // may differ from what the reader has
-	started bool                       // the first batch has been taken
+	byKey      map[stream.Key]*result[B]
+	skipped    map[stream.Key]*resultSkip
+	unreported map[stream.Key]*resultSkip // those of skipped that have changed since the last batch
+	touched    []*result[B]               // may differ from what the reader has
+	started    bool                       // the first batch has been taken
 }
 
+// A result is one key of the output. Several jobs of a FlatMap may claim it.
 type result[B any] struct {
 	key     stream.Key
 	claims  []*claim[B] // in the order of their jobs' keys; the first is the owner's
@@ -34,9 +35,9 @@ type result[B any] struct {
 
 // A resultSkip holds the two reasons for which a key of the results can be skipped.
 type resultSkip struct {
-	skip         // of the main input's object; its err is nil if that can be decoded
-	unnamed bool // the job has produced a key without a name
-	told    bool // the reader has had a Skipped event
+	skip          // of the main input's object; its err is nil if that can be decoded
+	unnamed  bool // the job has produced a key without a name
+	reported bool // the reader has had a Skipped event
 }
 
 // A claim is what one job has produced for one key.
@@ -44,7 +45,7 @@ type claim[B any] struct {
 	job     *job[B]
 	result  *result[B]
 	object  B
-	renewed bool
+	renewed bool // the job's present call has produced it again
 }
 
 // replace makes these the claims of j, and withdraws its others for this cause.
@@ -67,12 +68,14 @@ func (rs *results[B]) replace(j *job[B], produced []keyed[B], cause stream.Cause
 	kept := j.claims[:0]
 	for _, c := range j.claims {
 		if c.renewed {
-			c.renewed, kept = false, append(kept, c)
+			c.renewed = false
+			kept = append(kept, c)
 			continue
 		}
 		r := c.result
 		at, _ := r.find(j)
-		r.claims, r.cause = slices.Delete(r.claims, at, at+1), cause
+		r.claims = slices.Delete(r.claims, at, at+1)
+		r.cause = cause
 		rs.touch(r)
 	}
 	clear(j.claims[len(kept):])
@@ -92,7 +95,8 @@ func (rs *results[B]) claim(j *job[B], key stream.Key) *claim[B] {
 	at, found := r.find(j)
 	if !found {
 		c := &claim[B]{job: j, result: r}
-		r.claims, j.claims = slices.Insert(r.claims, at, c), append(j.claims, c)
+		r.claims = slices.Insert(r.claims, at, c)
+		j.claims = append(j.claims, c)
 	}
 	return r.claims[at]
 }
@@ -101,15 +105,18 @@ func (r *result[B]) find(j *job[B]) (at int, found bool) {
 	return slices.BinarySearchFunc(r.claims, j, func(c *claim[B], j *job[B]) int { return c.job.key.Compare(j.key) })
 }
 
+// touch notes that a result may have changed.
 func (rs *results[B]) touch(r *result[B]) {
 	if !r.touched {
-		r.touched, rs.touched = true, append(rs.touched, r)
+		r.touched = true
+		rs.touched = append(rs.touched, r)
 	}
 	if rs.started || len(r.claims) > 0 {
 		return
 	}
 	// The first batch may be held back for long, and the results that come and go meanwhile must not pile up.
-	if delete(rs.byKey, r.key); len(rs.touched) > 2*len(rs.byKey) {
+	delete(rs.byKey, r.key)
+	if len(rs.touched) > 2*len(rs.byKey) {
 		rs.dropUnclaimed()
 	}
 }
@@ -121,12 +128,12 @@ func (rs *results[B]) dropUnclaimed() {
 // skipOf returns the skip of a key, for the caller to change.
 func (rs *results[B]) skipOf(key stream.Key) *resultSkip {
 	s := cmp.Or(rs.skipped[key], new(resultSkip))
-	rs.skipped[key], rs.untold[key] = s, s
+	rs.skipped[key], rs.unreported[key] = s, s
 	return s
 }
 
 func (rs *results[B]) appendSkips(batch []stream.Event[B]) []stream.Event[B] {
-	for key, s := range rs.untold {
+	for key, s := range rs.unreported {
 		ev := stream.Event[B]{Type: stream.Skipped, Key: key, UID: s.uid, Err: s.err}
 		if r := rs.byKey[key]; r != nil {
 			ev.UID = r.uid
@@ -135,12 +142,16 @@ func (rs *results[B]) appendSkips(batch []stream.Event[B]) []stream.Event[B] {
 			ev.Err = errNoName
 		}
 		if ev.Err != nil {
-			batch, s.told = append(batch, ev), true
-		} else if delete(rs.skipped, key); s.told {
+			batch = append(batch, ev)
+			s.reported = true
+			continue
+		}
+		delete(rs.skipped, key)
+		if s.reported {
 			batch = append(batch, stream.Event[B]{Type: stream.Unskipped, Key: key})
 		}
 	}
-	clear(rs.untold)
+	clear(rs.unreported)
 	return batch
 }
 
@@ -155,7 +166,7 @@ func (rs *results[B]) appendChanges(batch []stream.Event[B], cursor string) []st
 		batch = rs.deliver(batch, r)
 	}
 	rs.touched = emptied(rs.touched)
-	if len(rs.untold) > 0 {
+	if len(rs.unreported) > 0 {
 		batch = rs.appendSkips(batch)
 	}
 	for i := range batch {
@@ -169,6 +180,7 @@ func (rs *results[B]) appendChanges(batch []stream.Event[B], cursor string) []st
 	return batch
 }
 
+// deliver adds the events that bring the reader up to date with one result.
 func (rs *results[B]) deliver(batch []stream.Event[B], r *result[B]) []stream.Event[B] {
 	r.touched = false
 	if r.delivered && (len(r.claims) == 0 || r.claims[0].job.uid != r.uid) {

@@ -11,22 +11,34 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-// A run is one run of a join, with the joins that it reads. Each input has a goroutine,
-// which takes its turn to apply a whole batch and to settle all that follows from it.
+// A run is one run of a join, with the joins that it reads directly. Each of those joins is a stage.
+//
+//	pipeline ─► follower ─► inputState ─► topics ─► due jobs ─► results ─► the reader, or the
+//	                        and indexes             of a stage             inputState of an outer stage
+//
+// Each input has a follower, which is a goroutine. For each whole batch it takes the lock, and then:
+//
+//  1. applies the batch to the input's state, which wakes the topics of the changed keys and index values;
+//  2. settles the root stage. That settles the stages that it reads, and calls the user's function for each job that is due;
+//  3. sends the results that differ, and the markers, as one batch;
+//  4. frees the rows, index values and on-demand watches that no job reads any more.
+//
+// Steps 2 to 4 are a round. There is no other goroutine, and the user's function is called only in a round.
 type run struct {
-	ctx   context.Context
-	stop  context.CancelCauseFunc
-	feeds sync.WaitGroup
+	ctx       context.Context
+	stop      context.CancelCauseFunc
+	followers sync.WaitGroup
 
-	turn      chan struct{} // guards what follows, and all stages and inputs; not a mutex, as waiting must end with ctx
+	// lock guards the fields below, and all stages and inputs. It is a channel, because a wait for it must end with ctx.
+	lock      chan struct{}
 	root      settler
 	inputs    map[definition]running
 	synced    bool     // the root has been synced once
-	live      int      // the number of feeds that may still send something
-	unread    []*topic // have lost their last reader or their object in this round
+	active    int      // the number of followers that may still send something
+	unread    []*topic // those that have lost their last reader or their object in this round
 	unsettled bool     // another round is needed
-	round     uint64
-	calls     uint64
+	round     uint64   // how many have begun
+	calls     uint64   // how many calls of a user's function have begun
 }
 
 var (
@@ -37,27 +49,27 @@ var (
 // pipeline makes the pipeline of a Map, FlatMap or Group. The form sets up the stage of each run.
 func pipeline[B any](form func(*stage[B])) stream.Pipeline[B] {
 	return func(ctx context.Context, out chan<- stream.Event[B]) error {
-		if outer, ok := ctx.Value(adopterKey{}).(adopter[B]); ok && outer.out == out {
-			outer.adopt(form)
+		if outer, ok := invitationFor(ctx, out); ok {
+			outer.accept(form)
 			<-ctx.Done()
 			return context.Cause(ctx)
 		}
 
-		r := &run{turn: make(chan struct{}, 1), inputs: map[definition]running{}}
+		r := &run{lock: make(chan struct{}, 1), inputs: map[definition]running{}}
 		r.ctx, r.stop = context.WithCancelCause(scope.SideInput(ctx))
 		defer r.stop(nil)
 		to := stream.NewEmitter(r.ctx, out)
 		send := func(batch []stream.Event[B]) {
 			r.synced = r.synced || batch[len(batch)-1].Health.Usable()
 			for i := range batch {
-				if to.Send(batch[i]) != nil {
-					return
+				if err := to.Send(batch[i]); err != nil {
+					return // the run's context has ended
 				}
 			}
 		}
-		r.inTurn(r.ctx, func() { r.root = newStage(r, form, send) })
+		r.update(r.ctx, func() { r.root = newStage(r, form, send) })
 		<-r.ctx.Done()
-		r.feeds.Wait()
+		r.followers.Wait()
 		// An outer join that has ended passes the same cause down through ctx.
 		if err := context.Cause(r.ctx); ctx.Err() != nil || !errors.Is(err, errInputsEnded) {
 			return err
@@ -66,9 +78,9 @@ func pipeline[B any](form func(*stage[B])) stream.Pipeline[B] {
 	}
 }
 
-// inTurn makes a change and settles the run, unless ctx ends first.
-func (r *run) inTurn(ctx context.Context, change func()) {
-	if pipe.Send(ctx, r.turn, struct{}{}) != nil {
+// update takes the lock, makes a change and settles the run, unless ctx ends first.
+func (r *run) update(ctx context.Context, change func()) {
+	if err := pipe.Send(ctx, r.lock, struct{}{}); err != nil {
 		return
 	}
 	returned := false
@@ -76,7 +88,7 @@ func (r *run) inTurn(ctx context.Context, change func()) {
 		if !returned {
 			r.stop(errNoReturn) // a panic goes on to end the process, but runtime.Goexit does not
 		}
-		<-r.turn
+		<-r.lock
 	}()
 	if ctx.Err() == nil {
 		change()
@@ -86,7 +98,8 @@ func (r *run) inTurn(ctx context.Context, change func()) {
 }
 
 func (r *run) settle() {
-	for r.unsettled = true; r.unsettled; {
+	r.unsettled = true
+	for r.unsettled {
 		r.unsettled = false
 		r.round++
 		r.root.settle()
@@ -95,7 +108,7 @@ func (r *run) settle() {
 		}
 		r.unread = emptied(r.unread)
 	}
-	if r.live == 0 {
+	if r.active == 0 {
 		r.stop(errInputsEnded)
 	}
 }
@@ -103,30 +116,5 @@ func (r *run) settle() {
 func (r *run) releaseLater(t *topic) {
 	if t.owner != nil && t.unread() {
 		r.unread = append(r.unread, t)
-	}
-}
-
-// An adopter lets a join run as part of the join that reads it. A pipeline is only a function,
-// so the outer join cannot recognize it. It offers its channel through the context instead.
-// A join that is asked to send to that very channel knows that no stage stands in between.
-type adopter[T any] struct {
-	out   chan<- stream.Event[T]
-	adopt func(form func(*stage[T]))
-}
-
-type adopterKey struct{}
-
-// adopting returns p, with the offer to fill t directly if p is a join.
-func adopting[T any](f *feed, p stream.Pipeline[T], t *table[T]) stream.Pipeline[T] {
-	adopt := func(form func(*stage[T])) {
-		f.run.inTurn(f.ctx, func() {
-			if t.join == nil {
-				t.join = newStage(f.run, form, t.apply)
-				f.retire()
-			}
-		})
-	}
-	return func(ctx context.Context, out chan<- stream.Event[T]) error {
-		return p(context.WithValue(ctx, adopterKey{}, adopter[T]{out, adopt}), out)
 	}
 }

@@ -14,25 +14,25 @@ type settler interface{ settle() }
 
 // A stage is one Map, FlatMap or Group in one run.
 type stage[B any] struct {
-	// Set by the form.
+	// The form sets these. It is the part that differs between Map, FlatMap and Group.
 	main    *status
 	begin   func()                                // schedules the jobs, now and from now on; nil once called
 	compute func(*Context, *job[B]) (exists bool) // calls the user's function, and yields its results
 
-	inputs  inputSet
-	context Context
-	jobs    map[stream.Key]*job[B]
-	due     []*job[B]
-	held    int // the number of jobs that are held back
-	parked  int // the number that wait for a member of a merge
-	yielded []keyed[B]
+	inputs      inputSet
+	context     Context
+	jobs        map[stream.Key]*job[B]
+	due         []*job[B]
+	held        int // the number of jobs that are held back
+	needsMember int // the number that wait for a member of a merge
+	yielded     []keyed[B]
 
 	results results[B]
 	markers markers
 	batch   []stream.Event[B]
 	send    func([]stream.Event[B])
 
-	round    uint64 // the last that it has settled in
+	round    uint64 // the last round in which the stage has settled
 	settling bool
 }
 
@@ -44,8 +44,8 @@ type job[B any] struct {
 	reads  []*edge
 	claims []*claim[B]
 
-	due, held, parked bool
-	unnamed           bool // it has produced a key without a name
+	due, held, needsMember bool
+	unnamed                bool // it has produced a key without a name
 }
 
 type keyed[B any] struct {
@@ -64,7 +64,7 @@ func newStage[B any](r *run, form func(*stage[B]), send func([]stream.Event[B]))
 		jobs:   map[stream.Key]*job[B]{},
 		results: results[B]{
 			same: equal.For[B](), meters: scope.Of(r.ctx).Meters(),
-			byKey: map[stream.Key]*result[B]{}, skipped: map[stream.Key]*resultSkip{}, untold: map[stream.Key]*resultSkip{},
+			byKey: map[stream.Key]*result[B]{}, skipped: map[stream.Key]*resultSkip{}, unreported: map[stream.Key]*resultSkip{},
 		},
 		send: send,
 	}
@@ -84,7 +84,8 @@ func (s *stage[B]) schedule(key stream.Key) {
 
 func (j *job[B]) wake() {
 	if !j.due {
-		j.due, j.stage.due = true, append(j.stage.due, j)
+		j.due = true
+		j.stage.due = append(j.stage.due, j)
 	}
 }
 
@@ -99,14 +100,14 @@ func (s *stage[B]) drop(key stream.Key, cause stream.Cause) {
 		e.unlink(s.inputs.run)
 	}
 	s.results.replace(j, nil, cause)
-	s.hold(j, false, false)
+	s.setHeld(j, false, false)
 	j.due = false
 }
 
-func (s *stage[B]) hold(j *job[B], held, parked bool) {
+func (s *stage[B]) setHeld(j *job[B], held, needsMember bool) {
 	s.held += oneIf(held) - oneIf(j.held)
-	s.parked += oneIf(parked) - oneIf(j.parked)
-	j.held, j.parked = held, parked
+	s.needsMember += oneIf(needsMember) - oneIf(j.needsMember)
+	j.held, j.needsMember = held, needsMember
 }
 
 func oneIf(holds bool) int {
@@ -148,9 +149,11 @@ func (s *stage[B]) call(j *job[B]) {
 	c := &s.context
 	c.begin(j, j.key, j.reads)
 	exists := s.compute(c, j)
-	j.reads, j.due = c.end(), false
-	switch s.hold(j, c.held, c.parked); {
-	case j.held || j.parked:
+	j.reads = c.end()
+	j.due = false
+	s.setHeld(j, c.held, c.needsMember)
+	switch {
+	case j.held || j.needsMember: // the previous results stand
 	case exists:
 		s.results.replace(j, s.yielded, stream.Filtered)
 	default:
@@ -170,7 +173,7 @@ func (s *stage[B]) yield(key stream.Key, object B) {
 func (s *stage[B]) publish() {
 	before := s.markers.cursor
 	if s.begin == nil && s.held == 0 {
-		if s.parked == 0 {
+		if s.needsMember == 0 {
 			s.markers.advance(s.main.cursor)
 		}
 		s.markers.list()

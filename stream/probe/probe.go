@@ -73,7 +73,8 @@ func Ready(grace time.Duration, streams ...func() stream.Stats) http.Handler {
 
 func countMembers(health stream.Health) (ok, all int) {
 	for _, member := range health.Members() {
-		if all++; member.OK() {
+		all++
+		if member.OK() {
 			ok++
 		}
 	}

@@ -27,7 +27,7 @@ func (q *Queue) UntilHandled(ctx context.Context) error {
 	}
 }
 
-// markFirst notes the keys that UntilHandled waits for. No worker has started yet.
+// markFirst changes the keys that UntilHandled waits for. No worker has started yet.
 func (q *Queue) markFirst() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -35,7 +35,8 @@ func (q *Queue) markFirst() {
 		req.first = true
 		q.due[key] = req
 	}
-	if q.firstLeft = len(q.due); q.firstLeft == 0 {
+	q.firstLeft = len(q.due)
+	if q.firstLeft == 0 {
 		close(q.firstDone)
 	}
 }
@@ -43,7 +44,8 @@ func (q *Queue) markFirst() {
 func (q *Queue) handledFirst() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.firstLeft--; q.firstLeft == 0 {
+	q.firstLeft--
+	if q.firstLeft == 0 {
 		close(q.firstDone)
 	}
 }

@@ -24,21 +24,21 @@ type Input struct {
 func Keys[T any](p stream.Pipeline[T]) Input {
 	pipe.NotNil("queue.Keys", p == nil)
 	return newInput(p, func(f *follower, ev *stream.Event[T]) {
-		f.notes = append(f.notes, note{ev.Key, ev.Type})
+		f.changes = append(f.changes, keyChange{ev.Key, ev.Type})
 	})
 }
 
 // KeysOf asks for runs of the keys that related returns for each changed object of p, such as
 // the key of its owner. Build them with [stream.Key.WithName], which keeps the origin of a merge.
 //
-// Related is called with the state before the change and with the state after it, so an object
+// The function related is called with the state before the change and with the state after it, so an object
 // that changes owners wakes both. It never gets a state that a filter of p has rejected.
 func KeysOf[T any](p stream.Pipeline[T], related func(key stream.Key, object T) []stream.Key) Input {
 	pipe.NotNil("queue.KeysOf", p == nil || related == nil)
 	return newInput(p, func(f *follower, ev *stream.Event[T]) {
 		wake := func(object T) {
 			for _, key := range related(ev.Key, object) {
-				f.notes = append(f.notes, note{key, stream.Modified})
+				f.changes = append(f.changes, keyChange{key, stream.Modified})
 			}
 		}
 		switch {
@@ -55,19 +55,19 @@ func KeysOf[T any](p stream.Pipeline[T], related func(key stream.Key, object T) 
 
 // A follower is the state of one input of a running queue.
 type follower struct {
-	queue  *Queue
-	log    *zap.Logger
-	synced func()
-	notes  []note // of the open batch
-	stale  bool
+	queue   *Queue
+	log     *zap.Logger
+	synced  func()      // tells the queue that the input is usable
+	changes []keyChange // of the open batch
+	stale   bool
 
 	// The queue's lock guards these.
-	health  stream.Health
-	unknown map[stream.Key]request // the runs that wait for a member of this input to list
+	health   stream.Health
+	heldBack map[stream.Key]request // the runs that wait for a member of this input to list
 }
 
-// A note says what has happened to a key.
-type note struct {
+// A keyChange says what has happened to a key.
+type keyChange struct {
 	key  stream.Key
 	what stream.Type
 }
@@ -75,12 +75,13 @@ type note struct {
 func newInput[T any](p stream.Pipeline[T], take func(*follower, *stream.Event[T])) Input {
 	return Input{func(ctx context.Context, f *follower) error {
 		return pipe.Drain(ctx, p, func(ev *stream.Event[T]) error {
-			f.report(ev.Type, ev.Key, ev.Err, ev.Health)
+			f.logEvent(ev.Type, ev.Key, ev.Err, ev.Health)
 			if !ev.Type.IsMarker() {
 				take(f, ev)
 			}
 			if !ev.Continues {
-				if f.endBatch(); ev.Type.IsMarker() {
+				f.endBatch()
+				if ev.Type.IsMarker() {
 					f.setHealth(ev.Health)
 				}
 				if ev.Health.Usable() {
@@ -92,7 +93,7 @@ func newInput[T any](p stream.Pipeline[T], take func(*follower, *stream.Event[T]
 	}}
 }
 
-func (f *follower) report(what stream.Type, key stream.Key, reason error, health stream.Health) {
+func (f *follower) logEvent(what stream.Type, key stream.Key, reason error, health stream.Health) {
 	switch {
 	case what == stream.Stale:
 		f.stale = true
@@ -105,16 +106,16 @@ func (f *follower) report(what stream.Type, key stream.Key, reason error, health
 	}
 }
 
-// endBatch applies the notes under one lock. So a key that is named twice
+// endBatch applies the changes under one lock. So a key that is named twice
 // runs once, and a key that is deleted and then skipped does not run at all.
 func (f *follower) endBatch() {
-	if len(f.notes) == 0 {
+	if len(f.changes) == 0 {
 		return
 	}
 	q := f.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, n := range f.notes {
+	for _, n := range f.changes {
 		switch n.what {
 		case stream.Skipped:
 			q.skipLocked(n.key, f)
@@ -124,7 +125,8 @@ func (f *follower) endBatch() {
 			q.addLocked(n.key, n.what != stream.Modified)
 		}
 	}
-	if f.notes = f.notes[:0]; cap(f.notes) > pipe.Burst {
-		f.notes = nil // so that a list leaves no memory behind
+	f.changes = f.changes[:0]
+	if cap(f.changes) > pipe.Burst {
+		f.changes = nil // so that a list leaves no memory behind
 	}
 }

@@ -2,17 +2,22 @@ package queue
 
 import "github.com/kubestream/kubestream/stream"
 
-// holdLocked keeps a key from running while an input has not listed the member that would hold
-// it, such as a forbidden namespace. The handler would take that member's objects for absent.
-func (q *Queue) holdLocked(key stream.Key, req request) (held bool) {
-	for _, f := range q.inputs {
-		if !f.health.For(key).Usable() {
-			req.fresh = req.fresh || f.unknown[key].fresh
-			f.unknown[key] = req
-			return true
+// unlistedInput returns an input that has not listed the member that would hold key, such as a forbidden
+// namespace, or nil. The key must not run then, since the handler would take that member's objects for absent.
+// The caller holds the queue's lock.
+func (q *Queue) unlistedInput(key stream.Key) *follower {
+	for _, input := range q.inputs {
+		if !input.health.For(key).Usable() {
+			return input
 		}
 	}
-	return false
+	return nil
+}
+
+// holdBack keeps a request until the input has listed the member of its key. The caller holds the queue's lock.
+func (f *follower) holdBack(key stream.Key, req request) {
+	req.resetsBackoff = req.resetsBackoff || f.heldBack[key].resetsBackoff
+	f.heldBack[key] = req
 }
 
 // setHealth lets the keys run whose members have listed or left.
@@ -24,10 +29,10 @@ func (f *follower) setHealth(health stream.Health) {
 		return
 	}
 	f.health = health
-	for key, req := range f.unknown {
+	for key, req := range f.heldBack {
 		if health.For(key).Usable() {
-			delete(f.unknown, key)
-			q.addLocked(key, req.fresh)
+			delete(f.heldBack, key)
+			q.addLocked(key, req.resetsBackoff)
 		}
 	}
 }

@@ -34,9 +34,9 @@ import (
 )
 
 const (
-	firstRetry  = 5 * time.Millisecond
-	latestRetry = time.Minute
-	maxWorkers  = 100_000
+	firstRetry   = 5 * time.Millisecond
+	longestRetry = time.Minute
+	maxWorkers   = 100_000
 )
 
 var errUsed = errors.New("the queue has been run already")
@@ -62,6 +62,13 @@ type Options struct {
 
 // A Queue calls a handler with keys. Make one with [New]. It is safe for concurrent use.
 type Queue struct {
+	// The life of a key:
+	//
+	//  1. An input's goroutine, Add or a timer puts a request for the key in due, and the key in work.
+	//  2. A worker takes the key from work, which never gives it to two workers at once, and removes the request.
+	//  3. If the key must not run now, the request waits in skips or in an input's heldBack, and returns to step 1 later.
+	//  4. Otherwise the worker calls the handler. A failure, or After, sets a timer.
+
 	invalid error
 	handle  Handler
 	workers int
@@ -69,7 +76,7 @@ type Queue struct {
 	log     *zap.Logger
 	work    *workqueue.Typed[stream.Key]
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the fields from here to firstLeft
 	used    bool
 	stopped bool
 	due     map[stream.Key]request
@@ -79,7 +86,7 @@ type Queue struct {
 	inputs []*follower
 	stats  Stats
 
-	firstLeft int             // the keys of the first lists that have not been handled
+	firstLeft int             // how many keys of the first lists have not been handled
 	firstDone chan struct{}   // closed when there are none
 	ended     context.Context // ends when Run returns, with the same error
 	end       context.CancelCauseFunc
@@ -87,9 +94,9 @@ type Queue struct {
 
 // A request is a run that a key is waiting for.
 type request struct {
-	since time.Time
-	fresh bool // the key's object has come or gone, so earlier failures no longer count
-	first bool // the key was due when work started
+	since         time.Time
+	resetsBackoff bool // the key's object has come or gone, so earlier failures no longer count
+	first         bool // the key was due when work started
 }
 
 // New returns a queue that does nothing until it is run. The name is for logs, errors
@@ -101,7 +108,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 		opts.Workers = 1
 	}
 	if opts.RateLimiter == nil {
-		opts.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[stream.Key](firstRetry, latestRetry)
+		opts.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[stream.Key](firstRetry, longestRetry)
 	}
 	if opts.Logger == nil {
 		opts.Logger = standardLogger()
@@ -130,7 +137,7 @@ func New(name string, handle Handler, options ...Options) *Queue {
 // or any input ends, drops the keys that are waiting, waits for the running handlers,
 // and returns the reason. A queue runs only once. A panic in a handler ends the process.
 func (q *Queue) Run(ctx context.Context, inputs ...Input) error {
-	if err := cmp.Or(q.invalid, q.claim(inputs)); err != nil {
+	if err := cmp.Or(q.invalid, q.markUsed(inputs)); err != nil {
 		err = fmt.Errorf("queue %q: %w", q.stats.Name, err)
 		if !errors.Is(err, errUsed) {
 			q.end(err)
@@ -148,7 +155,7 @@ func (q *Queue) serveInputs(ctx context.Context, inputs []Input) error {
 	for i, input := range inputs {
 		f := &follower{
 			queue: q, log: q.log.With(zap.Int("input", i+1)), synced: sync.OnceFunc(func() { synced <- struct{}{} }),
-			unknown: map[stream.Key]request{},
+			heldBack: map[stream.Key]request{},
 		}
 		q.inputs = append(q.inputs, f) // no worker has started yet
 		group.Go(func() error {
@@ -185,7 +192,7 @@ func (q *Queue) serveInputs(ctx context.Context, inputs []Input) error {
 	return err
 }
 
-func (q *Queue) claim(inputs []Input) error {
+func (q *Queue) markUsed(inputs []Input) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
@@ -211,7 +218,7 @@ func (q *Queue) Add(key stream.Key) {
 	q.addLocked(key, false)
 }
 
-func (q *Queue) addLocked(key stream.Key, fresh bool) {
+func (q *Queue) addLocked(key stream.Key, resetsBackoff bool) {
 	if q.stopped {
 		return
 	}
@@ -224,7 +231,7 @@ func (q *Queue) addLocked(key stream.Key, fresh bool) {
 		req.since = time.Now()
 		q.work.Add(key)
 	}
-	req.fresh = req.fresh || fresh
+	req.resetsBackoff = req.resetsBackoff || resetsBackoff
 	q.due[key] = req
 }
 

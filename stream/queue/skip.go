@@ -28,10 +28,12 @@ func (q *Queue) unskipLocked(key stream.Key, input *follower) {
 	if s == nil {
 		return
 	}
-	if s.inputs = slices.DeleteFunc(s.inputs, func(other *follower) bool { return other == input }); len(s.inputs) > 0 {
+	s.inputs = slices.DeleteFunc(s.inputs, func(other *follower) bool { return other == input })
+	if len(s.inputs) > 0 {
 		return
 	}
-	if delete(q.skips, key); s.missed {
+	delete(q.skips, key)
+	if s.missed {
 		q.addLocked(key, true)
 	}
 }

@@ -53,7 +53,7 @@ func (q *Queue) run(ctx context.Context, key stream.Key) {
 		}
 		return
 	}
-	if req.fresh {
+	if req.resetsBackoff {
 		q.limiter.Forget(key)
 	}
 	start := time.Now()
@@ -67,7 +67,8 @@ func (q *Queue) run(ctx context.Context, key stream.Key) {
 	if ctx.Err() != nil {
 		return // a handler that was interrupted has neither failed nor finished
 	}
-	if q.settle(key, err); req.first {
+	q.scheduleNext(key, err)
+	if req.first {
 		q.handledFirst()
 	}
 }
@@ -76,7 +77,8 @@ func (q *Queue) run(ctx context.Context, key stream.Key) {
 func (q *Queue) begin(key stream.Key) (req request, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if req, ok = q.due[key]; !ok {
+	req, ok = q.due[key]
+	if !ok {
 		return req, false
 	}
 	delete(q.due, key)
@@ -84,15 +86,16 @@ func (q *Queue) begin(key stream.Key) (req request, ok bool) {
 		skip.missed = true
 		return req, false
 	}
-	if q.holdLocked(key, req) {
+	if input := q.unlistedInput(key); input != nil {
+		input.holdBack(key, req)
 		return req, false
 	}
 	q.stats.Running++
 	return req, true
 }
 
-// settle decides from the result of a run when the next is.
-func (q *Queue) settle(key stream.Key, err error) {
+// scheduleNext decides from the result of a run when the key runs again.
+func (q *Queue) scheduleNext(key stream.Key, err error) {
 	switch verdict := verdictOf(err).(type) { //nolint:errorlint // verdictOf has unwrapped it
 	case nil:
 		q.limiter.Forget(key)

@@ -13,7 +13,7 @@ func (s *Snapshot[T]) reset(now epoch) {
 	*s = Snapshot[T]{
 		ordered: newEntryTree[T](now),
 		skipped: newTree(now, func(a, b skip) bool { return a.key.Compare(b.key) < 0 }),
-		origins: newTree(now, func(a, b position) bool { return a.origin < b.origin }),
+		origins: newTree(now, func(a, b originState) bool { return a.origin < b.origin }),
 		indexes: s.indexes,
 		changes: s.changes + 1,
 	}
@@ -25,7 +25,7 @@ func (s *Snapshot[T]) reset(now epoch) {
 // freeze returns a copy of the view that is good for as long as later changes are made in a later epoch.
 func (s *Snapshot[T]) freeze() *Snapshot[T] {
 	frozen := *s
-	frozen.indexes = make([]postings[T], len(s.indexes))
+	frozen.indexes = make([]indexContents[T], len(s.indexes))
 	for i, index := range s.indexes {
 		frozen.indexes[i] = index.freeze()
 	}
@@ -65,7 +65,8 @@ func (s *Snapshot[T]) apply(now epoch, ev *stream.Event[T]) {
 	case ev.Type == stream.Unskipped:
 		s.unskip(now, ev.Key)
 	default:
-		if _, known := s.skipped.edit(now).ReplaceOrInsert(skip{ev.Key, ev.Err}); !known {
+		_, known := s.skipped.edit(now).ReplaceOrInsert(skip{ev.Key, ev.Err})
+		if !known {
 			s.changes++
 		}
 	}
@@ -77,13 +78,15 @@ func (s *Snapshot[T]) change(now epoch, ev *stream.Event[T]) {
 		fresh bool
 	)
 	if ev.Type == stream.Deleted {
-		if e = s.objects.delete(now, hashOf(ev.Key), ev.Key); e == nil {
+		e = s.objects.delete(now, hashOf(ev.Key), ev.Key)
+		if e == nil {
 			return
 		}
 		s.ordered.edit(now).Delete(e)
 	} else {
 		e, fresh = s.objects.edit(now, hashOf(ev.Key), ev.Key)
-		if e.value.uid, e.value.object = ev.UID, ev.Object; fresh {
+		e.value.uid, e.value.object = ev.UID, ev.Object
+		if fresh {
 			copy(e.value.name[:], ev.Key.Name)
 			s.ordered.edit(now).ReplaceOrInsert(e)
 		}
@@ -105,12 +108,12 @@ func (s *Snapshot[T]) unskip(now epoch, key stream.Key) {
 func (s *Snapshot[T]) advance(now epoch, ev *stream.Event[T]) {
 	origin := ev.Key.Origin
 	if ev.Type == stream.Progress && ev.Cause == stream.Detached {
-		s.origins.edit(now).Delete(position{origin: origin})
+		s.origins.edit(now).Delete(originState{origin: origin})
 		s.changes++
 		return
 	}
-	before, _ := s.origins.Get(position{origin: origin})
-	after := position{origin, cmp.Or(ev.Cursor, before.cursor), before.health}
+	before, _ := s.origins.Get(originState{origin: origin})
+	after := originState{origin, cmp.Or(ev.Cursor, before.cursor), before.health}
 	switch {
 	case ev.Type == stream.Synced:
 		after.health = stream.Health{Synced: true}

@@ -44,7 +44,7 @@ func NewKeyedIndex[T any, V comparable](s *Store[T], values func(stream.Key, T) 
 	defer s.mu.Unlock()
 	index.slot = len(s.working.indexes)
 	s.working.indexes = append(s.working.indexes, filled)
-	if !s.unsettled {
+	if !s.inBatch {
 		s.publish(nil)
 	}
 	return index
@@ -72,21 +72,22 @@ func (x *Index[T, V]) lookup(in *Snapshot[T], value V, yield func(stream.Key, T)
 	}
 }
 
-// postings are the contents of one index in one view, whatever the type of its values.
-type postings[T any] interface {
+// indexContents are the contents of one index in one view, whatever the type of its values.
+type indexContents[T any] interface {
 	// prepare works out the values of an object before and after a change. Either state may be nil.
 	prepare(key stream.Key, before, after *T)
 
 	// apply makes the prepared change. If fresh is true, e replaces the entry that had its key.
 	apply(now epoch, e *entry[T], fresh bool)
 
-	freeze() postings[T]
+	freeze() indexContents[T]
 	reset()
 }
 
+// buckets are the indexContents for values of the type V.
 type buckets[T any, V comparable] struct {
 	index         *Index[T, V]
-	byValue       table[V, bucket[T]]
+	byValue       hashTable[V, bucket[T]]
 	before, after []V // of the prepared change
 }
 
@@ -104,8 +105,8 @@ func (b *buckets[T, V]) apply(now epoch, e *entry[T], fresh bool) {
 	switch {
 	case !slices.Equal(b.before, b.after):
 		for _, value := range b.before {
-			if isFindable(value) && b.edit(now, value).remove(now, e) == 0 {
-				b.byValue.delete(now, maphash.Comparable(seed, value), value)
+			if isFindable(value) {
+				b.remove(now, value, e)
 			}
 		}
 	case !fresh:
@@ -115,6 +116,13 @@ func (b *buckets[T, V]) apply(now epoch, e *entry[T], fresh bool) {
 		if isFindable(value) {
 			b.edit(now, value).add(now, e)
 		}
+	}
+}
+
+func (b *buckets[T, V]) remove(now epoch, value V, e *entry[T]) {
+	left := b.edit(now, value).remove(now, e)
+	if left == 0 {
+		b.byValue.delete(now, maphash.Comparable(seed, value), value)
 	}
 }
 
@@ -133,10 +141,10 @@ func (b *buckets[T, V]) edit(now epoch, value V) *bucket[T] {
 	return &found.value
 }
 
-//nolint:unused // it is called through postings, which the linter does not match with a generic type
-func (b *buckets[T, V]) freeze() postings[T] {
+//nolint:unused // it is called through indexContents, which the linter does not match with a generic type
+func (b *buckets[T, V]) freeze() indexContents[T] {
 	return &buckets[T, V]{index: b.index, byValue: b.byValue}
 }
 
 //nolint:unused // likewise
-func (b *buckets[T, V]) reset() { b.byValue = table[V, bucket[T]]{} }
+func (b *buckets[T, V]) reset() { b.byValue = hashTable[V, bucket[T]]{} }

@@ -13,14 +13,14 @@ import (
 // A Snapshot is the view of a store at one moment, between two batches. It never changes,
 // so it needs no lock and may be kept. Its objects are shared: do not change them.
 type Snapshot[T any] struct {
-	objects table[stream.Key, state[T]]
+	objects hashTable[stream.Key, state[T]]
 	ordered tree[*entry[T]]
-	indexes []postings[T]
+	indexes []indexContents[T]
 	skipped tree[skip]
-	origins tree[position]
+	origins tree[originState]
 	health  stream.Health
 
-	changes int  // grows with each change of an object, of a skipped key or of an origin's health
+	changes int  // grows with each change of an object, of a skipped key or of the health
 	merged  bool // some object has had an origin
 	stopped bool // the run that delivered the objects has ended
 
@@ -45,8 +45,8 @@ type skip struct {
 	reason error
 }
 
-// A position is how far one origin has come.
-type position struct {
+// An originState is the cursor and the health of one origin.
+type originState struct {
 	origin, cursor string
 	health         stream.Health
 }
@@ -119,7 +119,8 @@ var (
 func (s *Snapshot[T]) Find(key stream.Key) (object T, err error) {
 	e := s.find(key)
 	if e == nil && !s.skipped.Has(skip{key: key}) {
-		if key, err = s.locate(key); err != nil {
+		key, err = s.locate(key)
+		if err != nil {
 			return object, err
 		}
 		e = s.find(key)
@@ -188,7 +189,7 @@ func (s *Snapshot[T]) AllSkipped() iter.Seq2[stream.Key, error] {
 
 // Cursor returns the moment that the view shows for an origin. Without a merge, the origin is "".
 func (s *Snapshot[T]) Cursor(origin string) string {
-	at, _ := s.origins.Get(position{origin: origin})
+	at, _ := s.origins.Get(originState{origin: origin})
 	return at.cursor
 }
 
@@ -201,7 +202,7 @@ func (s *Snapshot[T]) OriginHealth(origin string) stream.Health {
 	if member := s.health.Of(origin); origin != "" && (member.Synced || member.Err != nil) {
 		return member
 	}
-	at, _ := s.origins.Get(position{origin: origin})
+	at, _ := s.origins.Get(originState{origin: origin})
 	if s.stopped {
 		at.health.Err = s.health.Err
 	}
@@ -212,6 +213,6 @@ func (s *Snapshot[T]) OriginHealth(origin string) stream.Health {
 // order. The roster of a [stream.MergeEach] is among them, with the name "".
 func (s *Snapshot[T]) Origins() iter.Seq[string] {
 	return func(yield func(string) bool) {
-		s.origins.Ascend(func(at position) bool { return !at.health.Synced && at.health.Err == nil || yield(at.origin) })
+		s.origins.Ascend(func(at originState) bool { return !at.health.Synced && at.health.Err == nil || yield(at.origin) })
 	}
 }

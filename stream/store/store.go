@@ -3,7 +3,7 @@
 // Readers work on a [Snapshot], which never changes and never shows half a batch. Taking one
 // copies no objects and does not wait for a list to be applied, and a lookup with the whole key
 // allocates nothing. An object is changed in place, unless a snapshot was taken since its last change.
-// The store then copies a few kilobytes of its tables, so a store that is rarely read is cheapest.
+// The store then copies a few kilobytes of its hash table and trees, so a store that is rarely read is cheapest.
 package store
 
 import (
@@ -21,6 +21,12 @@ import (
 // A Store holds the view of one pipeline, and is safe for concurrent use. Get one from [Start].
 // To run it yourself, call [Store.Run] or [Store.Track] on a zero Store.
 type Store[T any] struct {
+	// One goroutine applies the events to the working view, and any number read snapshots of it:
+	//
+	//  1. The writer changes working, and sets current to nil. Before a batch, it makes sure that current is set instead.
+	//  2. The next reader finds nil. It takes mu, freezes a shallow copy of working as current, and starts a new epoch.
+	//  3. Later readers only load current. The writer copies each part of an older epoch before it changes it.
+
 	// current is the latest snapshot. It is nil from a change until a reader asks for the next one.
 	current atomic.Pointer[Snapshot[T]]
 
@@ -28,14 +34,14 @@ type Store[T any] struct {
 	writing sync.Mutex
 
 	// mu is what readers take. A writer holds both locks to change the fields below.
-	mu        sync.Mutex
-	working   Snapshot[T]
-	epoch     epoch         // a reader moves it on, but only while current is nil
-	changed   chan struct{} // closed at the next change; nil if nobody waits
-	unsettled bool          // working must not be shown, as in a batch. Then current is never nil
-	resuming  bool          // a later run has begun, and has delivered nothing to replace the old view with
-	running   bool
-	used      bool
+	mu         sync.Mutex
+	working    Snapshot[T]
+	epoch      epoch         // a reader moves it on, but only while current is nil
+	changed    chan struct{} // closed at the next change; nil if nobody waits
+	inBatch    bool          // working is not a true view, so current is never nil. That is also so while restarting
+	restarting bool          // a later run has begun, and has delivered nothing to replace the old view with
+	running    bool
+	used       bool // some run has begun
 }
 
 // ErrEnded is the error of a wait when the store's pipeline has ended with no error of its own.
@@ -126,15 +132,16 @@ func (s *Store[T]) begin(repeatable bool) error {
 	defer s.mu.Unlock()
 	switch {
 	case s.running:
-		return errors.New("store: this Store is already following a pipeline")
+		return pipe.Mistake("store: this Store is already following a pipeline")
 	case s.used && !repeatable:
-		return errors.New("store: this Store has been run already")
+		return pipe.Mistake("store: this Store has been run already")
 	}
 	old := *s.snapshot()
 	if s.used {
 		// The new run announces every object again, so it starts from an empty view.
 		s.working.reset(s.epoch)
-		s.unsettled, s.resuming, old.ended = true, true, nil
+		s.inBatch, s.restarting = true, true
+		old.ended = nil
 		s.publish(&old)
 	}
 	s.running, s.used = true, true
@@ -150,18 +157,18 @@ func (s *Store[T]) apply(ev *stream.Event[T]) {
 	defer s.mu.Unlock()
 	if ev.Continues {
 		s.snapshot() // for the readers that come during the batch
-		s.unsettled = true
+		s.inBatch = true
 	}
 	s.working.apply(s.epoch, ev)
-	s.resuming = s.resuming && (ev.Type == stream.Stale || ev.Type == stream.Progress)
+	s.restarting = s.restarting && (ev.Type == stream.Stale || ev.Type == stream.Progress)
 	switch {
 	case ev.Continues:
-	case s.resuming:
+	case s.restarting:
 		old := *s.snapshot()
 		old.health.Err = cmp.Or(ev.Health.Err, old.health.Err)
 		s.publish(&old)
 	default:
-		s.unsettled = false
+		s.inBatch = false
 		s.publish(nil)
 	}
 }
@@ -173,7 +180,9 @@ func (s *Store[T]) end(reason error) {
 	defer s.mu.Unlock()
 	last := *s.snapshot() // which lacks a batch that was cut short
 	for _, view := range []*Snapshot[T]{&last, &s.working} {
-		view.lastHealth, view.health.Err, view.ended, view.stopped = view.health, reason, reason, true
+		view.lastHealth = view.health
+		view.health.Err = reason
+		view.ended, view.stopped = reason, true
 	}
 	s.running = false
 	s.publish(&last)

@@ -20,14 +20,14 @@ import (
 func (s *Store[T]) Snapshots(ctx context.Context) iter.Seq2[*Snapshot[T], error] {
 	return func(yield func(*Snapshot[T], error) bool) {
 		var last *Snapshot[T]
-		isNews := func(now *Snapshot[T]) bool {
+		hasChanged := func(now *Snapshot[T]) bool {
 			if last == nil {
 				return now.health.Usable()
 			}
 			return now.changes != last.changes || now.ended == nil && now.health.OK() != last.health.OK()
 		}
 		for {
-			now, err := s.await(ctx, isNews)
+			now, err := s.await(ctx, hasChanged)
 			if !yield(now, err) || err != nil {
 				return
 			}
@@ -59,13 +59,15 @@ func (s *Snapshot[T]) finished() bool {
 //
 // If the query does not select the written object, the cursor passes the write only with
 // a later write or a bookmark, which may take a minute. After a Reset an old cursor may never
-// be reached, so give ctx a deadline. To wait for a delete, which returns no version, use
-// [Store.Until] and [Snapshot.UID].
+// be reached, so give ctx a deadline.
+//
+// Two writes have no version to wait for. A delete returns none, and the write that removes the last finalizer of a
+// deleted object returns the old one. After either, wait with [Store.Until] until [Snapshot.UID] is no longer the object's.
 func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare func(a, b string) (int, error)) (*Snapshot[T], error) {
 	pipe.NotNil("Store.UntilSeen", compare == nil)
 	var failure error
 	now, err := s.await(ctx, func(now *Snapshot[T]) bool {
-		at, known := now.origins.Get(position{origin: origin})
+		at, known := now.origins.Get(originState{origin: origin})
 		switch {
 		case !known && now.health.OK() || at.health.OK() && at.cursor == "" && !now.stopped:
 			failure = fmt.Errorf("the view has no cursor for the origin %q", origin)
@@ -77,7 +79,7 @@ func (s *Store[T]) UntilSeen(ctx context.Context, origin, cursor string, compare
 		order, failure = compare(at.cursor, cursor)
 		return failure != nil || order >= 0
 	})
-	if err = cmp.Or(failure, s.explain(err)); err != nil {
+	if err := cmp.Or(failure, s.explain(err)); err != nil {
 		return nil, fmt.Errorf("store: wait for cursor %q, at %q: %w", cursor, s.Snapshot().Cursor(origin), err)
 	}
 	return now, nil

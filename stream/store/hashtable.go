@@ -16,10 +16,10 @@ const (
 	groupSize = 64 // pages
 )
 
-// A table is a hash table that snapshots can share. It uses linear probing over one array
+// A hashTable is a hash table that snapshots can share. It uses linear probing over one array
 // of slots. The array is cut into pages, so that a change copies only a little of it.
-// The zero table is empty. The caller hashes the keys.
-type table[K comparable, V any] struct {
+// The zero hashTable is empty. The caller hashes the keys.
+type hashTable[K comparable, V any] struct {
 	groups []*group[K, V]
 	made   epoch  // of groups
 	size   uint64 // the number of slots: zero, or a power of two
@@ -48,7 +48,7 @@ type item[K comparable, V any] struct {
 }
 
 // find returns the item with this key, and its place. If there is none, it returns nil and the place for it.
-func (t *table[K, V]) find(hash uint64, key K) (*item[K, V], uint64) {
+func (t *hashTable[K, V]) find(hash uint64, key K) (*item[K, V], uint64) {
 	if t.size == 0 {
 		return nil, 0
 	}
@@ -60,7 +60,7 @@ func (t *table[K, V]) find(hash uint64, key K) (*item[K, V], uint64) {
 }
 
 // first returns the first item whose key has this hash, or nil.
-func (t *table[K, V]) first(hash uint64) *item[K, V] {
+func (t *hashTable[K, V]) first(hash uint64) *item[K, V] {
 	if t.size == 0 {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (t *table[K, V]) first(hash uint64) *item[K, V] {
 
 // edit returns the item with this key, for the caller to change. If that is a new item or
 // a copy, fresh is true, and whatever else points to the old item must be updated.
-func (t *table[K, V]) edit(now epoch, hash uint64, key K) (_ *item[K, V], fresh bool) {
+func (t *hashTable[K, V]) edit(now epoch, hash uint64, key K) (_ *item[K, V], fresh bool) {
 	found, at := t.find(hash, key)
 	if found != nil && found.made == now {
 		return found, false
@@ -81,7 +81,10 @@ func (t *table[K, V]) edit(now epoch, hash uint64, key K) (_ *item[K, V], fresh 
 	own := &item[K, V]{key: key, made: now}
 	if found != nil {
 		own.value = found.value
-	} else if t.len++; uint64(t.len) > t.size*2/3 {
+	} else {
+		t.len++
+	}
+	if uint64(t.len) > t.size*2/3 {
 		t.resize(now, max(2*t.size, pageSize))
 		_, at = t.find(hash, key)
 	}
@@ -90,7 +93,7 @@ func (t *table[K, V]) edit(now epoch, hash uint64, key K) (_ *item[K, V], fresh 
 }
 
 // delete removes the item with this key and returns it, or nil.
-func (t *table[K, V]) delete(now epoch, hash uint64, key K) *item[K, V] {
+func (t *hashTable[K, V]) delete(now epoch, hash uint64, key K) *item[K, V] {
 	found, hole := t.find(hash, key)
 	if found == nil {
 		return nil
@@ -104,22 +107,24 @@ func (t *table[K, V]) delete(now epoch, hash uint64, key K) *item[K, V] {
 		}
 	}
 	t.set(now, hole, slot[K, V]{})
-	if t.len--; t.size > pageSize && uint64(t.len) < t.size/8 {
+	t.len--
+	if t.size > pageSize && uint64(t.len) < t.size/8 {
 		t.resize(now, t.size/2)
 	}
 	return found
 }
 
-func (t *table[K, V]) next(at uint64) uint64 { return (at + 1) & (t.size - 1) }
+func (t *hashTable[K, V]) next(at uint64) uint64 { return (at + 1) & (t.size - 1) }
 
-func (t *table[K, V]) slot(at uint64) slot[K, V] {
+func (t *hashTable[K, V]) slot(at uint64) slot[K, V] {
 	if p := t.groups[at/pageSize/groupSize].pages[at/pageSize%groupSize]; p != nil {
 		return p.slots[at%pageSize]
 	}
 	return slot[K, V]{}
 }
 
-func (t *table[K, V]) set(now epoch, at uint64, s slot[K, V]) {
+// set writes a slot. It first copies each part on the way there that a snapshot may share.
+func (t *hashTable[K, V]) set(now epoch, at uint64, s slot[K, V]) {
 	if t.made != now {
 		t.groups, t.made = slices.Clone(t.groups), now
 	}
@@ -136,9 +141,10 @@ func (t *table[K, V]) set(now epoch, at uint64, s slot[K, V]) {
 	(*p).slots[at%pageSize] = s
 }
 
-func (t *table[K, V]) resize(now epoch, size uint64) {
+func (t *hashTable[K, V]) resize(now epoch, size uint64) {
 	old := *t
-	t.groups, t.made, t.size = make([]*group[K, V], max(size/pageSize/groupSize, 1)), now, size
+	t.groups = make([]*group[K, V], max(size/pageSize/groupSize, 1))
+	t.made, t.size = now, size
 	for i := range t.groups {
 		t.groups[i] = &group[K, V]{made: now}
 	}
