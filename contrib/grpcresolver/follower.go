@@ -13,7 +13,7 @@ import (
 	"github.com/kubestream/kubestream/stream"
 )
 
-var errNoPort = errors.New("the addresses have no port: name one, which may be left out only for a Service that has exactly one")
+var errNoPort = errors.New("the addresses have the port 0: name one that the servers listen on")
 
 // A backend is the addresses of one server. It gets one share of the calls.
 type backend = []netip.AddrPort

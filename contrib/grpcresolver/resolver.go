@@ -10,7 +10,8 @@
 //
 // While the API server is unreachable, calls go to the last known addresses. While there
 // are no addresses, calls fail with codes.Unavailable and the reason, such as missing rights
-// or no ready pod. Calls with grpc.WaitForReady wait instead. The resolver never stops retrying.
+// or no ready pod. Calls with grpc.WaitForReady wait instead. The resolver retries every
+// failure, except a mistake in the program such as a malformed selector.
 //
 // Calls go round robin, unless the client's grpc.WithDefaultServiceConfig chooses another
 // policy. The rest of that config, such as retries, holds too.
@@ -84,7 +85,8 @@ func Pods(cfg *rest.Config, q kube.Query, port string, options ...kubestream.Opt
 // which TLS verifies. A pipeline that fails is run again.
 func New(host string, addresses stream.Pipeline[netip.AddrPort]) *Resolver {
 	r := &Resolver{host: host, none: fmt.Errorf("%s has no address", host)}
-	if r.backends = stream.Map(addresses, func(a netip.AddrPort) backend { return backend{a} }); host == "" {
+	r.backends = stream.Map(addresses, func(a netip.AddrPort) backend { return backend{a} })
+	if host == "" {
 		r.invalid = errors.New("the host is empty")
 	}
 	return r
@@ -116,7 +118,8 @@ func (r *Resolver) Build(target resolver.Target, client resolver.ClientConn, _ r
 
 // pipeline keeps trying, because a client lives long, and should start to work once its role binding arrives.
 func pipeline[T any](b source.Backend[T], options []kubestream.Options[T]) stream.Pipeline[T] {
-	if options = slices.Clone(options); len(options) == 0 {
+	options = slices.Clone(options)
+	if len(options) == 0 {
 		options = make([]kubestream.Options[T], 1)
 	}
 	options[0].KeepTrying = true

@@ -70,7 +70,7 @@ func TestAnAddressThatPassesToAnotherPodInAGapCausesNoEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var pods memory.Collection[pod.Summary]
 		pods.Put("", "a", at("10.0.0.1"))
-		r := eventtest.Start(t, address.OfPods(ready(&pods), ""))
+		r := eventtest.Start(t, address.OfPods(ready(&pods), "0"))
 		r.Expect("added 10.0.0.1:0 +", "synced (listed)")
 		pods.Fail(errors.New("connection refused"))
 		pods.Delete("", "a")
@@ -140,16 +140,15 @@ func TestOfSlicesChoosesThePort(t *testing.T) {
 		ports      []pod.Port
 		port, want string
 	}{
-		"by name":             {two, "dns", "[10.0.0.1:53]"},
-		"by number":           {two, "8080", "[10.0.0.1:8080]"},
-		"with its protocol":   {two, "53/tcp", "[10.0.0.1:53]"},
-		"no port is wanted":   {two, "0", "[10.0.0.1:0]"},
-		"a headless Service":  {nil, "7000", "[10.0.0.1:7000]"},
-		"none among several":  {two, "", "[10.0.0.1:0]"},
-		"the only one":        {two[:1], "", "[10.0.0.1:8080]"},
-		"the only, unnamed":   {[]pod.Port{{Number: 8080}}, "", "[10.0.0.1:8080]"},
-		"a name of digits":    {[]pod.Port{{Name: "80", Number: 8080}}, "", "[10.0.0.1:8080]"},
-		"a Service with none": {nil, "", "[10.0.0.1:0]"},
+		"by name":                 {two, "dns", "[10.0.0.1:53]"},
+		"by number":               {two, "8080", "[10.0.0.1:8080]"},
+		"with its protocol":       {two, "53/tcp", "[10.0.0.1:53]"},
+		"no port is wanted":       {two, "0", "[10.0.0.1:0]"},
+		"a headless Service":      {nil, "7000", "[10.0.0.1:7000]"},
+		"none is wanted or there": {nil, "0", "[10.0.0.1:0]"},
+		"the only one":            {two[:1], "", "[10.0.0.1:8080]"},
+		"the only, unnamed":       {[]pod.Port{{Number: 8080}}, "", "[10.0.0.1:8080]"},
+		"a name of digits":        {[]pod.Port{{Name: "80", Number: 8080}}, "", "[10.0.0.1:8080]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var endpoints memory.Collection[address.Slice]

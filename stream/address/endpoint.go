@@ -36,14 +36,14 @@ type Endpoint struct {
 	Terminating bool `json:"terminating"`
 }
 
-// The standings of an endpoint, from the least useful to the most.
+// How useful an endpoint is, from the least to the most.
 const (
 	unusable = iota
 	draining
 	ready
 )
 
-func (e *Endpoint) standing() int {
+func (e *Endpoint) usefulness() int {
 	switch {
 	case e.Ready:
 		return ready
@@ -84,15 +84,15 @@ func endpointsOf(service []Slice, port portChoice) []Endpoint {
 	}
 
 	type identity struct {
-		pod      stream.Key
-		uid      string
-		standing int
+		pod        stream.Key
+		uid        string
+		usefulness int
 	}
 	endpoints := make([]Endpoint, 0, len(byAddress))
 	unpaired := map[identity]int{} // where the IPv4 endpoint of each pod is
 	for _, target := range slices.SortedFunc(maps.Keys(byAddress), netip.AddrPort.Compare) {
 		e := *byAddress[target]
-		id := identity{e.Pod, e.PodUID, e.standing()}
+		id := identity{e.Pod, e.PodUID, e.usefulness()}
 		if i, found := unpaired[id]; found && target.Addr().Is6() {
 			endpoints[i].Addresses = append(endpoints[i].Addresses, target)
 			delete(unpaired, id)
@@ -111,7 +111,7 @@ func endpointsOf(service []Slice, port portChoice) []Endpoint {
 // choice does not depend on the order of the slices.
 func preference(a, b *Endpoint) int {
 	return cmp.Or(
-		compareBools(b.Terminating, a.Terminating), cmp.Compare(a.standing(), b.standing()), compareBools(a.Serving, b.Serving),
+		compareBools(b.Terminating, a.Terminating), cmp.Compare(a.usefulness(), b.usefulness()), compareBools(a.Serving, b.Serving),
 		a.Pod.Compare(b.Pod), cmp.Compare(a.PodUID, b.PodUID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Zone, b.Zone),
 		slices.Compare(a.ForZones, b.ForZones), slices.Compare(a.ForNodes, b.ForNodes),
 	)

@@ -1,7 +1,6 @@
 package address
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -15,18 +14,18 @@ import (
 // A pod need not declare the ports that it listens on, so a number is taken as it is.
 func OfPods(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[netip.AddrPort] {
 	pipe.NotNil("address.OfPods", in == nil)
-	return rewrite(in, port, func(l *lacking) rewriter[pod.Summary, netip.AddrPort] {
+	return rewrite(in, port, func(ports *portCheck) rewriter[pod.Summary, netip.AddrPort] {
 		s := newSet()
 		return func(batch []stream.Event[pod.Summary]) []stream.Event[netip.AddrPort] {
 			for i := range batch {
 				switch ev := &batch[i]; ev.Type {
 				case stream.Added:
-					s.add(checkPod(l, ev)...)
+					s.add(checkPod(ports, ev)...)
 				case stream.Modified:
-					s.add(checkPod(l, ev)...)
-					s.remove(stream.Removed, addressesOf(ev.Old, port)...)
+					s.add(checkPod(ports, ev)...)
+					s.remove(stream.Removed, ev.Old.AddrPorts(port)...)
 				case stream.Deleted:
-					s.remove(ev.Cause, checkPod(l, ev)...)
+					s.remove(ev.Cause, checkPod(ports, ev)...)
 				}
 			}
 			return s.settle(batch[len(batch)-1].Key.Origin, batch[len(batch)-1].Cursor)
@@ -38,28 +37,34 @@ func OfPods(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[netip.
 // A balancer can then give a dual-stack pod one share of the traffic.
 func OfEachPod(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[[]netip.AddrPort] {
 	pipe.NotNil("address.OfEachPod", in == nil)
-	checked := rewrite(in, port, func(l *lacking) rewriter[pod.Summary, pod.Summary] {
+	checked := rewrite(in, port, func(ports *portCheck) rewriter[pod.Summary, pod.Summary] {
 		return func(batch []stream.Event[pod.Summary]) []stream.Event[pod.Summary] {
 			changes := slices.DeleteFunc(slices.Clone(batch), func(ev stream.Event[pod.Summary]) bool { return !ev.Type.IsChange() })
 			for i := range changes {
-				checkPod(l, &changes[i])
+				checkPod(ports, &changes[i])
 			}
 			return changes
 		}
 	})
-	return stream.Map(checked, func(s pod.Summary) []netip.AddrPort { return addressesOf(s, port) })
+	return stream.Map(checked, func(s pod.Summary) []netip.AddrPort { return s.AddrPorts(port) })
 }
 
-func addressesOf(s pod.Summary, port string) []netip.AddrPort { return s.AddrPorts(cmp.Or(port, "0")) }
-
 // checkPod returns the addresses of the pod in a change, and notes whether it has the port.
-func checkPod(l *lacking, ev *stream.Event[pod.Summary]) []netip.AddrPort {
-	targets := addressesOf(ev.Object, l.port)
+func checkPod(ports *portCheck, ev *stream.Event[pod.Summary]) []netip.AddrPort {
+	targets := ev.Object.AddrPorts(ports.port)
 	var problem error
 	if ev.Type != stream.Deleted && len(targets) == 0 && len(ev.Object.IPs) > 0 {
-		problem = fmt.Errorf("the pod %q has no port %q; its named ports are %s", ev.Key, l.port, spellPorts(ev.Object.Ports))
+		problem = missingPort(ev.Key, ev.Object, ports.port)
 	}
-	l.found = l.found || len(targets) > 0
-	l.note(ev.Key, ev.Cursor, problem)
+	ports.found = ports.found || len(targets) > 0
+	ports.note(ev.Key, ev.Cursor, problem)
 	return targets
+}
+
+func missingPort(key stream.Key, s pod.Summary, port string) error {
+	if port == "" {
+		// Its only named port may be for metrics, since a pod need neither name nor declare its main one.
+		return fmt.Errorf("a port must be chosen for the pod %q: %s; its named ports are %s", key, nameOne, spellPorts(s.Ports))
+	}
+	return fmt.Errorf("the pod %q has no port %q; its named ports are %s", key, port, spellPorts(s.Ports))
 }

@@ -46,7 +46,7 @@ func ruleFor(endpoints []Endpoint, inFamily func(netip.Addr) bool, node, zone st
 		}
 	}
 	if len(candidates) == 0 {
-		return func(e *Endpoint) bool { return e.standing() == draining }
+		return func(e *Endpoint) bool { return e.usefulness() == draining }
 	}
 	for _, level := range []struct {
 		here  string

@@ -66,9 +66,9 @@ func choosePort(service []Slice, port string) (portChoice, error) {
 	isName := slices.ContainsFunc(listed, func(p pod.Port) bool { return p.Name == name })
 
 	switch {
-	case port == "" && len(listed) > 0 && !slices.ContainsFunc(listed, func(p pod.Port) bool { return p.Name != listed[0].Name }):
-		return firstPort(func(pod.Port) bool { return true }), nil
-	case port == "", isNumber && !isName && (number == 0 || len(listed) == 0): // a headless Service needs no ports
+	case port == "":
+		return onlyPort(service, listed)
+	case isNumber && !isName && (number == 0 || len(listed) == 0): // a headless Service needs no ports
 		return everySlice(uint16(number)), nil
 	}
 	matches := func(p pod.Port) bool {
@@ -79,6 +79,19 @@ func choosePort(service []Slice, port string) (portChoice, error) {
 	}
 	return firstPort(matches), fmt.Errorf("the Service %q has no port %q; its target ports are %s", service[0].Service, port, spellPorts(listed))
 }
+
+// onlyPort is choosePort for the empty port.
+func onlyPort(service []Slice, listed []pod.Port) (portChoice, error) {
+	several := slices.ContainsFunc(listed, func(p pod.Port) bool { return p.Name != listed[0].Name })
+	if several || len(listed) == 0 && hasEndpoints(service) {
+		err := fmt.Errorf("the Service %q does not have exactly one port: %s; its target ports are %s", service[0].Service, nameOne, spellPorts(listed))
+		return firstPort(func(pod.Port) bool { return false }), err
+	}
+	return firstPort(func(pod.Port) bool { return true }), nil
+}
+
+// nameOne is the advice for an empty port that cannot be resolved.
+const nameOne = `name one, or pass "0" for addresses without a port`
 
 func hasEndpoints(service []Slice) bool {
 	return slices.ContainsFunc(service, func(s Slice) bool { return len(s.Endpoints) > 0 })

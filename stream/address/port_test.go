@@ -95,8 +95,14 @@ func TestAPodWithoutThePortIsSkippedAndTheOthersAreServed(t *testing.T) {
 func TestTheEmptyPortIsJudgedByTheWholeService(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		grpc, metrics := sliceWith("192.0.2.1", pod.Port{Name: "grpc", Number: 9000}), sliceWith("192.0.2.2", pod.Port{Name: "metrics", Number: 9100})
-		if got := describe(address.EndpointsOf([]address.Slice{grpc, metrics}, "")); got != "[192.0.2.1:0] [192.0.2.2:0]" {
-			t.Errorf("got %s, want the port 0: the Service has two ports", got)
+		if got := describe(address.EndpointsOf([]address.Slice{grpc, metrics}, "")); got != "" {
+			t.Errorf("got %s, although the Service has two ports", got)
+		}
+		if err := address.CheckPort([]address.Slice{grpc, metrics}, ""); err == nil || !strings.Contains(err.Error(), `9000 ("grpc"), 9100 ("metrics")`) {
+			t.Errorf("the error is %v", err)
+		}
+		if got := describe(address.EndpointsOf([]address.Slice{grpc, metrics}, "0")); got != "[192.0.2.1:0] [192.0.2.2:0]" {
+			t.Errorf("without a port, got %s", got)
 		}
 
 		var service memory.Collection[address.Slice]
@@ -110,8 +116,19 @@ func TestTheEmptyPortIsJudgedByTheWholeService(t *testing.T) {
 			}
 		}
 		expect(service.Put("prod", "a", grpc), "[192.0.2.1:9000]")
-		expect(service.Put("prod", "b", metrics), "[192.0.2.1:0 192.0.2.2:0]")
+		expect(service.Put("prod", "b", metrics), "[]")
 		expect(service.Put("prod", "b", sliceWith("192.0.2.2", pod.Port{Name: "grpc", Number: 9001})), "[192.0.2.1:9000 192.0.2.2:9001]")
 		expect(service.Put("prod", "b", sliceWith("192.0.2.2")), "[192.0.2.1:9000]")
+	})
+}
+
+func TestPodsNeedAPortToBeChosen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var pods memory.Collection[pod.Summary]
+		pods.Put("", "a", at("10.0.0.1"))
+		err := eventtest.Start(t, address.OfPods(ready(&pods), "")).End()
+		if err == nil || !strings.Contains(err.Error(), `pass "0"`) || !strings.Contains(err.Error(), `80 ("http")`) {
+			t.Errorf("the error is %v", err)
+		}
 	})
 }

@@ -11,19 +11,21 @@ import (
 type rewriter[A, B any] func(batch []stream.Event[A]) []stream.Event[B]
 
 // rewrite is the stage around a rewriter, which start makes for each run. Skips and markers pass through.
-func rewrite[A, B any](in stream.Pipeline[A], port string, start func(*lacking) rewriter[A, B]) stream.Pipeline[B] {
+func rewrite[A, B any](in stream.Pipeline[A], port string, start func(*portCheck) rewriter[A, B]) stream.Pipeline[B] {
 	return func(ctx context.Context, out chan<- stream.Event[B]) error {
 		if err := checkSpelling(port); err != nil {
 			return pipe.AsMistake(err)
 		}
-		l := &lacking{port: port, reported: map[stream.Key]error{}, news: map[stream.Key]verdict{}}
-		to, apply, synced := stream.NewEmitter(ctx, out), start(l), false
+		ports := &portCheck{port: port, reported: map[stream.Key]error{}, changed: map[stream.Key]verdict{}}
+		to := stream.NewEmitter(ctx, out)
+		apply := start(ports)
+		synced := false
 		return in.Batches(ctx, func(batch []stream.Event[A]) error {
 			events := apply(batch)
-			events = append(events, skips[B](l)...)
+			events = append(events, skips[B](ports)...)
 			// Once the stream works, a port that goes missing is a change in the cluster, which must not end it.
 			if !synced && batch[len(batch)-1].Health.Synced {
-				if err := l.misspelt(); err != nil {
+				if err := ports.misspelt(); err != nil {
 					return err
 				}
 				synced = true

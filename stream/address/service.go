@@ -12,10 +12,10 @@ import (
 // OfSlices follows the set of addresses of the ready endpoints in the slices of one or more Services.
 func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.AddrPort] {
 	pipe.NotNil("address.OfSlices", in == nil)
-	return rewrite(in, port, func(l *lacking) rewriter[Slice, netip.AddrPort] {
+	return rewrite(in, port, func(ports *portCheck) rewriter[Slice, netip.AddrPort] {
 		all, s := services{}, newSet()
 		return func(batch []stream.Event[Slice]) []stream.Event[netip.AddrPort] {
-			for _, changed := range all.apply(batch, l) {
+			for _, changed := range all.apply(batch, ports) {
 				changed.recount(s)
 			}
 			return s.settle(batch[len(batch)-1].Key.Origin, batch[len(batch)-1].Cursor)
@@ -33,10 +33,10 @@ func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.Addr
 // that passes to another pod is Deleted and then Added.
 func Endpoints(in stream.Pipeline[Slice], port string, policy func([]Endpoint) []Endpoint) stream.Pipeline[Endpoint] {
 	pipe.NotNil("address.Endpoints", in == nil)
-	return rewrite(in, port, func(l *lacking) rewriter[Slice, Endpoint] {
+	return rewrite(in, port, func(ports *portCheck) rewriter[Slice, Endpoint] {
 		all := services{}
 		return func(batch []stream.Event[Slice]) (changes []stream.Event[Endpoint]) {
-			for key, changed := range all.apply(batch, l) {
+			for key, changed := range all.apply(batch, ports) {
 				changes = append(changes, changed.announce(key, policy)...)
 			}
 			return changes
@@ -66,10 +66,10 @@ type heldSlice struct {
 }
 
 // apply returns the Services that a batch has changed, each with its port chosen anew.
-func (all services) apply(batch []stream.Event[Slice], l *lacking) services {
+func (all services) apply(batch []stream.Event[Slice], ports *portCheck) services {
 	changed := services{}
-	// vacate takes the event's slice out of a Service.
-	vacate := func(ev *stream.Event[Slice], name string) *service {
+	// takeOut takes the event's slice out of a Service.
+	takeOut := func(ev *stream.Event[Slice], name string) *service {
 		key := ev.Key.WithName(name)
 		s := all[key]
 		if s == nil {
@@ -79,26 +79,29 @@ func (all services) apply(batch []stream.Event[Slice], l *lacking) services {
 			held.end = cmp.Or(ev.Cause, stream.Removed)
 			delete(s.slices, ev.Key.Name)
 		}
-		s.cursor, s.detached, all[key], changed[key] = ev.Cursor, ev.Cause == stream.Detached, s, s
+		s.cursor, s.detached = ev.Cursor, ev.Cause == stream.Detached
+		all[key], changed[key] = s, s
 		return s
 	}
 	for i := range batch {
 		switch ev := &batch[i]; ev.Type {
 		case stream.Deleted:
-			vacate(ev, ev.Object.Service)
+			takeOut(ev, ev.Object.Service)
 		case stream.Modified:
-			vacate(ev, ev.Old.Service)
+			takeOut(ev, ev.Old.Service)
 			fallthrough
 		case stream.Added:
-			vacate(ev, ev.Object.Service).slices[ev.Key.Name] = &heldSlice{Slice: ev.Object}
+			s := takeOut(ev, ev.Object.Service)
+			s.slices[ev.Key.Name] = &heldSlice{Slice: ev.Object}
 		}
 	}
 	for key, s := range changed {
 		var problem error
 		present := s.present()
-		s.port, problem = choosePort(present, l.port)
-		l.found = l.found || problem == nil && hasEndpoints(present)
-		if l.note(key, s.cursor, problem); len(present) == 0 {
+		s.port, problem = choosePort(present, ports.port)
+		ports.found = ports.found || problem == nil && hasEndpoints(present)
+		ports.note(key, s.cursor, problem)
+		if len(present) == 0 {
 			delete(all, key)
 		}
 	}
@@ -153,7 +156,8 @@ func (s *service) announce(key stream.Key, policy func([]Endpoint) []Endpoint) [
 	s.announced = next
 	for i := range changes {
 		ev := &changes[i]
-		switch ev.Cursor = s.cursor; {
+		ev.Cursor = s.cursor
+		switch {
 		case ev.Cause == stream.Missed && s.detached:
 			ev.Cause = stream.Detached
 		case ev.Cause == stream.Missed:

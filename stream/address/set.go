@@ -44,7 +44,8 @@ func (s *set) settle(origin, cursor string) (changes []stream.Event[netip.AddrPo
 	for target, moved := range s.shifts {
 		before := s.holders[target]
 		ev := stream.Event[netip.AddrPort]{Type: stream.Added, Cursor: cursor, Object: target}
-		if s.holders[target] += moved.by; s.holders[target] == 0 {
+		s.holders[target] += moved.by
+		if s.holders[target] == 0 {
 			delete(s.holders, target)
 			ev.Type, ev.Final, ev.Cause = stream.Deleted, target, moved.cause
 		}

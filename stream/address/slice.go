@@ -99,7 +99,8 @@ func (s *Slice) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &saved); err != nil {
 		return err
 	}
-	if *s = Slice(saved.fields); s.Endpoints == nil {
+	*s = Slice(saved.fields)
+	if s.Endpoints == nil {
 		for _, ip := range saved.Ready {
 			s.Endpoints = append(s.Endpoints, Endpoint{Addresses: []netip.AddrPort{netip.AddrPortFrom(ip, 0)}, Ready: true, Serving: true})
 		}
