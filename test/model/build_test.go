@@ -36,6 +36,8 @@ func (h *history) build(n *node, savers []saver) pipeline {
 		return func(ctx context.Context, out chan<- event) error {
 			return own.Run(ctx, in, func(ev event) error { return stream.Send(ctx, out, ev) })
 		}
+	case beside:
+		return h.withSideStreams(h.build(n.inputs[0], savers))
 	case changing:
 		return stream.Filter(h.build(n.inputs[0], savers), keeping(h.filter))
 	case audited:
@@ -57,6 +59,9 @@ func (h *history) build(n *node, savers []saver) pipeline {
 func (h *history) buildSource(n *node, savers []saver) pipeline {
 	path := n.paths[0]
 	b := h.open(path.index)
+	if path.has(consults) {
+		b = consultingBackend{b, h}
+	}
 	if path.has(wrapped, audited) {
 		b = &wrapper{Backend: b, dropping: &h.dropping}
 	}

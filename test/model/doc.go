@@ -11,7 +11,7 @@
 //     restores, and cursors that are refused without a 410. Over HTTP also a lost store, a booting server, slow
 //     links, proxies that cut or buffer, and broken streaming lists;
 //   - stages: a graph of all stages, with closures in results, checkpoints and audits at any position, wrapped
-//     backends, and pipelines that run twice;
+//     backends, pipelines that run twice, and side streams inside a stage or a backend;
 //   - readers: fast, slow, paused beyond the stall timeout, subscribing late, restarting with another filter, and
 //     crashing between an event and the next save.
 //

@@ -35,12 +35,14 @@ const (
 	mergeEach = "merge-each"
 	nest      = "merge-of-one"
 	addressed = "address"
+	beside    = "side-streams"
 )
 
 // The options of a source, and the parts of the process around the graph.
 const (
-	project = "project"
-	wrapped = "wrapped"
+	project  = "project"
+	wrapped  = "wrapped"
+	consults = "backend-with-side-stream"
 
 	keepTrying  = "keep-trying"
 	broadcast   = "broadcast"
@@ -64,7 +66,7 @@ var filters = []func(state) bool{isReady, hasIPv4, func(state) bool { return tru
 // unary is what a graph's stages are drawn from. The usual ones are there more than once.
 var unary = []string{
 	filter, filter, filter, filterIP, mapper, rotate, partial, partial, closure, distinct, coarse, coalesce, coalesce, debounce,
-	linger, shuffle, shuffle, observe, track, relay, twice, saving, audited, nest,
+	linger, shuffle, shuffle, observe, track, relay, twice, saving, audited, nest, beside,
 }
 
 // A node is one stage of a graph, with all that comes before it.
@@ -206,6 +208,7 @@ func (p *plan) newSource(rng *rand.Rand) *node {
 	p.origins = append(p.origins, "")
 	p.maybe(rng, &n.options, wrapped, 15)
 	p.maybe(rng, &n.options, project, 15)
+	p.maybe(rng, &n.options, consults, 10)
 	p.maybe(rng, &n.options, audited, 3)
 	for _, option := range n.options {
 		first.pass(option)
