@@ -1,10 +1,11 @@
 package grpcresolver_test
 
 import (
+	"sync/atomic"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -30,21 +31,50 @@ func TestAClientKeepsItsOwnServiceConfigAndStillBalances(t *testing.T) {
 	}
 }
 
+// A countedPolicy is pick_first under another name. It counts its balancers, which shows whether a client uses it.
+type countedPolicy struct{ built, closed atomic.Int32 }
+
+var counted countedPolicy
+
+func init() { balancer.Register(&counted) }
+
+func (*countedPolicy) Name() string { return "counted" }
+
+func (p *countedPolicy) Build(cc balancer.ClientConn, opts balancer.BuildOptions) balancer.Balancer {
+	p.built.Add(1)
+	return countedBalancer{balancer.Get("pick_first").Build(cc, opts), p}
+}
+
+type countedBalancer struct {
+	balancer.Balancer
+	policy *countedPolicy
+}
+
+func (b countedBalancer) Close() {
+	b.policy.closed.Add(1)
+	b.Balancer.Close()
+}
+
 func TestAClientMayChooseAnotherPolicy(t *testing.T) {
 	for _, options := range [][]grpc.DialOption{
-		{grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"pick_first":{}}]}`)},
-		{grpc.WithDefaultServiceConfig(`{"loadBalancingPolicy":"pick_first"}`)},
-		{grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"pick_first":{}}]}`), grpc.WithDisableServiceConfig()},
+		{grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"counted":{}}]}`)},
+		{grpc.WithDefaultServiceConfig(`{"loadBalancingPolicy":"counted"}`)},
+		{grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"counted":{}}]}`), grpc.WithDisableServiceConfig()},
 	} {
+		counted.built.Store(0)
+		counted.closed.Store(0)
 		k := newCluster(t)
 		a, b := k.start("a"), k.start("b")
 		c := dial(t, byService(k.Config(), "grpc"), options...)
 		if must.Get(c.call()) == b.address.String() {
 			a, b = b, a
 		}
-		time.Sleep(50 * time.Millisecond) // round_robin would connect to the other one meanwhile
 		c.reaches(a)
 		k.remove(a)
 		c.reaches(b)
+		if built, closed := counted.built.Load(), counted.closed.Load(); built != 1 || closed != 0 {
+			t.Errorf("the client's policy was built %d times and closed %d times, want 1 and 0", built, closed)
+		}
+		must.OK(t, c.Close())
 	}
 }

@@ -60,7 +60,8 @@ func routes(cfg *rest.Config, namespace string) stream.Pipeline[route] {
 		r := route{Ingress: ingress}
 		if secure != nil {
 			var err error
-			if r.Certificate, err = secrets.Get(c, ingress.WithName(secure.SecretName)); r.Certificate == "" {
+			r.Certificate, err = secrets.Get(c, ingress.WithName(secure.SecretName))
+			if r.Certificate == "" {
 				r.Problem = fmt.Sprintf("secret %s: %v", secure.SecretName, cmp.Or[any](err, "no valid key pair"))
 				return r
 			}

@@ -20,8 +20,8 @@ type write struct {
 	key      stream.Key
 	uid      string // empty for a create
 
-	// version is empty after a delete, which returns none, and after a failure, since
-	// the server may have made the write all the same.
+	// version is empty if the answer has none to wait for: after a delete, after a write that may have
+	// removed the last finalizer, and after a failure, since the server may have made the write all the same.
 	version string
 }
 
@@ -33,11 +33,16 @@ func (c *controller) write(verb string, set *orderedSet, resource kube.Resource,
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", verb, w.key.Name, err)
 	}
-	if result != nil {
+	if result != nil && !mayBeGone(result) {
 		w.version = result.GetResourceVersion()
 	}
 	c.log.Info(verb, zap.Stringer("object", w.key))
 	return nil
+}
+
+// mayBeGone reports whether a write may have completed a deletion. The server then answers with the version from before the write.
+func mayBeGone(result metav1.Object) bool {
+	return result.GetDeletionTimestamp() != nil && len(result.GetFinalizers()) == 0
 }
 
 // catchUp waits until the views are no older than the last write for a set.

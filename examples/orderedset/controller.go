@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,10 +37,12 @@ type controller struct {
 
 func runController(ctx context.Context, cfg *rest.Config, namespace string, log *zap.Logger) (err error) {
 	c := &controller{log: log}
-	if c.core, err = corev1client.NewForConfig(cfg); err != nil {
+	c.core, err = corev1client.NewForConfig(cfg)
+	if err != nil {
 		return err
 	}
-	if c.dynamic, err = dynamic.NewForConfig(cfg); err != nil {
+	c.dynamic, err = dynamic.NewForConfig(cfg)
+	if err != nil {
 		return err
 	}
 	c.podsOfSet = store.NewKeyedIndex(&c.pods, setOf)
@@ -64,9 +67,11 @@ func (c *controller) step(ctx context.Context, key stream.Key) error {
 		return err
 	}
 	sets, pods := c.sets.Snapshot(), c.pods.Snapshot()
-	set, ok := sets.Get(key)
-	if !ok {
+	set, err := sets.Find(key)
+	if errors.Is(err, store.ErrNotFound) {
 		return nil // the garbage collector removes its pods
+	} else if err != nil {
+		return err
 	}
 	if !sets.Health().OK() || !pods.Health().OK() {
 		return queue.After(time.Second) // a pod that looks ready may no longer be

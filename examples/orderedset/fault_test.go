@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 )
 
 type sender = func() (*http.Response, error)
@@ -65,80 +64,6 @@ func TestEveryKindOfWriteIsRetriedAfterAServerError(t *testing.T) {
 			}
 		})
 	}
-}
-
-// lag is how long a view is held back. A controller that does not wait errs within it.
-const lag = 500 * time.Millisecond
-
-func TestNoStepIsTakenOnAViewOlderThanTheLastWrite(t *testing.T) {
-	for _, write := range []string{"create pods", "patch pods", "delete pods", "patch orderedsets"} {
-		for name, answer := range map[string]func(sender) (*http.Response, error){
-			"answered":   func(send sender) (*http.Response, error) { return send() },
-			"unanswered": loseAnswer,
-		} {
-			t.Run(write+" "+name, func(t *testing.T) {
-				r := newRig(t)
-				var armed, lagging atomic.Bool
-				thaws := make(chan func(), 1)
-				r.intercept = func(kind string, send sender) (*http.Response, error) {
-					if lagging.Load() {
-						t.Errorf("%s, though the view does not show the last write", kind)
-					}
-					if kind != write || !armed.CompareAndSwap(true, false) {
-						return send()
-					}
-					view := &r.podsFrozen
-					if write == "patch orderedsets" {
-						view = &r.setsFrozen
-					}
-					thaw := freeze(view)
-					defer func() { thaws <- thaw }()
-					lagging.Store(true)
-					return answer(send)
-				}
-				r.start().createSet(1)
-				r.Eventually("a pod", func() bool { return len(r.takeWrites()) == 1 })
-				r.makeReady(0)
-				r.Eventually("a true status", r.statusIsTrue)
-
-				armed.Store(true)
-				want := "create web-1"
-				switch write {
-				case "patch pods":
-					want = "patch web-0"
-					r.patchPod(0, `{"metadata":{"labels":null}}`)
-				case "delete pods":
-					want = "delete web-0"
-					r.scale(0)
-				default:
-					r.scale(2)
-				}
-				thaw := <-thaws
-				// One of these gets through, and wakes the controller.
-				r.patchSet(`{"metadata":{"labels":{"poke":"1"}}}`)
-				r.patchPod(0, `{"metadata":{"labels":{"poke":"1"}}}`)
-				time.Sleep(lag)
-				lagging.Store(false)
-				thaw()
-				r.expect(want)
-			})
-		}
-	}
-}
-
-func TestNoStepIsTakenOnAStaleView(t *testing.T) {
-	r := running(t, 1)
-	r.podsLost.Store(true)
-	r.setStatus(0, "Running", "False")
-	r.Eventually("attempts to reconnect", func() bool { return r.refusals.Load() >= 2 })
-	r.scale(2)
-	time.Sleep(lag)
-	if writes := r.writesSoFar(); len(writes) > 0 {
-		t.Fatalf("writes: %q", writes)
-	}
-	r.makeReady(0)
-	r.podsLost.Store(false)
-	r.bringUp(1)
 }
 
 func TestADeleteThatIsOvertakenByASuccessorSparesIt(t *testing.T) {

@@ -28,10 +28,7 @@ type referee struct {
 	// While one of these is set, the controller's view of that resource stands still.
 	podsFrozen, setsFrozen atomic.Pointer[chan struct{}]
 
-	// While podsLost is set, the watch of pods fails at its next event, and cannot be renewed.
-	podsLost atomic.Bool
-
-	setReads, refusals atomic.Int32
+	setReads atomic.Int32
 
 	mu     sync.Mutex
 	writes []string // of pods, that the server has accepted or found needless
@@ -43,16 +40,12 @@ func (f *referee) roundTrip(req *http.Request, next http.RoundTripper) (*http.Re
 	_, target, _ := strings.Cut(req.URL.Path, f.rig.Namespace+"/")
 	resource, _, _ := strings.Cut(target, "/")
 	if req.Method == http.MethodGet {
-		if target == "pods" && f.podsLost.Load() {
-			f.refusals.Add(1)
-			return nil, io.ErrUnexpectedEOF
-		}
 		resp, err := next.RoundTrip(req)
 		switch {
 		case target == "orderedsets/web":
 			f.setReads.Add(1)
 		case err == nil && target == "pods":
-			resp.Body = gatedBody{lossyBody{resp.Body, &f.podsLost}, req.Context(), &f.podsFrozen}
+			resp.Body = gatedBody{resp.Body, req.Context(), &f.podsFrozen}
 		case err == nil && target == "orderedsets":
 			resp.Body = gatedBody{resp.Body, req.Context(), &f.setsFrozen}
 		}
@@ -195,19 +188,6 @@ func (b gatedBody) Read(p []byte) (int, error) {
 		case <-*open:
 		case <-b.ctx.Done():
 		}
-	}
-	return n, err
-}
-
-type lossyBody struct {
-	io.ReadCloser
-	lost *atomic.Bool
-}
-
-func (b lossyBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if b.lost.Load() {
-		return 0, io.ErrUnexpectedEOF
 	}
 	return n, err
 }

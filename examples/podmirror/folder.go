@@ -43,7 +43,8 @@ func (f *folder) Pods() stream.Pipeline[*corev1.Pod] {
 		var files map[string]file
 		for {
 			var err error
-			if files, err = f.scan(files); err != nil {
+			files, err = f.scan(files)
+			if err != nil {
 				return err
 			}
 			for _, item := range asList(files) {

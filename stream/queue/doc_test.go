@@ -2,6 +2,7 @@ package queue_test
 
 import (
 	"context"
+	"errors"
 	"log"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -25,9 +26,11 @@ func countPods(ctx context.Context, cfg *rest.Config) error {
 	podsOfSet := store.NewKeyedIndex(&pods, owner)
 
 	q := queue.New("sets", func(_ context.Context, key stream.Key) error {
-		set, ok := sets.Snapshot().Get(key)
-		if !ok {
+		set, err := sets.Snapshot().Find(key)
+		if errors.Is(err, store.ErrNotFound) {
 			return nil // it has been deleted
+		} else if err != nil {
+			return err // the view cannot tell, so the key runs again
 		}
 		count := 0
 		for range podsOfSet.Lookup(pods.Snapshot(), key) {
