@@ -59,7 +59,8 @@ func printReadyPods(ctx context.Context, cfg *rest.Config) error {
 		if err != nil {
 			return err
 		}
-		if view.Apply(ev); view.Settled() {
+		view.Apply(ev)
+		if view.Settled() {
 			fmt.Println(view.Len(), "pods are ready; healthy:", ev.Health.OK())
 		}
 	}

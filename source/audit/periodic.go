@@ -176,7 +176,8 @@ func (a *auditor[T]) pass(ev stream.Event[T]) error {
 	}
 	if ev.Type == stream.Stale && a.finding != nil && errors.Is(ev.Err, a.finding) {
 		// The source is stale itself now, and stays so until it has repaired the view.
-		if a.alarm, a.finding = nil, nil; alone {
+		a.alarm, a.finding = nil, nil
+		if alone {
 			return nil // the reader has heard this already
 		}
 	}
@@ -212,7 +213,8 @@ func (a *auditor[T]) judge(found result) (alarm error) {
 	log, report := a.opts.Logger, zap.Stringer("report", found.report)
 	if found.err != nil {
 		log.Warn("the audit failed", zap.Error(found.err))
-		if a.failures++; a.failures != mostFailures {
+		a.failures++
+		if a.failures != mostFailures {
 			return a.alarm
 		}
 		a.sources.Relist(nil) // the watch may be open to a server that has lost its storage
@@ -222,7 +224,8 @@ func (a *auditor[T]) judge(found result) (alarm error) {
 
 	stuck := found.report.Behind > 0 && a.view.Cursor("") == found.cursor
 	frozen := stuck && a.stuckAt == found.cursor
-	if a.stuckAt = ""; stuck {
+	a.stuckAt = ""
+	if stuck {
 		a.stuckAt = found.cursor
 	}
 	switch {
@@ -250,7 +253,8 @@ func (a *auditor[T]) setAlarm(alarm error) error {
 		return nil // if the input is stale itself, its own Synced comes later
 	}
 	ev := stream.Event[T]{Type: stream.Synced, Cause: stream.Resumed, Key: stream.Key{Origin: *a.origin}, Cursor: a.view.Cursor("")}
-	if ev.Health = (stream.Health{Synced: true, Err: alarm}); alarm != nil {
+	ev.Health = stream.Health{Synced: true, Err: alarm}
+	if alarm != nil {
 		ev.Type, ev.Cause, ev.Err = stream.Stale, 0, alarm
 	}
 	return a.to.Send(ev)

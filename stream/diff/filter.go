@@ -31,10 +31,12 @@ type Filter struct {
 func NewFilter(only, ignore []string) (Filter, error) {
 	f := Filter{limited: len(only) > 0}
 	var err error
-	if f.only, err = parsePaths(only); err != nil {
+	f.only, err = parsePaths(only)
+	if err != nil {
 		return Filter{}, err
 	}
-	if f.ignore, err = parsePaths(ignore); err != nil {
+	f.ignore, err = parsePaths(ignore)
+	if err != nil {
 		return Filter{}, err
 	}
 	return f, nil
