@@ -82,10 +82,11 @@ func (s site) presentNamespaces(ctx context.Context, keepTrying bool) (names []s
 }
 
 // findKindsAnywhere takes the first answer of any cluster, so that one that is down does not stop the others.
-func findKindsAnywhere(ctx context.Context, c *console, sites []site, spelled string, keepTrying bool) (_ []kube.Resource, failure error) {
+func findKindsAnywhere(ctx context.Context, c *console, sites []site, spelled string, keepTrying bool) (found []kube.Resource, answering site, failure error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type answer struct {
+		from  site
 		found []kube.Resource
 		err   error
 	}
@@ -93,47 +94,21 @@ func findKindsAnywhere(ctx context.Context, c *console, sites []site, spelled st
 	for _, s := range sites {
 		go func() {
 			found, err := findKinds(ctx, c, s.config, spelled, keepTrying)
-			answers <- answer{found, s.explain(err)}
+			answers <- answer{s, found, s.explain(err)}
 		}()
 	}
-	var found []kube.Resource
 	for range sites {
 		if a := <-answers; a.err == nil && found == nil {
-			found = a.found
+			found, answering = a.found, a.from
 			cancel()
 		} else {
 			failure = cmp.Or(failure, a.err)
 		}
 	}
 	if found == nil {
-		return nil, failure
+		return nil, site{}, failure
 	}
-	return found, nil
-}
-
-// eachNamespace merges the pipelines of t's clusters and namespaces. Where there is only one, there is no merge, and so no origin.
-func eachNamespace[T any](
-	t *target,
-	backend func(*rest.Config, kube.Resource, kube.Query) source.Backend[T],
-	pipeline func(source.Backend[T]) stream.Pipeline[T],
-) stream.Pipeline[T] {
-	clusters := map[string]stream.Pipeline[T]{}
-	for _, s := range t.sites {
-		open := func(namespace string) stream.Pipeline[T] {
-			query := t.query
-			query.Namespace = namespace
-			return pipeline(backend(s.config, t.resource, query))
-		}
-		if len(s.namespaces.Names) == 1 {
-			clusters[s.name] = open(s.namespaces.Names[0])
-		} else {
-			clusters[s.name] = kubestream.InNamespaces(s.config, s.namespaces, open)
-		}
-	}
-	if len(clusters) == 1 {
-		return clusters[""]
-	}
-	return stream.Merge(clusters)
+	return found, answering, nil
 }
 
 // clusterOf returns the name of the site that an origin belongs to. A name may itself contain "/".

@@ -53,7 +53,7 @@ func TestAWatchFollowsTheNamespacesWithALabel(t *testing.T) {
 	c.Inject(kubetest.Fault{Code: 403, Namespace: "secret"})
 	watch := c.start("watch pods --namespace-selector team=shop").await("prod/a", 1).await("STALE     secret", 1)
 	c.put(ofTeam("dev", "shop"), ofTeam("prod", "bank"))
-	watch.await("dev/b", 1).await("its namespace is no longer selected", 1).stop()
+	watch.await("dev/b", 1).await("its namespace or kind has left", 1).stop()
 
 	c.start("watch pods --namespace-selector team=shop -A").fails(exitUsage, "cannot be combined")
 	c.start("watch pods --namespace-selector team=(").fails(exitUsage, "not valid")

@@ -24,7 +24,7 @@ var typeNames = [...]string{
 type jsonPrinter[T any] struct {
 	console *console
 	view    view[T]
-	sites   []site
+	layout  layout
 	clock   clock
 	line    []byte
 
@@ -62,7 +62,7 @@ func (p *jsonPrinter[T]) write() error {
 	if !p.heldAt.IsZero() {
 		line = append(p.heldAt.UTC().AppendFormat(append(line, `,"time":"`...), timeLayout), '"')
 	}
-	line = appendMember(line, "cluster", clusterOf(p.sites, ev.Key.Origin))
+	line = appendMember(line, "cluster", clusterOf(p.layout.sites, ev.Key.Origin))
 	line = appendMember(line, "origin", ev.Key.Origin)
 	line = appendMember(line, "namespace", ev.Key.Namespace)
 	line = appendMember(line, "name", ev.Key.Name)
@@ -76,7 +76,7 @@ func (p *jsonPrinter[T]) write() error {
 	if ev.Err != nil {
 		line = appendMember(line, "error", ev.Err.Error())
 	}
-	if ev.Type.IsMarker() && (ev.Key.Origin != "" || len(p.sites) > 0 && p.sites[0].namespaces.Labels != "") {
+	if ev.Type.IsMarker() && (ev.Key.Origin != "" || p.layout.hasRoster) {
 		line = strconv.AppendBool(append(line, `,"synced":`...), ev.Health.OK())
 	}
 	if ev.Continues {

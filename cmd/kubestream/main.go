@@ -1,6 +1,6 @@
 // Kubestream follows Kubernetes objects as one ordered stream of events.
 //
-//	kubestream watch RESOURCE            print the events of a resource
+//	kubestream watch RESOURCE[,...]      print the events of some kinds
 //	kubestream wait -f FILE              wait until all the objects of a manifest are ready
 //	kubestream wait RESOURCE --for WHAT  wait for a rollout, a condition, a field, a creation or a deletion
 //	kubestream wait pods --ready N       wait until N pods are ready
@@ -60,6 +60,10 @@ func main() {
 
 	c := &console{in: os.Stdin, out: stdout, err: os.Stderr, colour: understandsEscapes(os.Stdout) && os.Getenv("NO_COLOR") == ""}
 	c.awaitHangUp = func() bool { return awaitHangUp(os.Stdout) }
+	c.width = func() int {
+		width, _, _ := term.GetSize(int(os.Stdout.Fd()))
+		return width
+	}
 	exit(run(ctx, os.Args, c))
 }
 
@@ -70,6 +74,14 @@ type console struct {
 	colour   bool // out is coloured
 
 	awaitHangUp func() bool // blocks until the reader of out has gone; may be nil
+	width       func() int  // of out, in columns; nil or 0 unless it is a terminal
+}
+
+func (c *console) columns() int {
+	if c.width == nil {
+		return 0
+	}
+	return c.width()
 }
 
 // whileRead returns a context that also ends when the reader of standard output has gone,

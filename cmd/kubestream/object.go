@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,8 +18,8 @@ import (
 // An object is any API object, as decoded JSON.
 type object = map[string]any
 
-// introduction is what is shown of a new object when there is no --on. The field ips is that of a recorded summary.
-var introduction, _ = diff.NewFilter([]string{"status.phase", "ips"}, nil)
+// introduction is what is shown of a new object that has no state. The field is that of a recorded summary.
+var introduction, _ = diff.NewFilter([]string{"ips"}, nil)
 
 func wholeObjects(f *viewFlags) (view[object], error) {
 	if _, err := diff.NewFilter(nil, f.ignore); err != nil {
@@ -32,6 +33,7 @@ func wholeObjects(f *viewFlags) (view[object], error) {
 		backend:    kube.HTTP[object],
 		changes:    func(ev *stream.Event[object]) diff.Changes { return compare(filter, ev.Old, ev.Object) },
 		appendJSON: appendObject,
+		kind:       func(o object) string { return (&unstructured.Unstructured{Object: o}).GetKind() },
 		describe: func(ev *stream.Event[object], changes diff.Changes) string {
 			switch {
 			case ev.Type == stream.Deleted:
@@ -39,10 +41,10 @@ func wholeObjects(f *viewFlags) (view[object], error) {
 			case len(f.on) == 0 && isEvent(ev.Object):
 				return describeEvent(ev.Object)
 			case ev.Type == stream.Added && len(f.on) == 0:
-				return listFields(compare(introduction, nil, ev.Object))
+				return cmp.Or(stateOf(ev.Object), listFields(compare(introduction, nil, ev.Object)))
 			case ev.Type == stream.Added:
 				return listFields(compare(filter, nil, ev.Object))
-			case len(changes) == 0:
+			case len(changes) == 0 && f.fullDiff:
 				return "(only the version or the managed fields)"
 			case f.fullDiff:
 				return ""
@@ -54,7 +56,29 @@ func wholeObjects(f *viewFlags) (view[object], error) {
 	if len(f.on)+len(f.ignore) > 0 {
 		v.equal = func(old, now object) bool { return len(compare(filter, old, now)) == 0 }
 	}
+	if len(f.on) == 0 && !f.fullDiff {
+		v.brief = func(ev *stream.Event[object], changes diff.Changes) (string, diff.Changes, bool) {
+			return brief(ev, changes, len(f.ignore) == 0)
+		}
+	}
 	return v, nil
+}
+
+// brief is view.brief. With --ignore, the row has no state, since that may come from the fields that are ignored.
+func brief(ev *stream.Event[object], changes diff.Changes, showsState bool) (state string, shown diff.Changes, isNews bool) {
+	changes = slices.DeleteFunc(changes, isTimestamp)
+	if showsState && !isEvent(ev.Object) {
+		state = stateOf(ev.Object)
+	}
+	if state == "" {
+		return "", changes, len(changes) > 0
+	}
+	isNewState := state != stateOf(ev.Old)
+	changes = slices.DeleteFunc(changes, isRoutine)
+	if isNewState || isBusyKind(ev.Object) {
+		changes = slices.DeleteFunc(changes, isInStatus) // the state stands for them
+	}
+	return state, changes, isNewState || len(changes) > 0
 }
 
 func compare(filter diff.Filter, old, now object) diff.Changes {

@@ -26,9 +26,9 @@ func liveClock() clock {
 
 // newPrinter returns the function that prints each event of a pipeline, Progress included.
 func newPrinter[T any](c *console, v view[T], f *viewFlags, now clock) func(stream.Event[T]) error {
-	show := (&textPrinter[T]{console: c, view: v, sites: f.sites, clock: now, full: f.fullDiff, width: leastNameWidth}).print
+	show := (&textPrinter[T]{console: c, view: v, layout: f.layout, clock: now, full: f.fullDiff, width: leastNameWidth}).print
 	if f.output == "json" {
-		show = (&jsonPrinter[T]{console: c, view: v, sites: f.sites, clock: now}).print
+		show = (&jsonPrinter[T]{console: c, view: v, layout: f.layout, clock: now}).print
 	}
 	return func(ev stream.Event[T]) error {
 		if ev.Type == stream.Unskipped { // the output has no line for it

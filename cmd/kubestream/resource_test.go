@@ -67,10 +67,11 @@ func TestWrongUsageExitsWith2BeforeAnyConnection(t *testing.T) {
 	t.Parallel()
 	for args, want := range map[string]string{
 		"wtch":                                    "Did you mean this?",
-		"watch":                                   "give one resource",
-		"watch pod web-0":                         "pod/web-0",
-		"watch pods,svc":                          "not one resource",
-		"watch pod/":                              "not one resource",
+		"watch":                                   "give a manifest with -f",
+		"watch pods,":                             "is not an object",
+		"watch pod/":                              "is not an object",
+		"watch pods -f a.yaml":                    "not with a whole kind",
+		"watch po,svc --ready":                    "--ready is for pods",
 		"watch pods --nope":                       "unknown flag",
 		"watch pods -o yaml":                      "use text or json",
 		"watch pods -n a,b":                       "one name to each -n",

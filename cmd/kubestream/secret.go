@@ -6,14 +6,18 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 )
 
-func (t *target) isSecrets() bool { return t.resource.Group == "" && t.resource.Name == "secrets" }
+func (t *target) isSecrets() bool {
+	return slices.ContainsFunc(t.kinds, func(kind kube.Resource) bool { return kind.String() == "secrets" })
+}
 
 // throughVault returns the two ends between which only digests travel. T must be object, as it is for all but pods.
 func throughVault[T any](events stream.Pipeline[T], handle func(stream.Event[T]) error) (stream.Pipeline[T], func(stream.Event[T]) error) {

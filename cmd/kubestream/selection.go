@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -9,12 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/source/kube"
 )
 
 // A selection is the flags that choose clusters and objects in them.
@@ -26,6 +21,8 @@ type selection struct {
 	allNamespaces   bool
 	labels, fields  string
 	keepTrying      bool
+	files           []string
+	recursive       bool
 }
 
 func (s *selection) bind(cmd *cobra.Command) {
@@ -58,62 +55,6 @@ func (s *selection) knownContexts() []string {
 		return nil
 	}
 	return slices.Sorted(maps.Keys(config.Contexts))
-}
-
-// A target is a selection, resolved against its clusters.
-type target struct {
-	sites     []site
-	resource  kube.Resource
-	groupKind schema.GroupKind
-	query     kube.Query // without the namespace
-}
-
-// kind spells the kind as kubectl prints it, as in "deployment.apps".
-func (t *target) kind() string { return strings.ToLower(t.groupKind.String()) }
-
-// requirePods is for --ready. A custom resource can take the short name "po" for itself.
-func (t *target) requirePods() error {
-	if t.kind() != "pod" {
-		return usagef("--ready is for pods, but on this server the name stands for %s; write pods in full", t.resource)
-	}
-	return nil
-}
-
-// resolve finds the clusters and the resource. argument is RESOURCE or RESOURCE/NAME.
-func (s *selection) resolve(ctx context.Context, c *console, argument string) (*target, error) {
-	spelled, name, named := strings.Cut(argument, "/")
-	if spelled == "" || strings.Contains(argument, ",") || named && (name == "" || strings.Contains(name, "/")) {
-		return nil, usagef("%q is not one resource: write it as in pods, deployments.apps or pod/web-0", argument)
-	}
-	if err := s.check(); err != nil {
-		return nil, err
-	}
-	sites, err := s.load()
-	if err != nil {
-		return nil, err
-	}
-	kinds, err := findKindsAnywhere(ctx, c, sites, spelled, s.keepTrying)
-	if err != nil {
-		return nil, err
-	}
-	if len(kinds) > 1 {
-		return nil, usagef("%q is not one resource", argument)
-	}
-	found := kinds[0]
-	for i := range sites {
-		if !s.keepTrying {
-			awaitRoles(sites[i].config)
-		}
-		if found.ClusterScoped {
-			sites[i].namespaces = kubestream.Namespaces{Names: []string{""}}
-		}
-	}
-	return &target{
-		sites:     sites,
-		resource:  found,
-		groupKind: schema.GroupKind{Group: found.Group, Kind: found.Kind},
-		query:     kube.Query{Name: name, Labels: s.labels, Fields: s.fields},
-	}, nil
 }
 
 func (s *selection) check() error {

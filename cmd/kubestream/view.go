@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
@@ -17,7 +19,24 @@ type viewFlags struct {
 	fullDiff   bool
 	output     string
 
-	sites []site // so that each line can name its cluster; none for a recording
+	layout layout // zero for a recording
+}
+
+// A layout says how the origins of a watch are made, and so how its lines name an object.
+type layout struct {
+	sites          []site
+	namesKind      bool
+	hidesNamespace bool // in text, to make room for the kind
+	hasRoster      bool // a marker without an origin is about the set of members
+}
+
+// resourceOf returns the resource that an origin names, or "" if there is only one kind.
+func (l layout) resourceOf(origin string) string {
+	if !l.namesKind {
+		return ""
+	}
+	resource, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(origin, clusterOf(l.sites, origin)), "/"), "/")
+	return resource
 }
 
 func (f *viewFlags) bind(cmd *cobra.Command) {
@@ -58,6 +77,11 @@ type view[T any] struct {
 	changes    func(ev *stream.Event[T]) diff.Changes                 // of a Modified event
 	appendJSON func(line []byte, ev *stream.Event[T]) []byte          // the line's "object"
 	describe   func(ev *stream.Event[T], changes diff.Changes) string // the text after the name, not yet escaped
+
+	// These are for text, and may be nil.
+	kind func(T) string
+	// brief returns an object's state, and those of its changes that are worth a row beside it. A change without news gets no row.
+	brief func(ev *stream.Event[T], changes diff.Changes) (state string, shown diff.Changes, isNews bool)
 }
 
 func (v view[T]) filter(p stream.Pipeline[T]) stream.Pipeline[T] {

@@ -23,8 +23,6 @@ var errTimedOut = errors.New("timed out")
 
 type waitFlags struct {
 	selection
-	files           []string
-	recursive       bool
 	ready           int
 	waitFor, failOn []string
 	exclude         []string
@@ -87,9 +85,8 @@ soon as an object has failed, and says why. It exits 130 or 143 when it is inter
 		},
 	}
 	f.bind(cmd)
+	f.bindFiles(cmd)
 	flags := cmd.Flags()
-	flags.StringSliceVarP(&f.files, "filename", "f", nil, "wait for the objects in `FILE`, which may be a folder, or - for standard input; may be repeated")
-	flags.BoolVarP(&f.recursive, "recursive", "R", false, "also read the subfolders of a folder given to -f")
 	flags.StringArrayVar(&f.waitFor, "for", nil, "`WHAT` to wait for: "+forForms+"; KIND:WHAT is for one kind; may be repeated")
 	flags.StringArrayVar(&f.failOn, "fail-on", nil, "exit 1 as soon as an object meets `WHAT`: "+failOnForms+"; may be repeated")
 	flags.DurationVar(&f.failFast, "fail-fast", 0, "exit 1 once a new pod has been unable to start, or has kept crashing, for `D`")

@@ -8,38 +8,12 @@ import (
 	"strings"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream/readiness"
 )
-
-// parseArguments reads RESOURCE, RESOURCE NAME... or RESOURCE/NAME..., as kubectl does. A reference has
-// no APIVersion, and its Kind is spelled as it was typed.
-func (f *waitFlags) parseArguments(args []string) (refs []readiness.Ref, _ error) {
-	switch {
-	case len(args)+len(f.files) == 0:
-		return nil, usagef("give a manifest with -f, or objects, as in deploy/web job/migrate")
-	case len(f.files) > 0 && (f.allNamespaces || f.labels+f.fields != ""):
-		return nil, usagef("-f names its objects, so it cannot be combined with -A or a selector")
-	}
-	var shared string // the RESOURCE of RESOURCE NAME...
-	if len(args) > 1 && !strings.Contains(args[0], "/") {
-		shared, args = args[0]+"/", args[1:]
-	}
-	for _, arg := range args {
-		kinds, name, named := strings.Cut(shared+arg, "/")
-		if slices.Contains(strings.Split(kinds, ","), "") || named && (name == "" || strings.Contains(name, "/")) || !named && len(args) > 1 {
-			return nil, usagef("%q is not an object: write them all as in deploy/web job/migrate, or as in deploy web api", arg)
-		}
-		refs = append(refs, readiness.Ref{Kind: kinds, Name: name, Labels: f.labels, Fields: f.fields})
-	}
-	return refs, f.check()
-}
-
-type groupKind = schema.GroupKind
 
 // A placement is the objects of a wait, in their clusters and namespaces.
 type placement struct {
@@ -66,7 +40,10 @@ func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Re
 		return nil, err
 	}
 	p := &placement{clusters: map[string]*rest.Config{}, excluded: map[exclusion]bool{}}
-	p.findKinds = func(spelled string) ([]kube.Resource, error) { return findKindsAnywhere(ctx, c, sites, spelled, false) }
+	p.findKinds = func(spelled string) ([]kube.Resource, error) {
+		found, _, err := findKindsAnywhere(ctx, c, sites, spelled, false)
+		return found, err
+	}
 	for _, s := range sites {
 		typed, err := findKinds(ctx, c, s.config, typedKinds(given), f.keepTrying)
 		if errors.Is(err, kubestream.ErrUnknownKind) {
@@ -89,8 +66,6 @@ func (f *waitFlags) locate(ctx context.Context, c *console, given []readiness.Re
 	}
 	return p, p.exclude(f.exclude)
 }
-
-func isTyped(ref readiness.Ref) bool { return ref.APIVersion == "" }
 
 // typedKinds returns the names to look up. If none was typed, the pods prove that the server is there.
 func typedKinds(refs []readiness.Ref) string {
@@ -181,14 +156,6 @@ func (f *waitFlags) inNamespaces(ctx context.Context, s site, given []readiness.
 		}
 	}
 	return refs, nil
-}
-
-func groupKindOf(resource kube.Resource) groupKind {
-	return groupKind{Group: resource.Group, Kind: resource.Kind}
-}
-
-func kindOfRef(ref readiness.Ref) groupKind {
-	return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
 }
 
 // plural spells the resource of a status, as in "deployments.apps".

@@ -48,7 +48,7 @@ func (f *waitFlags) options(cmd *cobra.Command, named []readiness.Ref) (kubestre
 		return opts, usagef("--ready cannot be combined with -f, --for, --fail-on or --fail-fast")
 	case f.ready < 0:
 		return opts, usagef("give --ready N, the number of pods that must be ready")
-	case slices.ContainsFunc(named, func(ref readiness.Ref) bool { return !isPods(ref.Kind) }):
+	case !arePods(named):
 		return opts, usagef("with --ready, wait is for pods; use --for, or select the pods with -l")
 	}
 	opts.Count, f.goals = &f.ready, []goal{{rule: readiness.PodReady()}}

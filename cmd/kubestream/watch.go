@@ -8,12 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
+	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/stream/readiness"
 )
 
 // These are the library's limits. They are checked here too, so that a smaller value is a usage error.
@@ -32,14 +35,21 @@ type watchFlags struct {
 func newWatch(c *console) *cobra.Command {
 	var f watchFlags
 	cmd := &cobra.Command{
-		Use:   "watch RESOURCE[/NAME]",
-		Short: "Print the events of a resource",
-		Long: `Print the objects of a resource, then SYNCED, then every change.
+		Use:   "watch (RESOURCE[,RESOURCE...] [NAME...] | RESOURCE/NAME... | -f FILE)",
+		Short: "Print the events of some kinds or objects",
+		Long: `Print the objects, then SYNCED, then every change.
 
 If the server is lost, STALE says why. When it returns, only the differences are printed,
-and then SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.apps, pod/web-0.`,
+and then SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.apps, or a
+category such as all. '*' is every kind. With several kinds, a CRD that is installed later joins.`,
 		Example: `  # The ready pods of an application, with their addresses
   kubestream watch pods -n prod -l app=web --ready
+
+  # A rollout, as it happens
+  kubestream watch deploy,rs,po -l app=web
+
+  # The objects of a manifest
+  kubestream watch -f app.yaml
 
   # Who keeps changing a Deployment, and what exactly
   kubestream watch deploy/web --diff --ignore status
@@ -53,21 +63,29 @@ and then SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.
 
   # JSON lines; the next run prints only what has changed since this one
   kubestream watch configmaps -A -o json --checkpoint configmaps.state`,
-		Args:              oneArgument("one resource, as in pods, deployments.apps or pod/web-0"),
 		ValidArgsFunction: f.completeResource,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := f.check(cmd, args[0]); err != nil {
+			typed, err := f.parseArguments(args)
+			if err != nil {
+				return err
+			}
+			if err := f.check(cmd, typed); err != nil {
 				return err
 			}
 			ctx, cancel := c.whileRead(cmd.Context())
 			defer cancel()
-			if f.ready {
-				return watch(ctx, c, &f, args[0], readyPods)
+			inFiles, err := readInput(ctx, c, f.files, f.recursive)
+			if err != nil {
+				return err
 			}
-			return watch(ctx, c, &f, args[0], wholeObjects)
+			if f.ready {
+				return watch(ctx, c, &f, typed, readyPods)
+			}
+			return watch(ctx, c, &f, append(typed, inFiles...), wholeObjects)
 		},
 	}
 	f.selection.bind(cmd)
+	f.bindFiles(cmd)
 	f.viewFlags.bind(cmd)
 	flags := cmd.Flags()
 	flags.DurationVar(&f.stallTimeout, "stall-timeout", 80*time.Second, "go STALE and reconnect once the server has been silent for `D`")
@@ -76,10 +94,14 @@ and then SYNCED again. RESOURCE is spelled as for kubectl: po, Pod, deployments.
 	return cmd
 }
 
-func (f *watchFlags) check(cmd *cobra.Command, resource string) error {
+func (f *watchFlags) check(cmd *cobra.Command, typed []readiness.Ref) error {
 	switch {
-	case f.ready && !isPods(resource):
-		return usagef("--ready is for pods, not %q: leave it out, or use --on", resource)
+	case f.ready && (!arePods(typed) || len(f.files) > 0):
+		return usagef("--ready is for pods only: leave it out, or use --on")
+	case len(f.files) > 0 && f.namespaceLabels != "":
+		return usagef("-f cannot be combined with --namespace-selector")
+	case len(f.files) > 0 && len(typed) > 0 && typed[0].Name == "":
+		return usagef("-f can be combined with named objects, as in deploy/web, but not with a whole kind")
 	case f.stallTimeout < leastStallTimeout:
 		return usagef("--stall-timeout must be at least %v", leastStallTimeout)
 	case f.audit != 0 && f.audit < leastAudit:
@@ -105,17 +127,24 @@ func (s *selection) completeResource(cmd *cobra.Command, args []string, _ string
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-func watch[T any](ctx context.Context, c *console, f *watchFlags, resource string, newView func(*viewFlags) (view[T], error)) error {
+func watch[T any](ctx context.Context, c *console, f *watchFlags, refs []readiness.Ref, newView func(*viewFlags) (view[T], error)) error {
 	v, err := newView(&f.viewFlags)
 	if err != nil {
 		return err
 	}
-	t, err := f.resolve(ctx, c, resource)
+	t, err := f.resolve(ctx, c, refs)
 	if err == nil && f.ready {
 		err = t.requirePods()
+	} else if err == nil {
+		err = t.checkPaths(ctx, f.on)
 	}
 	if err != nil {
 		return err
+	}
+	if !f.keepTrying {
+		for _, s := range t.sites {
+			awaitRoles(s.config)
+		}
 	}
 
 	// Text output shows outages itself. JSON usually goes into a pipe, so its outages are also
@@ -126,7 +155,8 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 	if f.checkpoint != "" && !t.isSecrets() {
 		opts.Checkpoint = saved // for Secrets, what the source says must not be stored
 	}
-	events := eachNamespace(t, v.backend, func(b source.Backend[T]) stream.Pipeline[T] {
+	events := follow(t, func(config *rest.Config, kind kube.Resource, query kube.Query) stream.Pipeline[T] {
+		b := v.backend(config, kind, query)
 		p := v.filter(kubestream.Pipeline(b, opts))
 		if f.audit == 0 {
 			return v.distinct(p)
@@ -138,7 +168,7 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 		return v.distinct(audit.Periodic(p, b, f.audit, audit.Options[T]{Keep: v.keep, Logger: log}))
 	})
 
-	f.sites = t.sites
+	f.layout = t.layout()
 	show := newPrinter(c, v, &f.viewFlags, liveClock())
 	if !f.keepTrying {
 		show = failIfAllRefused(show)
@@ -168,10 +198,7 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, resource strin
 
 // label is the whole selection. Checkpoints store it, so its spelling must not change.
 func (f *watchFlags) label(t *target) string {
-	label := t.resource.String()
-	if t.query.Name != "" {
-		label += "/" + t.query.Name
-	}
+	label := t.String()
 	add := func(flag string, values ...string) {
 		for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
 			if value != "" {
@@ -181,6 +208,9 @@ func (f *watchFlags) label(t *target) string {
 	}
 	for _, s := range t.sites {
 		add("--context", s.name)
+		if len(t.kinds) == 1 && t.kinds[0].ClusterScoped {
+			continue
+		}
 		add("-n", s.namespaces.Names...)
 		add("--namespace-selector", s.namespaces.Labels)
 	}

@@ -72,7 +72,8 @@ func TestDiffPrintsEveryChangeWholeAndIgnoreLeavesPathsOut(t *testing.T) {
 		return fmt.Sprintf(`{"metadata":{"name":"a","resourceVersion":"%d"},"beat":%d,"list":[%d,%[3]d,%[3]d,%[3]d,%[3]d,%[3]d,"%s%[3]d"]}`, version, beat, value, long)
 	}
 	recording := state(1, 1, 1) + state(2, 1, 1) + state(3, 2, 1) + state(4, 3, 2)
-	contains(t, start(t, "replay -", input(recording)).exits(exitOK).out.String(), "(only the version", "beat: 1 → 2\n", "and 2 more\n")
+	contains(t, start(t, "replay -", input(recording)).exits(exitOK).out.String(), "beat: 1 → 2\n", "and 2 more\n")
+	contains(t, start(t, "replay - --diff", input(recording)).exits(exitOK).out.String(), "(only the version")
 
 	text := start(t, "replay - --diff --ignore beat", input(recording)).exits(exitOK).out.String()
 	contains(t, text, "MODIFIED  a\n    list[0]: 1 → 2\n", "    list[6]: "+long+"1 → "+long+"2\n")

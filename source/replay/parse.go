@@ -55,6 +55,7 @@ type event struct {
 	Type      string          `json:"type"`
 	Time      string          `json:"time"`
 	Cluster   string          `json:"cluster"`
+	Origin    string          `json:"origin"`
 	Namespace string          `json:"namespace"`
 	Name      string          `json:"name"`
 	UID       string          `json:"uid"`
@@ -157,10 +158,10 @@ func (p *parser) event(data []byte) ([]entry, error) {
 	switch ev.Type {
 	case "ADDED", "MODIFIED":
 		e.Op = source.Put
-		return p.change(e, ev.Object)
+		return p.change(e, ev.Object, ev.Origin)
 	case "DELETED":
 		e.Op, e.Cause = source.Delete, cause(ev.Cause, stream.Removed, stream.Missed, stream.Replaced, stream.Filtered, stream.Detached)
-		return p.change(e, ev.Object)
+		return p.change(e, ev.Object, ev.Origin)
 	case "SKIPPED":
 		if e.Op, e.Err = source.Put, recorded(ev.Error); e.Name == "" {
 			return nil, errors.New("the SKIPPED line has no name")
@@ -207,7 +208,7 @@ var markerTypes = map[string]stream.Type{"SYNCED": stream.Synced, "STALE": strea
 
 // change reads an event's object. If the line itself names the object, that name is
 // used, since a pod summary has no metadata.
-func (p *parser) change(e entry, object []byte) ([]entry, error) {
+func (p *parser) change(e entry, object []byte, origin string) ([]entry, error) {
 	h, err := readHeader(object)
 	if err == nil && h.Kind == "Table" && !h.named() {
 		if object, err = onlyRowOf(object); err == nil {
@@ -224,8 +225,12 @@ func (p *parser) change(e entry, object []byte) ([]entry, error) {
 		}
 		return entries, err
 	}
-	// The command's markers name no kind, so one kind cannot be picked out of its lines.
-	if accepted, err := p.kinds.accepts(h.kind()); !accepted {
+	accepted, err := p.kinds.accepts(h.kind())
+	if !accepted && origin != "" {
+		return nil, err // it is one watch of several kinds, whose markers say when all of them were synced
+	}
+	if !accepted {
+		// The markers of separate watches name no kind, so one kind cannot be picked out of their lines.
 		return nil, cmp.Or(err, p.kinds.missing(), errors.New("the lines of kubestream watch have several kinds; keep each kind in a file of its own"))
 	}
 	e.Object = object

@@ -46,6 +46,8 @@ func ReadManifest(r io.Reader) (refs []Ref, _ error) {
 	if len(text) > maxManifestSize {
 		return nil, fmt.Errorf("it is larger than the limit of %d MiB", maxManifestSize>>20)
 	}
+	// The reader of documents knows no line that ends with a lone CR, and would lose all but the first document.
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	// The documents are split here, and not by the decoder, so that each can be measured and has a line number.
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for line := 1; ; {

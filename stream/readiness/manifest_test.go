@@ -25,6 +25,7 @@ func utf16(text string) string {
 var manifests = [][2]string{
 	{mapInYAML, "[configmap/a]"},
 	{"\ufeff" + strings.ReplaceAll(mapInYAML, "\n", "\r\n"), "[configmap/a]"},
+	{strings.ReplaceAll(mapInYAML+"---\n"+mapInYAML, "\n", "\r"), "[configmap/a configmap/a]"},
 	{utf16(mapInYAML), "[configmap/a]"},
 	{utf16(mapInJSON + mapInJSON), "[configmap/a configmap/a]"},
 	{"---\n# Source: empty.yaml\n---\n" + mapInYAML + "  namespace: dev\n--- # next\n" + mapInJSON + "\n", "[configmap/a in dev configmap/a]"},
