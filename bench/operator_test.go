@@ -11,10 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/kubestream/kubestream/bench/internal/manager"
 	"github.com/kubestream/kubestream/bench/internal/workload"
@@ -34,40 +32,8 @@ func keepSixFields(object any) (any, error) {
 	return to, nil
 }
 
-var stripping = cache.Options{DefaultTransform: cache.TransformStripManagedFields()}
-
-// trimming has a transform of the user's own, of which the bridge can know nothing.
-var trimming = cache.Options{DefaultTransform: func(object any) (any, error) {
-	object.(client.Object).SetManagedFields(nil)
-	return object, nil
-}}
-
-// ownPredicate is code of the user's own, which might edit the objects of an event.
-var ownPredicate = predicate.NewPredicateFuncs(func(object client.Object) bool { return object.GetNamespace() != "" })
-
 var operatorScenarios = []scenario{
 	{name: "whole", measure: (*trial).syncAndChurn, contestants: []contestant{
-		operatorOn("stock", ctrl.Options{}),
-		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}),
-	}},
-	{name: "stripped", measure: (*trial).syncAndChurn, contestants: []contestant{
-		operatorOn("stock", ctrl.Options{Cache: stripping}),
-		operatorOn("kubestream", ctrl.Options{Cache: stripping, NewCache: ctrlcache.New}),
-	}},
-	{name: "own-transform", measure: (*trial).syncAndChurn, contestants: []contestant{
-		operatorOn("stock", ctrl.Options{Cache: trimming}),
-		operatorOn("kubestream", ctrl.Options{Cache: trimming, NewCache: ctrlcache.New}),
-	}},
-	{name: "own-predicate", measure: (*trial).syncAndChurn, contestants: []contestant{
-		operatorOn("stock", ctrl.Options{}, ownPredicate),
-		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}, ownPredicate),
-		operatorOn("kubestream-read-only", ctrl.Options{NewCache: ctrlcache.With(ctrlcache.Options{ReadOnlyHandlers: true})}, ownPredicate),
-	}},
-	{name: "own-both", measure: (*trial).syncAndChurn, contestants: []contestant{
-		operatorOn("stock", ctrl.Options{Cache: trimming}, ownPredicate),
-		operatorOn("kubestream", ctrl.Options{Cache: trimming, NewCache: ctrlcache.New}, ownPredicate),
-	}},
-	{name: "100-a-second", measure: (*trial).drip, contestants: []contestant{
 		operatorOn("stock", ctrl.Options{}),
 		operatorOn("kubestream", ctrl.Options{NewCache: ctrlcache.New}),
 	}},
@@ -78,13 +44,13 @@ var operatorScenarios = []scenario{
 }
 
 // operatorOn runs one reconciler, the same for every contestant, in a manager with the given options.
-func operatorOn(name string, opts ctrl.Options, predicates ...predicate.Predicate) contestant {
+func operatorOn(name string, opts ctrl.Options) contestant {
 	return contestant{name, func(ctx context.Context, cfg *rest.Config, views []*view) error {
 		mgr, err := manager.New(cfg, opts)
 		if err != nil {
 			return err
 		}
-		controller := ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{}, builder.WithPredicates(predicates...))
+		controller := ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{})
 		if err := controller.Complete(&readyReconciler{Reader: mgr.GetClient(), view: views[0]}); err != nil {
 			return err
 		}

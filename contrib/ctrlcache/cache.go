@@ -3,8 +3,9 @@
 //
 //	mgr, err := ctrl.NewManager(cfg, ctrl.Options{NewCache: ctrlcache.New})
 //
-// The cache is controller-runtime's own, so all of cache.Options applies. Only the list and
-// watch of each informer are replaced: package informer says what that changes for handlers.
+// The cache is controller-runtime's own, so all of cache.Options applies. The list and watch of each
+// informer are replaced: package informer says what that changes for handlers. Objects are stored
+// packed, and unpacked for each read, where the stock cache makes a deep copy.
 //
 // [Configure] makes the cache decode only the fields that you name, and keeps such partial
 // objects from being written back. [Ready] and [Stats] report the health of each kind.
@@ -18,8 +19,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
-	"strings"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,24 +59,15 @@ type Options struct {
 	// [Configure] or [NewClient] also checks patches, and can update a status that is kept whole.
 	Only map[client.Object][]string
 
-	// OwnConnections makes the streams connect as the rest.Config says, and ignore the
-	// HTTPClient of cache.Options. They then use less CPU, notice a dead connection sooner,
-	// and replace one that has stalled.
-	//
-	// [Configure] turns it on unless you have set that HTTPClient. [New] and [With] cannot:
-	// the manager fills in HTTPClient, and they cannot tell that client from one of yours.
-	OwnConnections bool
-
-	// ReadOnlyHandlers promises that no event handler, map function or predicate edits the objects that it
-	// gets. They then get the cache's own objects, which saves two deep copies for each update. Without it,
-	// that is so only for a builder's For and Owns, with no predicates but those of controller-runtime.
-	ReadOnlyHandlers bool
-
 	// Stream adjusts the stream of every informer.
 	Stream kubestream.Options[runtime.Object]
+
+	// ignoreHTTPClient makes the streams connect as the rest.Config says, which costs less CPU. Only
+	// [Configure] can tell that the HTTPClient of cache.Options is the manager's, and not the program's.
+	ignoreHTTPClient bool
 }
 
-// New is a cache.NewCacheFunc. It returns a cache of whole objects.
+// New is a cache.NewCacheFunc, and also takes the place of a call of cache.New. It returns a cache of whole objects.
 func New(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
 	return With(Options{})(cfg, opts)
 }
@@ -99,18 +92,42 @@ type streamCache struct {
 	only   partialKinds
 	source informer.Source // the settings that all informers have in common
 
-	readOnlyHandlers bool
+	neverCopied func(schema.GroupVersionKind) bool
+	whyUnpacked string // empty if objects are packed
 
 	running   atomic.Bool
 	hasClient atomic.Bool // NewClient has made a client for this cache
 
-	mu        sync.Mutex
-	informers []tracked
+	mu    sync.Mutex
+	kinds map[informerID]*kind
+}
+
+// A kind has the informers that share an informerID: one for each namespace of the cache.
+type kind struct {
+	informers []tracked   // it is only appended to or replaced, so a reader may keep it without the lock
+	uncopied  atomic.Bool // see packedInformer
+}
+
+// kindOf needs c.mu.
+func (c *streamCache) kindOf(id informerID) *kind {
+	if c.kinds[id] == nil {
+		c.kinds[id] = &kind{}
+		c.kinds[id].uncopied.Store(c.neverCopied(id.kind))
+	}
+	return c.kinds[id]
+}
+
+func (c *streamCache) trackedAs(id informerID) []tracked {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if k := c.kinds[id]; k != nil {
+		return k.informers
+	}
+	return nil
 }
 
 type tracked struct {
 	*informer.Informer
-	id   informerID
 	name string // as in "pods in prod"
 }
 
@@ -150,10 +167,11 @@ func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *s
 		}
 	}
 	c := &streamCache{
-		scheme: opts.Scheme, mapper: opts.Mapper, readOnlyHandlers: options.ReadOnlyHandlers,
-		source: informer.Source{Config: cfg, Options: options.Stream, NewInformer: opts.NewInformer},
+		scheme: opts.Scheme, mapper: opts.Mapper, kinds: map[informerID]*kind{},
+		neverCopied: uncopiedKinds(opts), whyUnpacked: whyUnpacked(opts),
+		source: informer.Source{Config: cfg, Options: options.Stream, SkipUnreadable: true, NewInformer: opts.NewInformer},
 	}
-	if !options.OwnConnections {
+	if !options.ignoreHTTPClient {
 		c.source.HTTPClient = opts.HTTPClient
 	}
 	if c.only, err = parseOnly(options.Only, opts.Scheme); err != nil {
@@ -162,6 +180,19 @@ func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *s
 	opts.HTTPClient, opts.NewInformer = recordingClient(), c.newInformer
 	c.Cache, err = cache.New(cfg, opts)
 	return c, err
+}
+
+func whyUnpacked(opts cache.Options) string {
+	const detector = "KUBE_CACHE_MUTATION_DETECTOR"
+	detecting, _ := strconv.ParseBool(os.Getenv(detector)) // as client-go reads it
+	switch {
+	case opts.NewInformer != nil:
+		return "the options have a NewInformer"
+	case detecting:
+		return detector + " is set"
+	default:
+		return ""
+	}
 }
 
 func newMapper(cfg *rest.Config, httpClient *http.Client) (mapper meta.RESTMapper, err error) {
@@ -181,27 +212,37 @@ func (c *streamCache) identify(object runtime.Object) (id informerID, err error)
 }
 
 func (c *streamCache) newInformer(stock toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-	t := tracked{name: fmt.Sprintf("%T", example)}
-	var (
-		source informer.Source
-		err    error
-	)
-	if t.id, err = c.identify(example); err == nil {
-		source, err = c.sourceFor(t.id, stock, example)
-	}
+	var source informer.Source
+	id, err := c.identify(example)
 	if err == nil {
-		t.Informer = source.New(resync, indexers)
-		t.name = t.id.describe(source)
-	} else { // this function cannot fail, so the watch error handler is told, as in the stock cache
-		t.Informer = informer.New(func(context.Context, chan<- stream.Event[runtime.Object]) error { return err }, resync, indexers)
+		source, err = c.sourceFor(id, stock, example)
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if slices.ContainsFunc(c.informers, func(other tracked) bool { return other.name == t.name }) {
-		t.name += " at " + t.id.kind.Version
+	k := c.kindOf(id)
+	c.mu.Unlock()
+
+	t := tracked{name: id.describe(source)}
+	var result toolscache.SharedIndexInformer
+	switch {
+	case err != nil: // this function cannot fail, so the watch error handler is told, as in the stock cache
+		t.name = fmt.Sprintf("%T", example)
+		t.Informer = informer.New(func(context.Context, chan<- stream.Event[runtime.Object]) error { return err }, resync, indexers)
+		result = t.Informer
+	case c.whyUnpacked != "":
+		t.Informer = source.New(resync, indexers)
+		result = t.Informer
+	default:
+		i := newPackedInformer(source, resync, indexers, &k.uncopied)
+		t.Informer, result = i.Informer, i
 	}
-	c.informers = append(c.informers, t)
-	return cacheInformer{t.Informer, c.readOnlyHandlers}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.ContainsFunc(c.trackedLocked(), func(other tracked) bool { return other.name == t.name }) {
+		t.name += " at " + id.kind.Version
+	}
+	k.informers = append(k.informers, t)
+	return result
 }
 
 func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, example runtime.Object) (informer.Source, error) {
@@ -230,10 +271,17 @@ func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, e
 }
 
 func (c *streamCache) Start(ctx context.Context) error {
+	logger := log.Log.WithName("ctrlcache")
 	if len(c.only) > 0 && !c.hasClient.Load() {
-		log.Log.WithName("ctrlcache").Info("The cache holds partial objects, and a merge patch of a partial list would erase its other fields. Use ctrlcache.Configure, or set NewClient to ctrlcache.NewClient.")
+		logger.Info("The cache holds partial objects, and a merge patch of a partial list would erase its other fields. Use ctrlcache.Configure, or set NewClient to ctrlcache.NewClient.")
 	}
-	if !c.running.Swap(true) {
+	if c.whyUnpacked == "" {
+		logger.Info("Every kind runs on kubestream")
+	} else {
+		logger.Info("Every kind runs on kubestream, but objects are not packed", "reason", c.whyUnpacked)
+	}
+	wasRunning := c.running.Swap(true)
+	if !wasRunning {
 		defer c.running.Store(false)
 	}
 	return c.Cache.Start(ctx)
@@ -248,20 +296,8 @@ func (c *streamCache) NeedLeaderElection() bool {
 func (c *streamCache) RemoveInformer(ctx context.Context, object client.Object) error {
 	if id, err := c.identify(object); err == nil {
 		c.mu.Lock()
-		c.informers = slices.DeleteFunc(c.informers, func(t tracked) bool { return t.id == id })
+		c.kindOf(id).informers = nil
 		c.mu.Unlock()
 	}
 	return c.Cache.RemoveInformer(ctx, object)
-}
-
-// List refuses to select by a label that is not kept, since the result would silently be wrong.
-func (c *streamCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	if _, metadata := list.(*metav1.PartialObjectMetadataList); len(c.only) > 0 && !metadata {
-		kind, _ := apiutil.GVKForObject(list, c.scheme) // the stock cache reports a failure
-		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
-		if err := c.only[kind].checkSelector(new(client.ListOptions).ApplyOptions(opts).LabelSelector); err != nil {
-			return err
-		}
-	}
-	return c.Cache.List(ctx, list, opts...)
 }

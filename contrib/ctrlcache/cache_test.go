@@ -225,21 +225,21 @@ func podsAndSecrets() meta.RESTMapper {
 	return mapper
 }
 
-func TestOwnConnectionsReplaceOneThatHasStalled(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := serve(t, kubetest.Options{InMemory: true})
-		c := started(t, ctrlcache.With(ctrlcache.Options{OwnConnections: true}), server.Config(), cache.Options{
-			Mapper: podsAndSecrets(), HTTPClient: &http.Client{Transport: http.NewFileTransport(http.Dir(t.TempDir()))},
-			DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) {},
+// The connection is that of the manager's client, and yet the cache must get away from it.
+func TestTheCacheLeavesABadConnection(t *testing.T) {
+	for _, effect := range []kubetest.Effect{kubetest.Stall, kubetest.LoseStore} {
+		synctest.Test(t, func(t *testing.T) {
+			server := serve(t, kubetest.Options{InMemory: true})
+			c := started(t, ctrlcache.New, server.Config(), likeAManager(server.Config()))
+			must.Get(c.GetInformer(t.Context(), &corev1.Pod{}))
+			defer server.Inject(kubetest.Fault{Effect: effect, Scope: kubetest.OpenConnections})()
+			must.Get(server.Put(newPod("a", "web", "web")))
+			time.Sleep(map[kubetest.Effect]time.Duration{kubetest.Stall: 2 * time.Minute, kubetest.LoseStore: 3 * time.Minute}[effect])
+			if got := contents(t, c, &corev1.PodList{}); len(got) != 1 {
+				t.Errorf("effect %d: got %v", effect, got)
+			}
 		})
-		must.Get(c.GetInformer(t.Context(), &corev1.Pod{}))
-		server.Inject(kubetest.Fault{Effect: kubetest.Stall, Scope: kubetest.OpenConnections})
-		must.Get(server.Put(newPod("a", "web", "web")))
-		time.Sleep(2 * time.Minute)
-		if got := contents(t, c, &corev1.PodList{}); len(got) != 1 {
-			t.Errorf("got %v", got)
-		}
-	})
+	}
 }
 
 func TestACustomResourceCanBePartialToo(t *testing.T) {

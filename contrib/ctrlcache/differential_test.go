@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -99,6 +100,9 @@ func (w draining) Stop() {
 
 func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 	for seed := range *seeds {
+		if testing.Short() && seed >= 6 {
+			break
+		}
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				serving := kubetest.Options{InMemory: true}
@@ -115,7 +119,7 @@ func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 					must.OK(t, c.IndexField(t.Context(), example, "app", func(pod client.Object) []string { return []string{pod.GetLabels()["app"]} }))
 					informer := must.Get(c.GetInformer(t.Context(), example))
 					start(t, c)
-					return differential.Side{Handle: informer.AddEventHandler, Read: func() (all []runtime.Object, err error) {
+					return differential.Side{Handle: informer.AddEventHandler, Unhandle: informer.RemoveEventHandler, ReadOwnWrite: ownWrites(t, server, c, example), Read: func() (all []runtime.Object, err error) {
 						for _, by := range []client.ListOption{client.MatchingFields{"app": "web"}, client.MatchingLabels{"app": "db"}} {
 							list := listsOf(&corev1.PodList{}, "Pod")[seed%3]
 							ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -129,6 +133,25 @@ func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 				script.Play(side(stockWithoutLeak), side(ctrlcache.New))
 			})
 		})
+	}
+}
+
+// ownWrites returns nil for a release of controller-runtime whose client cannot wait for its own writes.
+func ownWrites(t *testing.T, server *kubetest.Server, c cache.Cache, example client.Object) func(*corev1.Pod) func() error {
+	options := &client.CacheOptions{Reader: c}
+	enable := reflect.ValueOf(options).Elem().FieldByName("EnableReadYourWritesConsistency")
+	if _, typed := example.(*corev1.Pod); !typed || !enable.IsValid() {
+		return nil
+	}
+	enable.Set(reflect.ValueOf(new(true)))
+	writer := must.Get(client.New(server.Config(), client.Options{Mapper: podsAndSecrets(), Cache: options}))
+	return func(pod *corev1.Pod) func() error {
+		must.OK(t, writer.Create(t.Context(), pod))
+		return func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+			defer cancel()
+			return writer.Get(ctx, client.ObjectKeyFromObject(pod), &corev1.Pod{})
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -55,7 +56,16 @@ func Stats(c cache.Cache) map[string]stream.Stats {
 func (c *streamCache) tracked() []tracked {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Clone(c.informers)
+	return c.trackedLocked()
+}
+
+// trackedLocked returns all informers, in the order of their names.
+func (c *streamCache) trackedLocked() (all []tracked) {
+	for _, k := range c.kinds {
+		all = append(all, k.informers...)
+	}
+	slices.SortFunc(all, func(a, b tracked) int { return strings.Compare(a.name, b.name) })
+	return all
 }
 
 func (t tracked) check(grace time.Duration) error {

@@ -1,42 +1,143 @@
 package ctrlcache
 
 import (
+	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
 
+	"github.com/kubestream/kubestream/contrib/ctrlcache/internal/packed"
 	"github.com/kubestream/kubestream/contrib/informer"
 )
 
-// A cacheInformer spares the copies that an informer makes for code that might edit an
-// object, wherever that code is known not to.
-type cacheInformer struct {
+// A packedInformer is an informer whose store has stand-ins, as the stock cache sees it. See package packed.
+//
+// Only the stock cache's reader may get a stand-in, and only if it is about to copy it. All other ways out of
+// the informer give real objects: handlers, index functions, the store itself, and reads that take no copy.
+type packedInformer struct {
 	*informer.Informer
-	readOnlyHandlers bool
+
+	// uncopied is set for good once the program reads this kind without a copy. Unpacking for each
+	// such read would be far slower than a stock cache, so from then on the objects stay decoded.
+	uncopied *atomic.Bool
 }
 
-func (i cacheInformer) SetTransform(transform toolscache.TransformFunc) error {
-	if stripsManagedFields(transform) {
-		transform = informer.StripManagedFields
+func newPackedInformer(source informer.Source, resync time.Duration, indexers toolscache.Indexers, uncopied *atomic.Bool) packedInformer {
+	var packer packed.Packer
+	source.Pack = func(object runtime.Object) runtime.Object {
+		if uncopied.Load() {
+			return object
+		}
+		return packer.Pack(object)
 	}
-	return i.Informer.SetTransform(transform)
-}
-
-func (i cacheInformer) marked(handler toolscache.ResourceEventHandler) toolscache.ResourceEventHandler {
-	if i.readOnlyHandlers || onlyEnqueues(handler) {
-		return informer.ReadOnly(handler)
+	// The index of namespaces can read a stand-in.
+	unpacking := unpackingIndexers(indexers)
+	if index, exists := indexers[toolscache.NamespaceIndex]; exists {
+		unpacking[toolscache.NamespaceIndex] = index
 	}
-	return handler
+	return packedInformer{source.New(resync, unpacking), uncopied}
 }
 
-func (i cacheInformer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.Informer.AddEventHandler(i.marked(handler))
+func (i packedInformer) GetIndexer() toolscache.Indexer {
+	return packedIndexer{i.Informer.GetIndexer(), i.uncopied}
 }
 
-func (i cacheInformer) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, resync time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.Informer.AddEventHandlerWithResyncPeriod(i.marked(handler), resync)
+func (i packedInformer) GetStore() toolscache.Store { return i.GetIndexer() }
+
+func (i packedInformer) AddIndexers(indexers toolscache.Indexers) error {
+	return i.Informer.AddIndexers(unpackingIndexers(indexers))
 }
 
-func (i cacheInformer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.Informer.AddEventHandlerWithOptions(i.marked(handler), options)
+func (i packedInformer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.Informer.AddEventHandler(unpackingHandler{handler})
+}
+
+func (i packedInformer) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, resync time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.Informer.AddEventHandlerWithResyncPeriod(unpackingHandler{handler}, resync)
+}
+
+func (i packedInformer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.Informer.AddEventHandlerWithOptions(unpackingHandler{handler}, options)
+}
+
+// A programsInformer is the informer as the program sees it. Code that asks for its store reads without a copy.
+type programsInformer struct{ packedInformer }
+
+func (i programsInformer) GetIndexer() toolscache.Indexer {
+	i.uncopied.Store(true)
+	return i.packedInformer.GetIndexer()
+}
+
+func (i programsInformer) GetStore() toolscache.Store { return i.GetIndexer() }
+
+// An unpackingHandler gets no tombstones, since the informer has opened them.
+type unpackingHandler struct {
+	handler toolscache.ResourceEventHandler
+}
+
+func (h unpackingHandler) OnAdd(object any, inInitialList bool) {
+	h.handler.OnAdd(packed.ForEvent(object), inInitialList)
+}
+
+func (h unpackingHandler) OnUpdate(old, current any) {
+	h.handler.OnUpdate(packed.ForEvent(old), packed.ForEvent(current))
+}
+
+func (h unpackingHandler) OnDelete(object any) { h.handler.OnDelete(packed.ForEvent(object)) }
+
+func unpackingIndexers(indexers toolscache.Indexers) toolscache.Indexers {
+	unpacking := toolscache.Indexers{}
+	for name, index := range indexers {
+		unpacking[name] = func(object any) ([]string, error) { return index(packed.ForEvent(object)) }
+	}
+	return unpacking
+}
+
+// A packedIndexer gives real objects once the program reads without a copy.
+type packedIndexer struct {
+	toolscache.Indexer
+	uncopied *atomic.Bool
+}
+
+func (x packedIndexer) one(object any) any {
+	if x.uncopied.Load() {
+		return packed.Kept(object)
+	}
+	return object
+}
+
+func (x packedIndexer) all(objects []any) []any {
+	if x.uncopied.Load() {
+		for n, object := range objects {
+			objects[n] = packed.Kept(object)
+		}
+	}
+	return objects
+}
+
+func (x packedIndexer) Get(like any) (object any, exists bool, err error) {
+	object, exists, err = x.Indexer.Get(like)
+	return x.one(object), exists, err
+}
+
+func (x packedIndexer) GetByKey(key string) (object any, exists bool, err error) {
+	object, exists, err = x.Indexer.GetByKey(key)
+	return x.one(object), exists, err
+}
+
+func (x packedIndexer) List() []any { return x.all(x.Indexer.List()) }
+
+func (x packedIndexer) Index(name string, like any) ([]any, error) {
+	objects, err := x.Indexer.Index(name, like)
+	return x.all(objects), err
+}
+
+func (x packedIndexer) ByIndex(name, value string) ([]any, error) {
+	objects, err := x.Indexer.ByIndex(name, value)
+	return x.all(objects), err
+}
+
+func (x packedIndexer) AddIndexers(indexers toolscache.Indexers) error {
+	return x.Indexer.AddIndexers(unpackingIndexers(indexers))
 }

@@ -13,8 +13,7 @@ import (
 // so that partial objects never come without their guard. Call it last, and pass the result
 // to ctrl.NewManager.
 //
-// If mgr has a NewClient, the guard wraps its client. It must not have a NewCache. Unless it
-// has a Cache.HTTPClient, [Options.OwnConnections] is turned on.
+// If mgr has a NewClient, the guard wraps its client. It must not have a NewCache.
 func Configure(mgr manager.Options, options Options) manager.Options {
 	if mgr.NewCache != nil {
 		mgr.NewCache = func(*rest.Config, cache.Options) (cache.Cache, error) {
@@ -22,7 +21,7 @@ func Configure(mgr manager.Options, options Options) manager.Options {
 		}
 		return mgr
 	}
-	options.OwnConnections = options.OwnConnections || mgr.Cache.HTTPClient == nil
+	options.ignoreHTTPClient = mgr.Cache.HTTPClient == nil
 	mgr.NewCache = With(options)
 
 	inner := mgr.NewClient

@@ -35,21 +35,6 @@ func (s Source) config(opts metav1.ListOptions) (*rest.Config, error) {
 	return cfg, err
 }
 
-// A clientTransport sends requests through a client. Those of one client are equal, so their streams share health checks.
-type clientTransport struct{ client *http.Client }
-
-func (t clientTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	req = req.Clone(req.Context())
-	req.Header.Del("User-Agent") // the client sets its own only if there is none
-	untimed := *t.client
-	untimed.Timeout = 0 // it would cut every watch; a stream has its stall timeout instead
-	resp, err := untimed.Do(req)
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		err = withURL.Err // the URL differs at each try, and the same failure would look like a new one
-	}
-	return resp, err
-}
-
 // otherParameters returns the list options that a stream does not set by itself.
 // Newer releases of client-go have such options that select objects, such as a shard.
 func otherParameters(opts metav1.ListOptions) (url.Values, error) {

@@ -13,12 +13,12 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream/contrib/informer"
-	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/test/rig/differential"
 	"github.com/kubestream/kubestream/test/rig/must"
 )
@@ -73,7 +73,7 @@ func pick[T any](ours bool, stock, bridge T) T {
 func (r *rig) sideOf(f startable, i cache.SharedIndexInformer) differential.Side {
 	r.start(f)
 	lister := cache.NewGenericLister(i.GetIndexer(), podResource.GroupResource())
-	return differential.Side{Handle: i.AddEventHandler, Read: func() (all []runtime.Object, err error) {
+	return differential.Side{Handle: i.AddEventHandler, Unhandle: i.RemoveEventHandler, Read: func() (all []runtime.Object, err error) {
 		for _, namespace := range []string{"a", "b", "c"} {
 			all = append(all, must.Get(lister.ByNamespace(namespace).List(labels.Everything()))...)
 		}
@@ -108,13 +108,21 @@ var constructors = map[string]func(r *rig, s settings, ours bool) differential.S
 		}))
 		return r.sideOf(f, f.ForResource(podResource).Informer())
 	},
+	"adapted": func(r *rig, s settings, ours bool) differential.Side {
+		build := func(client kubernetes.Interface) cache.ListerWatcher {
+			return cache.NewFilteredListWatchFromClient(client.CoreV1().RESTClient(), "pods", s.namespace, s.tweak)
+		}
+		lw := pick[cache.ListerWatcher](ours, build(r.clientset()), informer.AdaptListWatch(r.clientset(), build))
+		f := informers.NewSharedInformerFactoryWithOptions(nil, 0, informers.WithTransform(s.transform))
+		return r.sideOf(f, f.InformerFor(&corev1.Pod{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+			return cache.NewSharedIndexInformer(lw, &corev1.Pod{}, differential.Resync, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+		}))
+	},
 	"reflector": func(r *rig, s settings, ours bool) differential.Side {
 		store := cache.NewStore(cache.MetaNamespaceKeyFunc, cache.WithTransformer(s.transform))
 		stock := cache.NewFilteredListWatchFromClient(r.clientset().CoreV1().RESTClient(), "pods", s.namespace, s.tweak)
-		query := kube.Query{Namespace: s.namespace, Labels: s.labels, Fields: s.fields}
-		r.runReflector(pick(ours,
-			cache.NewReflector(stock, &corev1.Pod{}, store, differential.Resync),
-			informer.NewReflector(r.Config(), kube.ResourceOf(&corev1.Pod{}), query, store, differential.Resync)))
+		bridge := informer.NewListWatch(r.clientset().CoreV1().Pods(s.namespace), s.tweak)
+		r.runReflector(cache.NewReflector(pick[cache.ListerWatcher](ours, stock, bridge), &corev1.Pod{}, store, differential.Resync))
 		return differential.Side{Read: func() (all []runtime.Object, err error) {
 			for _, object := range store.List() {
 				all = append(all, object.(runtime.Object))
@@ -127,6 +135,9 @@ var constructors = map[string]func(r *rig, s settings, ours bool) differential.S
 func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 	for name, build := range constructors {
 		for seed := range *seeds {
+			if testing.Short() && seed%4 != 0 {
+				continue
+			}
 			t.Run(fmt.Sprint(name, "/", seed), func(t *testing.T) {
 				simulate(t, func(r *rig) {
 					script := differential.New(r.t, r.Server, uint64(seed))

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/contrib/informer"
-	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 )
 
@@ -42,16 +42,26 @@ func Example() {
 	// Output: web-0 n1
 }
 
-func ExampleSource() {
+func ExampleUse() {
 	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{})
 	if err != nil {
 		log.Fatal(err)
 	}
 	factory := informer.NewFactory(kubernetes.NewForConfigOrDie(cfg), time.Hour)
 
-	factory.InformerFor(&corev1.Pod{}, informer.Source{
-		Config:   cfg,
-		Resource: kube.ResourceOf(&corev1.Pod{}),
-		Query:    kube.Query{Only: "metadata.labels,spec.nodeName,status.conditions"},
-	}.Func())
+	informer.Use(factory.Core().V1().Pods(), informer.Options{Only: "metadata.labels,spec.nodeName,status.conditions"})
+	informer.Use(factory.Core().V1().Nodes(), informer.Options{Share: true})
+}
+
+func ExampleNewListWatch() {
+	cfg, _, err := kubestream.LoadConfig(kubestream.ConfigOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	clientset, store := kubernetes.NewForConfigOrDie(cfg), cache.NewStore(cache.MetaNamespaceKeyFunc)
+
+	lw := informer.NewListWatch(clientset.CoreV1().Pods("prod"), func(opts *metav1.ListOptions) { opts.LabelSelector = "app=web" })
+	reflector := cache.NewReflector(lw, &corev1.Pod{}, store, 0)
+
+	reflector.RunWithContext(context.Background())
 }

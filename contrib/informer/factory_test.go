@@ -1,13 +1,14 @@
 package informer_test
 
 import (
-	"errors"
-	"fmt"
 	"reflect"
-	"sync"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,6 +16,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/informers/core"
+	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -23,10 +26,10 @@ import (
 	metadatafake "k8s.io/client-go/metadata/fake"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 
 	"github.com/kubestream/kubestream/contrib/informer"
 	"github.com/kubestream/kubestream/source/kube"
-	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/test/rig/must"
 )
 
@@ -98,18 +101,19 @@ func TestTheNamespaceOfAFactoryHolds(t *testing.T) {
 		other.Namespace = "dev"
 		r.put(pod("a", "1"), pod("b", "hidden"), other)
 		must.Get(r.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{"state": "1"}}}))
-		for _, ownSources := range []bool{false, true} {
-			f := informer.NewFactory(r.clientset(), resync, informers.WithNamespace("prod"),
+		for _, way := range []string{"NewFactory", "Use on it", "Use on a stock factory"} {
+			newFactory := pick(way == "Use on a stock factory", informer.NewFactory, informers.NewSharedInformerFactoryWithOptions)
+			f := newFactory(r.clientset(), resync, informers.WithNamespace("prod"),
 				informers.WithTweakListOptions(func(opts *metav1.ListOptions) { opts.LabelSelector = "state=1" }))
-			if ownSources {
-				f.InformerFor(&corev1.Pod{}, r.source().Func())
-				f.InformerFor(&corev1.Node{}, informer.Source{Config: r.Config(), Resource: kube.ResourceOf(&corev1.Node{})}.Func())
+			if way != "NewFactory" {
+				informer.Use(f.Core().V1().Pods(), informer.Options{Only: "metadata.labels"})
+				informer.Use(f.Core().V1().Nodes(), informer.Options{Share: true})
 			}
 			pods, nodes := f.Core().V1().Pods().Lister(), f.Core().V1().Nodes().Lister()
 			r.start(f)
 			f.WaitForCacheSync(r.t.Context().Done())
-			if got := must.Get(pods.List(labels.Everything())); len(got) != 1 || got[0].Name != "a" {
-				r.t.Errorf("the factory lists %v", got)
+			if got := must.Get(pods.List(labels.Everything())); len(got) != 1 || got[0].Name != "a" || kube.IsPartial(got[0]) == (way == "NewFactory") {
+				r.t.Errorf("%s: the factory lists %v", way, got)
 			}
 			must.Get(nodes.Get("n1")) // which has no namespace
 		}
@@ -212,120 +216,49 @@ func TestAGenericFactoryStartsEachInformerOnce(t *testing.T) {
 	})
 }
 
-func TestAHandlerThatEditsItsObjectChangesNoOther(t *testing.T) {
-	eachWay(t, func(r *rig, i *informer.Informer) {
-		var mu sync.Mutex // an informer's handlers share one copy, as in stock they share the object
-		edit := func(object any) {
-			mu.Lock()
-			defer mu.Unlock()
-			object.(*corev1.Pod).Spec.Containers[0].ReadinessProbe.TimeoutSeconds++
-		}
-		handler := cache.ResourceEventHandlerFuncs{AddFunc: edit, DeleteFunc: edit, UpdateFunc: func(old, current any) { edit(old); edit(current) }}
-		must.Get(i.AddEventHandler(handler))
-		r.run(i)
-		for n := range 20 {
-			r.put(webPod(fmt.Sprint("web-", n%10), fmt.Sprint(n)))
-			time.Sleep(time.Second)
-		}
-		r.remove("web-0")
-		for _, add := range []func(){
-			func() { must.Get(i.AddEventHandlerWithResyncPeriod(handler, resync)) },
-			func() { must.Get(i.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})) },
-		} {
-			time.Sleep(time.Second)
-			add()
-		}
-		time.Sleep(time.Second)
-		if got := probesOf(i.GetStore()); len(i.GetStore().List()) != 9 || len(got) == 9 {
-			r.t.Fatalf("%d pods have %d probes among them, so this test shows nothing", len(i.GetStore().List()), len(got))
-		}
-		for probe := range probesOf(i.GetStore()) {
-			if probe.TimeoutSeconds != 5 {
-				r.t.Errorf("a stored probe has the timeout %d", probe.TimeoutSeconds)
+// bridged switches a generated factory without a change to the code that uses it.
+type bridged struct {
+	informers.SharedInformerFactory
+}
+
+func (b bridged) Core() core.Interface {
+	return informer.UseGroup(b.SharedInformerFactory.Core(), core.New)
+}
+
+func TestAWholeGroupIsSwitchedAndOnlyItsUsedKindsRun(t *testing.T) {
+	simulate(t, func(r *rig) {
+		other := pod("other", "1")
+		other.Namespace = "dev"
+		r.put(pod("a", "1"), other)
+		for client, want := range map[kubernetes.Interface]bool{r.clientset(): true, fake.NewClientset(pod("a", "1"), other): false} {
+			f := bridged{informers.NewSharedInformerFactoryWithOptions(client, resync, informers.WithNamespace("prod"))}
+			r.listen(f.Core().V1().Pods().Informer())
+			f.Core().V1().Nodes().Informer()
+			r.start(f)
+			r.expect("list a=1")
+			if synced := f.WaitForCacheSync(r.t.Context().Done()); len(synced) != 2 || isOurs(f, &corev1.Pod{}) != want || isOurs(f, &corev1.Node{}) != want {
+				r.t.Errorf("with a %T, %v have synced, and pods are ours: %t", client, synced, isOurs(f, &corev1.Pod{}))
 			}
 		}
 	})
 }
 
-func webPod(name, state string) *corev1.Pod {
-	p := pod(name, state)
-	p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "web", Controller: new(true)}}
-	p.Spec.Containers = []corev1.Container{{Name: "app", ReadinessProbe: &corev1.Probe{
-		TimeoutSeconds: 5, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz/ready"}},
-	}}}
-	return p
-}
-
-func probesOf(store cache.Store) map[*corev1.Probe]bool {
-	probes := map[*corev1.Probe]bool{}
-	for _, object := range store.List() {
-		probes[object.(*corev1.Pod).Spec.Containers[0].ReadinessProbe] = true
-	}
-	return probes
-}
-
-func TestUnsharedObjectsShareNothing(t *testing.T) {
+func TestOneLineAtTheStartNamesEachKind(t *testing.T) {
+	var log textLog
+	klog.SetLogger(funcr.New(func(_, line string) { log.add(line) }, funcr.Options{}))
+	defer klog.SetLogger(logr.Discard())
 	simulate(t, func(r *rig) {
-		for n := range 10 {
-			r.put(webPod(fmt.Sprint("web-", n), "1"))
-		}
-		source := r.source()
-		source.Query.Unshared = true
-		plain, transformed, own := source.New(resync, nil), source.New(resync, nil), cache.NewStore(cache.MetaNamespaceKeyFunc)
-		r.check(transformed.SetTransform(func(object any) (any, error) { return object, nil }))
-		r.run(plain)
-		r.run(transformed)
-		r.runReflector(informer.NewReflector(r.Config(), source.Resource, kube.Query{}, own, resync))
-		time.Sleep(time.Minute)
-		for name, store := range map[string]cache.Store{"plain": plain.GetStore(), "transformed": transformed.GetStore(), "reflector's": own} {
-			if got := len(probesOf(store)); got != 10 {
-				r.t.Errorf("ten %s pods have %d probes among them", name, got)
-			}
-		}
+		f := informer.NewFactory(r.clientset(), resync)
+		f.Core().V1().Pods().Informer()
+		f.Apps().V1().Deployments().Informer()
+		f.InformerFor(&corev1.Node{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
+			return coreinformers.NewNodeInformer(client, resync, nil)
+		})
+		r.start(f)
+		r.start(f)
 	})
-}
-
-// callStore notes the calls that a reflector makes.
-type callStore struct{ *rig }
-
-func (s callStore) Add(object any) error    { s.note("add", object); return nil }
-func (s callStore) Update(object any) error { s.note("update", object); return nil }
-func (s callStore) Delete(object any) error { s.note("delete", object); return nil }
-func (s callStore) Resync() error           { return errors.New("no resync is due") }
-
-func (s callStore) Replace(objects []any, _ string) error {
-	for _, object := range objects {
-		s.note("replace", object)
+	lines := slices.DeleteFunc(log.texts, func(line string) bool { return !strings.Contains(line, "ubestream") })
+	if want := `"onKubestream"=["deployments.apps" "pods"] "stock"={"nodes"="the program has made`; len(lines) != 1 || !strings.Contains(lines[0], want) {
+		t.Errorf("the log has %q", lines)
 	}
-	return nil
-}
-
-func TestAReflectorResumesAndReplacesOnlyAfterAList(t *testing.T) {
-	simulate(t, func(r *rig) {
-		r.put(pod("a", "1"), pod("b", "1"), pod("gone", "1"))
-		lift := r.Inject(kubetest.Fault{Effect: kubetest.Stall, After: 3})
-		reflector := informer.NewReflector(r.Config(), kube.ResourceOf(&corev1.Pod{}), kube.Query{}, callStore{r}, resync)
-		r.runReflector(reflector)
-		time.Sleep(time.Second)
-		r.remove("gone") // an unfinished list has brought it
-		r.Inject(kubetest.Fault{Effect: kubetest.Abort, Scope: kubetest.OpenRequests})
-		r.Disconnect()
-		lift()
-		r.expect("replace a=1, replace b=1")
-
-		r.Down()
-		r.put(pod("a", "2"), pod("c", "1"))
-		r.remove("b")
-		r.check(r.Up())
-		r.expect("update a=2, add c=1, delete b=1")
-		if reflector.LastSyncResourceVersion() != r.Version() {
-			r.t.Errorf("the reflector is at %s of %s", reflector.LastSyncResourceVersion(), r.Version())
-		}
-
-		r.Down()
-		r.remove("c")
-		r.Expire()
-		r.check(r.Up())
-		r.expect("replace a=2")
-	})
 }

@@ -26,7 +26,7 @@ import (
 
 // group makes the informers of one API group, so that they ask f and not the stock factory.
 func group[G any](f *factory, build func(internalinterfaces.SharedInformerFactory, string, internalinterfaces.TweakListOptionsFunc) G) G {
-	return build(switching{f}, f.scope.namespace, f.scope.tweak)
+	return build(f.switching, f.switching.scope.namespace, f.switching.scope.tweak)
 }
 
 func (f *factory) Admissionregistration() admissionregistration.Interface {

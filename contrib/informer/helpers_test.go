@@ -23,6 +23,7 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
 	"github.com/kubestream/kubestream/stream"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 func TestMain(m *testing.M) {
@@ -97,6 +98,14 @@ func (r *rig) remove(name string) {
 	r.t.Helper()
 	_, err := r.Delete(pod(name, ""))
 	r.check(err)
+}
+
+// relist makes every stream list again.
+func (r *rig) relist() {
+	r.Down()
+	must.Get(r.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "moves-the-version", Labels: map[string]string{"at": r.Version()}}}))
+	r.Expire()
+	r.check(r.Up())
 }
 
 func (r *rig) note(verb string, object any) {

@@ -4,31 +4,25 @@
 //
 //	in place of                                              call
 //	informers.NewSharedInformerFactoryWithOptions            NewFactory
-//	a generated factory's informer of a custom resource      Use
+//	an API group of a generated factory                      UseGroup
+//	one kind of any factory                                  Use
 //	dynamicinformer.NewFilteredDynamicSharedInformerFactory  NewDynamicFactory
 //	metadatainformer.NewFilteredSharedInformerFactory        NewMetadataFactory
-//	cache.NewReflector                                       NewReflector
+//	a cache.ListWatch of your own, or a client's Watch       NewListWatch, AdaptListWatch
 //	cache.NewSharedIndexInformer                             Source.New, or New for your own pipeline
 //
-// These things differ from a stock informer:
+// Objects share nothing that can be edited, unless you set [Options.Share]. These things differ from a stock informer:
 //
 //   - An object that was recreated under its name is a delete and an add, never an update.
 //   - A delete carries the object itself, even if it was missed during an outage.
-//   - A relist calls handlers only for the objects that have changed.
-//   - The watch error handler is called when the stream goes stale, and for each object
-//     that cannot be decoded. Such an object keeps its last good state.
-//   - Stored objects share the parts that are equal, so handlers get copies unless they are [ReadOnly].
-//
-// If the pipeline fails, the watch error handler gets the error, and the informer runs the
-// pipeline again after its usual backoff.
+//   - The watch error handler is also called when the stream goes stale.
+//   - Once the informer has synced, an object that cannot be decoded keeps its last good state, and blocks no other.
 //
 // The package works with client-go v0.34 to v0.37.
 package informer
 
 import (
 	"context"
-	"errors"
-	"reflect"
 	"sync"
 	"time"
 
@@ -36,52 +30,56 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubestream/kubestream/stream"
 )
 
-// An Informer is a SharedIndexInformer that is fed by a pipeline. Run it, or let a factory start it.
+// An Informer is a SharedIndexInformer that is fed by a stream. Run it, or let a factory start it.
 type Informer struct {
 	cache.SharedIndexInformer
 
 	driver driver
-	source *Source // nil if the pipeline is the user's own
-	copies *copies // nil if no stored object shares anything
+	stats  func() stream.Stats
+
+	// foreign is true if other code has made client-go's informer. That informer checks the type
+	// of each object, so it must get the objects as they were decoded, and apply the transform itself.
+	foreign bool
 
 	mu        sync.Mutex
-	transform cache.TransformFunc
+	transform cache.TransformFunc // nil if the informer is foreign
 	onError   cache.WatchErrorHandlerWithContext
 }
 
-// New returns an informer of the objects of p. The arguments resync and indexers are those
-// of cache.NewSharedIndexInformer. If p is a merge, no two of its inputs may have an object
-// with the same namespace and name.
-//
-// A transform gets a deep copy of each object, and p still keeps the original. If the
-// transform is there to save memory, use a [Source].
-func New[T runtime.Object](p stream.Pipeline[T], resync time.Duration, indexers cache.Indexers) *Informer {
-	i := &Informer{copies: &copies{}}
-	i.driver.open = func(metav1.ListOptions, func(error)) (runner, error) {
-		if p == nil {
-			return nil, errors.New("informer: the pipeline is nil")
-		}
-		return runnerOf(p, i.currentTransform() != nil), nil
+// newInformer returns an Informer that still lacks client-go's informer: call build or adopt next.
+func newInformer(description string) *Informer {
+	i := &Informer{onError: cache.DefaultWatchErrorHandler}
+	i.driver.stored = i.stored
+	i.driver.report = func(ctx context.Context, err error) {
+		i.mu.Lock()
+		onError := i.onError
+		i.mu.Unlock()
+		// This reflector never runs. Watch error handlers expect one, and read its name.
+		options := cache.ReflectorOptions{Name: "kubestream", TypeDescription: description}
+		onError(ctx, cache.NewReflectorWithOptions(i.driver.listerWatcher(), nil, nil, options), err)
 	}
-	i.build(cache.SharedIndexInformerOptions{ResyncPeriod: resync, Indexers: indexers, ObjectDescription: reflect.TypeFor[T]().String()})
 	return i
 }
 
-// Func is [New] for the InformerFor method of a client-go factory. Call InformerFor before
-// any other code asks the factory for that type. The factory's resync period and transform
-// apply. Its namespace and list options do not: p alone selects the objects.
-//
-// The result of InformerFor is an [*Informer].
-func Func[T runtime.Object](p stream.Pipeline[T]) func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
-	return func(_ kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-		return New(p, resync, byNamespace())
+// build makes client-go's informer.
+func (i *Informer) build(options cache.SharedIndexInformerOptions) {
+	if options.Indexers == nil {
+		options.Indexers = cache.Indexers{} // or AddIndexers would panic
 	}
+	// With no example object the reflector accepts any type, so a transform may change it.
+	i.driver.bookmark = &metav1.PartialObjectMetadata{}
+	i.SharedIndexInformer = cache.NewSharedIndexInformerWithOptions(i.driver.listerWatcher(), nil, options)
+	_ = i.SharedIndexInformer.SetTransform(unbox) // it fails only once the informer has started
+}
+
+// adopt takes an informer that other code has made for objects like example, and that calls i's driver.
+func (i *Informer) adopt(inner cache.SharedIndexInformer, example runtime.Object) {
+	i.SharedIndexInformer, i.driver.bookmark, i.foreign = inner, example, true
 }
 
 // byNamespace has the index that generated listers need.
@@ -89,48 +87,34 @@ func byNamespace() cache.Indexers {
 	return cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
 }
 
-// build makes client-go's informer, unless i has one already.
-func (i *Informer) build(options cache.SharedIndexInformerOptions) {
-	// This reflector never runs. Watch error handlers expect one, and read its name.
-	reflector := cache.NewReflectorWithOptions(i.driver.listerWatcher(), nil, nil, cache.ReflectorOptions{
-		Name: "kubestream", TypeDescription: options.ObjectDescription,
-	})
-	i.onError, i.driver.isRecreated = cache.DefaultWatchErrorHandler, i.isRecreated
-	i.driver.report = func(ctx context.Context, err error) {
-		i.mu.Lock()
-		onError := i.onError
-		i.mu.Unlock()
-		onError(ctx, reflector, err)
+// stored returns what the store has under a key, in a form that may be listed again. It returns nil if there is nothing.
+func (i *Informer) stored(key stream.Key) runtime.Object {
+	value, exists, _ := i.GetStore().GetByKey(cache.NewObjectName(key.Namespace, key.Name).String())
+	if !exists {
+		return nil
 	}
-	if i.SharedIndexInformer != nil {
-		return
+	object, _ := box(value, "") // what a store has, has metadata
+	if i.foreign {
+		return object.DeepCopyObject() // its transform will edit it again
 	}
-	if options.Indexers == nil {
-		options.Indexers = cache.Indexers{} // or AddIndexers would panic
-	}
-	// With no example object the reflector accepts any type, so a transform may change it.
-	i.driver.bookmark = &metav1.PartialObjectMetadata{}
-	i.SharedIndexInformer = cache.NewSharedIndexInformerWithOptions(i.driver.listerWatcher(), nil, options)
-}
-
-// isRecreated reports whether an earlier run has stored another object under this one's name.
-func (i *Informer) isRecreated(object runtime.Object) bool {
-	stored, _, _ := i.GetStore().Get(object)
-	old, oldErr := meta.Accessor(stored)
-	current, err := meta.Accessor(object)
-	return oldErr == nil && err == nil && old.GetUID() != current.GetUID()
+	return object
 }
 
 // Stats returns the health and the counters of the informer's stream.
-func (i *Informer) Stats() stream.Stats { return i.driver.monitor.Stats() }
+func (i *Informer) Stats() stream.Stats { return i.stats() }
+
+// Unreadable returns the objects that exist but that the store lacks, because they could
+// not be decoded or transformed. Each comes with the reason. See [Source.SkipUnreadable].
+func (i *Informer) Unreadable() map[stream.Key]error { return i.driver.missing() }
 
 // Run is [Informer.RunWithContext] with a channel in place of the context.
 func (i *Informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForChannel(stop)) }
 
-// RunWithContext runs the informer until ctx ends. It returns once the pipeline has stopped.
+// RunWithContext runs the informer until ctx ends. It returns once the stream has stopped.
 func (i *Informer) RunWithContext(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	if i.driver.bind(ctx) { // client-go refuses a second call, which must not stop the first
+	first := i.driver.bind(ctx)
+	if first { // client-go refuses a second call, which must not stop the first
 		defer i.driver.stopRun()
 	}
 	defer cancel()
@@ -146,17 +130,17 @@ func (i *Informer) currentTransform() cache.TransformFunc {
 // SetTransform sets the function that may edit or replace each object before it is stored.
 // It fails once the informer has started.
 func (i *Informer) SetTransform(transform cache.TransformFunc) error {
-	inner := transform
-	if i.source != nil && i.source.NewInformer == nil && transform != nil {
-		inner = unbox // the source applies the transform
+	if i.foreign {
+		return i.SharedIndexInformer.SetTransform(transform)
 	}
+	// The stream applies the transform, so that a list never holds its objects whole.
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	err := i.SharedIndexInformer.SetTransform(inner)
-	if err == nil {
-		i.transform = transform
+	if err := i.SharedIndexInformer.SetTransform(unbox); err != nil {
+		return err
 	}
-	return err
+	i.transform = transform
+	return nil
 }
 
 // SetWatchErrorHandler is [Informer.SetWatchErrorHandlerWithContext] for a handler that takes no context.
@@ -175,9 +159,57 @@ func (i *Informer) SetWatchErrorHandlerWithContext(handler cache.WatchErrorHandl
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	err := i.SharedIndexInformer.SetWatchErrorHandlerWithContext(handler)
-	if err == nil {
-		i.onError = handler
+	if err := i.SharedIndexInformer.SetWatchErrorHandlerWithContext(handler); err != nil {
+		return err
 	}
-	return err
+	i.onError = handler
+	return nil
+}
+
+// AddEventHandler is client-go's. The package comment says what the handler will notice.
+func (i *Informer) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return i.SharedIndexInformer.AddEventHandler(gapHandler{handler})
+}
+
+// AddEventHandlerWithResyncPeriod is [Informer.AddEventHandler] with a resync period for this handler.
+func (i *Informer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, resync time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+	return i.SharedIndexInformer.AddEventHandlerWithResyncPeriod(gapHandler{handler}, resync)
+}
+
+// AddEventHandlerWithOptions is [Informer.AddEventHandler] with options for this handler.
+func (i *Informer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, options cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
+	return i.SharedIndexInformer.AddEventHandlerWithOptions(gapHandler{handler}, options)
+}
+
+// A gapHandler reports what a relist has found in the way that a watch would have.
+type gapHandler struct{ cache.ResourceEventHandler }
+
+func (h gapHandler) OnUpdate(old, current any) {
+	if !isRecreated(old, current) {
+		h.ResourceEventHandler.OnUpdate(old, current)
+		return
+	}
+	h.ResourceEventHandler.OnDelete(old)
+	h.OnAdd(current, false)
+}
+
+func (h gapHandler) OnDelete(object any) {
+	if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok && tombstone.Obj != nil {
+		object = tombstone.Obj
+	}
+	h.ResourceEventHandler.OnDelete(object)
+}
+
+// isRecreated ignores an empty UID, since programs clear the UID of an object in order to create a copy of it.
+func isRecreated(old, current any) bool {
+	before, after := uidOf(old), uidOf(current)
+	return before != after && before != "" && after != ""
+}
+
+func uidOf(object any) string {
+	metadata, err := meta.Accessor(object)
+	if err != nil {
+		return ""
+	}
+	return string(metadata.GetUID())
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/kubestream/kubestream/test/rig/must"
 )
 
-func TestHandlersSeeOnlyWhatAnOutageChanged(t *testing.T) {
+func TestARelistGivesPlainDeletesAndNoUpdateAcrossUIDs(t *testing.T) {
 	eachWay(t, func(r *rig, i *informer.Informer) {
 		r.put(pod("a", "1"), pod("b", "1"), pod("c", "1"), pod("d", "1"))
 		r.run(i)
@@ -41,7 +41,7 @@ func TestHandlersSeeOnlyWhatAnOutageChanged(t *testing.T) {
 		r.remove("gone")
 		r.Expire()
 		r.check(r.Up())
-		r.expect("delete a=1, delete b=1, add z=1, update c=2, add b=1")
+		r.expect("delete a=1, delete b=1, add b=1, update c=2, update d=1, add z=1")
 		if stats := i.Stats(); !stats.Health.OK() || stats.Relists != 1 || i.LastSyncResourceVersion() != r.Version() {
 			r.t.Errorf("the stats are %+v, at version %s of %s", stats, i.LastSyncResourceVersion(), r.Version())
 		}
@@ -52,13 +52,13 @@ func TestHandlersSeeOnlyWhatAnOutageChanged(t *testing.T) {
 
 func TestAFactorysListerResyncAndTransformWork(t *testing.T) {
 	simulate(t, func(r *rig) {
-		factory := informers.NewSharedInformerFactoryWithOptions(nil, 5*time.Minute, informers.WithTransform(func(object any) (any, error) {
+		factory := informer.NewFactory(r.clientset(), 5*time.Minute, informers.WithTransform(func(object any) (any, error) {
 			object.(*corev1.Pod).Labels["state"] += "!"
 			return object, nil
 		}))
-		ours := factory.InformerFor(&corev1.Pod{}, informer.Func(r.pipeline(kube.Query{}))).(*informer.Informer)
 		pods := factory.Core().V1().Pods()
 		r.listen(pods.Informer())
+		ours := factory.InformerFor(&corev1.Pod{}, nil).(*informer.Informer)
 		r.check(pods.Informer().AddIndexers(cache.Indexers{"state": func(object any) ([]string, error) {
 			return []string{object.(*corev1.Pod).Labels["state"]}, nil
 		}}))
@@ -77,7 +77,6 @@ func TestAFactorysListerResyncAndTransformWork(t *testing.T) {
 	})
 }
 
-// The decoder shares equal parts between objects, and a transform edits in place.
 func TestATransformChangesOnlyItsOwnObject(t *testing.T) {
 	eachWay(t, func(r *rig, i *informer.Informer) {
 		r.check(i.SetTransform(func(object any) (any, error) {
@@ -106,20 +105,6 @@ func TestATransformChangesOnlyItsOwnObject(t *testing.T) {
 	})
 }
 
-func TestStripManagedFieldsRemovesOnlyThose(t *testing.T) {
-	eachWay(t, func(r *rig, i *informer.Informer) {
-		r.check(i.SetTransform(informer.StripManagedFields))
-		managed := pod("a", "1")
-		managed.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubelet"}}
-		r.put(managed)
-		r.run(i)
-		r.expect("list a=1")
-		if stored := i.GetStore().List()[0].(*corev1.Pod); stored.ManagedFields != nil {
-			r.t.Errorf("the store has %v", stored.ManagedFields)
-		}
-	})
-}
-
 func TestATransformCannotLoseTheMarkOfAPartialObject(t *testing.T) {
 	simulate(t, func(r *rig) {
 		partial := r.source()
@@ -131,20 +116,6 @@ func TestATransformCannotLoseTheMarkOfAPartialObject(t *testing.T) {
 		r.expect("list a=built anew")
 		if stored := i.GetStore().List()[0].(*corev1.Pod); !kube.IsPartial(stored) {
 			r.t.Errorf("the generateName is %q", stored.GenerateName)
-		}
-	})
-}
-
-func TestOnlyAReadOnlyHandlerGetsTheStoredObject(t *testing.T) {
-	eachWay(t, func(r *rig, i *informer.Informer) {
-		plain, marked := make(chan any, 1), make(chan any, 1)
-		must.Get(i.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { plain <- object }}))
-		must.Get(i.AddEventHandler(informer.ReadOnly(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { marked <- object }})))
-		r.put(pod("a", "1"))
-		r.run(i)
-		r.expect("list a=1")
-		if stored := i.GetStore().List()[0]; <-plain == stored || <-marked != stored {
-			r.t.Error("the wrong handler got the stored object")
 		}
 	})
 }
@@ -167,7 +138,9 @@ func TestATransformMayReturnAnotherType(t *testing.T) {
 
 func TestAnObjectThatCannotBeReadIsReportedAndKeepsItsState(t *testing.T) {
 	simulate(t, func(r *rig) {
-		i := r.source().New(resync, nil)
+		lenient := r.source()
+		lenient.SkipUnreadable = true
+		i := lenient.New(resync, nil)
 		r.check(i.SetTransform(func(object any) (any, error) {
 			switch object.(*corev1.Pod).Labels["state"] {
 			case "bad":
@@ -188,8 +161,69 @@ func TestAnObjectThatCannotBeReadIsReportedAndKeepsItsState(t *testing.T) {
 		r.put(pod("a", "nil"))
 		r.expect("")
 		_ = r.expectError("has no metadata")
+		if missing := i.Unreadable(); len(missing) != 1 || missing[stream.Key{Namespace: "prod", Name: "b"}] == nil {
+			r.t.Errorf("the store is said to lack %v", missing)
+		}
+		r.relist()
+		r.expect("update a=1")
+		r.put(pod("b", "good"))
+		r.expect("add b=good")
 		r.remove("a")
-		r.expect("delete a=1")
+		r.expect("delete a=1, update b=good")
+		if missing := i.Unreadable(); len(missing) != 0 {
+			r.t.Errorf("the store is said to lack %v", missing)
+		}
+	})
+}
+
+// A lister would say NotFound, on which programs clean up.
+func TestAnInformerDoesNotSyncWithoutAnObjectThatExists(t *testing.T) {
+	eachWay(t, func(r *rig, i *informer.Informer) {
+		r.put(pod("a", "1"))
+		must.Get(r.PutCorrupt(pod("b", "1"), "status.phase"))
+		r.run(i)
+		r.expect("")
+		_ = r.expectError(`read the object "prod/b"`)
+		if i.HasSynced() || i.Stats().Health.OK() {
+			r.t.Errorf("synced is %t, with the health %v", i.HasSynced(), i.Stats().Health)
+		}
+		r.put(pod("b", "2"))
+		r.expect("list a=1, list b=2")
+	})
+}
+
+func TestATransformMayDropTheResourceVersion(t *testing.T) {
+	eachWay(t, func(r *rig, i *informer.Informer) {
+		r.check(i.SetTransform(func(object any) (any, error) { return pod(object.(*corev1.Pod).Name, "same"), nil }))
+		r.put(pod("a", "1"))
+		r.run(i)
+		r.expect("list a=same")
+		r.put(pod("a", "2"))
+		time.Sleep(time.Second)
+		if got := i.LastSyncResourceVersion(); got != r.Version() {
+			r.t.Errorf("the informer is at %q of %s", got, r.Version())
+		}
+		r.expect("update a=same")
+	})
+}
+
+func TestAnAuditRepairsTheStore(t *testing.T) {
+	simulate(t, func(r *rig) {
+		audited := r.source()
+		audited.Options.AuditInterval = 20 * time.Second
+		i := audited.New(resync, nil)
+		r.put(pod("a", "1"))
+		r.run(i)
+		r.expect("list a=1")
+		lift := r.Inject(kubetest.Fault{Effect: kubetest.Drop, Scope: kubetest.OpenRequests})
+		r.put(pod("lost", "1"))
+		time.Sleep(time.Second)
+		lift()
+		r.put(pod("z", "1"))
+		r.expect("add z=1, update a=1, add lost=1, update z=1")
+		if stats := i.Stats(); !stats.Health.OK() || stats.Stale == 0 {
+			r.t.Errorf("the stats are %+v", stats)
+		}
 	})
 }
 
@@ -227,7 +261,7 @@ func TestAFailedPipelineIsRunAgain(t *testing.T) {
 		r.expect("")
 		_ = r.expectError("a stage broke")
 		broken.Store(false)
-		r.expect("tombstone a=1, add a=2")
+		r.expect("delete a=1, add a=2")
 	})
 }
 

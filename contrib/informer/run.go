@@ -5,204 +5,156 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"sync"
+	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 )
 
-// eventBuffer lets the reflector take a burst of events without waking up for each one.
-const eventBuffer = 128
-
-type event = stream.Event[runtime.Object]
-
-// A runner runs a pipeline of any object type. In the events that it gives to visit,
-// Object is what the informer should be told. Old and Final are not set.
-type runner func(ctx context.Context, monitor *stream.Monitor, visit func(event) error) error
-
-// runnerOf must be told to copy if the objects may be edited later, since p shares them.
-func runnerOf[T runtime.Object](p stream.Pipeline[T], copies bool) runner {
-	return func(ctx context.Context, monitor *stream.Monitor, visit func(event) error) error {
-		return stream.Observe(p, monitor).Each(ctx, func(ev stream.Event[T]) error {
-			out := event{Type: ev.Type, Continues: ev.Continues, Key: ev.Key, Cursor: ev.Cursor, Err: ev.Err, Health: ev.Health}
-			if ev.Type.IsChange() {
-				if out.Object = ev.Object; ev.Cause == stream.Removed {
-					out.Object = ev.Final
-				}
-				if copies {
-					out.Object = out.Object.DeepCopyObject()
-				}
-			}
-			return visit(out)
-		})
-	}
-}
-
-// A run is one run of the pipeline. It is also the reflector's watch.
+// A run is one run of an informer's stream. It is the [receiver] that gathers lists, and hands them to the [driver].
 type run struct {
-	ctx         context.Context
-	cancel      context.CancelFunc
-	report      func(error)
-	isRecreated func(runtime.Object) bool
-	bookmark    runtime.Object
+	driver *driver
+	ctx    context.Context
+	cancel context.CancelFunc
 
-	listed  chan *internalversion.List
-	events  chan watch.Event
-	ended   chan struct{}
-	err     error // set before ended is closed
-	watched bool  // guarded by the driver's mutex
+	lists    chan *listing
+	relisted atomic.Bool // the run has ended the watch, and has a list waiting
+	ended    chan struct{}
+	err      error // set before ended is closed
 
-	view    map[stream.Key]runtime.Object // until the first sync; then nil
-	batch   []watch.Event
-	origins map[stream.Key]string // of a merge: which input has each namespace and name
+	// The rest belongs to the run's goroutine.
+	gathering *listing
+	watched   *listing            // the last one that was handed over
+	troubled  map[stream.Key]bool // the objects of the gathered list that are or were unreadable
 }
 
-func (r *run) ResultChan() <-chan watch.Event { return r.events }
+// A listing is one whole list. It is also the watch of the changes after that list.
+type listing struct {
+	objects    []runtime.Object
+	unreadable []stream.Key
+	version    string
 
-// Stop waits until the pipeline has stopped. It does nothing if r is nil.
-func (r *run) Stop() {
+	events  chan watch.Event
+	stopped chan struct{}
+	stop    func()
+}
+
+func (l *listing) ResultChan() <-chan watch.Event { return l.events }
+func (l *listing) Stop()                          { l.stop() }
+
+func startRun(parent context.Context, d *driver, produce producer) *run {
+	r := &run{driver: d, lists: make(chan *listing), ended: make(chan struct{})}
+	r.ctx, r.cancel = context.WithCancel(parent)
+	go func() {
+		defer close(r.ended)
+		defer r.cancel()
+		r.finish(produce(r.ctx, r))
+	}()
+	return r
+}
+
+// stop waits until the stream has stopped. It does nothing if r is nil.
+func (r *run) stop() {
 	if r != nil {
 		r.cancel()
 		<-r.ended
 	}
 }
 
-func (r *run) follow(each runner, monitor *stream.Monitor) {
-	defer close(r.ended)
-	defer close(r.events)
-	r.view, r.origins = map[stream.Key]runtime.Object{}, map[stream.Key]string{}
-	r.err = each(r.ctx, monitor, r.apply)
+func (r *run) finish(err error) {
+	r.err = cmp.Or(err, errors.New("informer: the pipeline ended before it had synced"))
 	switch {
-	case r.view != nil: // the list fails, and the reflector reports that
-		r.err = cmp.Or(r.err, errors.New("informer: the pipeline ended before it had synced"))
-	case r.err == nil: // a finite pipeline, such as a recording: its last view stays
+	case r.watched == nil || r.ctx.Err() != nil: // a List that is waiting returns the error
+	case err == nil: // a finite pipeline, such as a recording: its last view stays
 		<-r.ctx.Done()
-	case r.ctx.Err() == nil:
-		if !errors.Is(r.err, errListAgain) {
-			r.report(r.err)
-		}
-		_ = r.send(watch.Event{Type: watch.Error, Object: errListAgain.ErrStatus.DeepCopy()})
-	}
-}
-
-func (r *run) apply(ev event) error {
-	switch {
-	case ev.Type == stream.Stale:
-		r.report(ev.Err)
-	case ev.Type == stream.Skipped:
-		r.report(fmt.Errorf("skipped the object %q: %w", ev.Key.String(), ev.Err))
-	case ev.Type.IsChange():
-		if err := r.checkOrigin(ev); err != nil {
-			return err
-		}
-		r.record(ev)
-	}
-	switch {
-	case ev.Continues:
-		return nil
-	case r.view == nil:
-		return r.flush(ev)
-	case ev.Type.IsMarker() && ev.Health.Synced:
-		return r.deliverList(ev)
 	default:
-		return nil
+		if !errors.Is(err, errListAgain) {
+			r.stale(err)
+		}
+		r.endWatch()
 	}
 }
 
-// checkOrigin catches two inputs of a merge that would overwrite each other in the informer's store.
-func (r *run) checkOrigin(ev event) error {
-	if ev.Key.Origin == "" {
-		return nil
-	}
-	name := stream.Key{Namespace: ev.Key.Namespace, Name: ev.Key.Name}
-	if other, taken := r.origins[name]; taken && other != ev.Key.Origin {
-		return fmt.Errorf("informer: the inputs %q and %q both have %q, but an informer holds only one object for each name", other, ev.Key.Origin, name.String())
-	}
-	if r.origins[name] = ev.Key.Origin; ev.Type == stream.Deleted {
-		delete(r.origins, name)
-	}
+func (r *run) stale(err error) { r.driver.report(r.ctx, err) }
+
+func (r *run) beginList() error {
+	r.gathering, r.troubled = &listing{}, map[stream.Key]bool{}
 	return nil
 }
 
-var watchTypes = [...]watch.EventType{stream.Added: watch.Added, stream.Modified: watch.Modified, stream.Deleted: watch.Deleted}
+func (r *run) listed(it *item) error {
+	key := keyOf(it)
+	if it.Err == nil {
+		r.gathering.objects = append(r.gathering.objects, it.Object)
+		if r.driver.wasUnreadable(key) {
+			r.troubled[key] = true
+		}
+		return nil
+	}
+	if !r.driver.skipUnreadable && !r.driver.listed.Load() {
+		return unreadable(it) // a lister would say that the object does not exist
+	}
+	r.gathering.unreadable = append(r.gathering.unreadable, key)
+	r.troubled[key] = true
+	r.skip(it)
+	return nil
+}
 
-func (r *run) record(ev event) {
+func (r *run) skip(it *item) {
+	r.driver.noteUnreadable(keyOf(it), it.Err)
+	r.stale(fmt.Errorf("skipped the object %q: %w", keyOf(it).String(), it.Err))
+}
+
+func (r *run) endList(version string) error {
+	list := r.gathering
+	list.version, list.events, list.stopped = version, make(chan watch.Event, burst), make(chan struct{})
+	list.stop = sync.OnceFunc(func() {
+		close(list.stopped)
+		if !r.relisted.Load() {
+			r.stop()
+		}
+	})
+	r.driver.forgetAllBut(r.troubled)
+	r.gathering, r.troubled = nil, nil
+
+	if r.watched != nil {
+		r.relisted.Store(true)
+		r.endWatch()
+	}
+	select {
+	case r.lists <- list:
+		r.watched = list
+		return nil
+	case <-r.ctx.Done():
+		return context.Cause(r.ctx)
+	}
+}
+
+// endWatch makes the reflector list again.
+func (r *run) endWatch() {
+	select {
+	case r.watched.events <- errorEvent(errListAgain):
+	case <-r.watched.stopped:
+	case <-r.ctx.Done():
+	}
+}
+
+func (r *run) changed(it *item) error {
+	if it.Op == source.Delete {
+		r.driver.forget(keyOf(it))
+	}
 	switch {
-	case r.view == nil:
-		r.batch = append(r.batch, watch.Event{Type: watchTypes[ev.Type], Object: ev.Object})
-	case ev.Type == stream.Deleted:
-		delete(r.view, ev.Key)
+	case it.Err == nil:
+		return send(r.ctx, r.watched.events, eventOf(it, r.driver.bookmark))
+	case it.Op == source.Delete:
+		r.stale(unreadable(it))
+		return errListAgain // handlers need the object, and only the store has it
 	default:
-		r.view[ev.Key] = ev.Object
-	}
-}
-
-func (r *run) deliverList(marker event) error {
-	list := &internalversion.List{}
-	list.ResourceVersion = marker.Cursor
-	for _, key := range slices.SortedFunc(maps.Keys(r.view), stream.Key.Compare) {
-		if object := r.view[key]; r.isRecreated(object) {
-			// In the list it would be an update. Left out, it is a delete, and the add follows.
-			r.batch = append(r.batch, watch.Event{Type: watch.Added, Object: object})
-		} else {
-			list.Items = append(list.Items, object)
-		}
-	}
-	select {
-	case r.listed <- list:
-		r.view = nil
-		return r.flush(marker)
-	case <-r.ctx.Done():
-		return context.Cause(r.ctx)
-	}
-}
-
-// flush sends the changes that last has completed.
-func (r *run) flush(last event) error {
-	slices.SortStableFunc(r.batch, deletesThenByVersion)
-	for _, change := range r.batch {
-		if err := r.send(change); err != nil {
-			return err
-		}
-	}
-	clear(r.batch)
-	if r.batch = r.batch[:0]; cap(r.batch) > eventBuffer {
-		r.batch = nil
-	}
-	if !last.Type.IsMarker() || last.Cursor == "" {
+		r.skip(it)
 		return nil
-	}
-	// This moves the informer's LastSyncResourceVersion.
-	bookmark := r.bookmark.DeepCopyObject()
-	if err := meta.NewAccessor().SetResourceVersion(bookmark, last.Cursor); err != nil {
-		return err
-	}
-	return r.send(watch.Event{Type: watch.Bookmark, Object: bookmark})
-}
-
-// deletesThenByVersion orders a batch as a watch would. Code that waits for its own write,
-// as controller-runtime's client can, takes a version as proof that all earlier ones have arrived.
-func deletesThenByVersion(a, b watch.Event) int {
-	version := func(ev watch.Event) string {
-		if object, err := meta.Accessor(ev.Object); err == nil && ev.Type != watch.Deleted {
-			return "v" + object.GetResourceVersion()
-		}
-		return ""
-	}
-	first, second := version(a), version(b)
-	return cmp.Or(cmp.Compare(len(first), len(second)), cmp.Compare(first, second))
-}
-
-func (r *run) send(ev watch.Event) error {
-	select {
-	case r.events <- ev:
-		return nil
-	case <-r.ctx.Done():
-		return context.Cause(r.ctx)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/metrics"
@@ -37,26 +38,38 @@ func TestAKindThatCanBeListedButNotWatchedIsServed(t *testing.T) {
 			if time.Sleep(5 * time.Second); !i.HasSynced() {
 				r.t.Errorf("%d: no sync within five seconds", code)
 			}
-			r.expect("list a=1")
+			time.Sleep(time.Minute)
 			_ = r.expectError("watch")
 			r.put(pod("b", "1"))
 			r.remove("a")
-			r.expect("delete a=1, add b=1")
+			time.Sleep(2 * time.Minute)
+			if got := i.GetStore().ListKeys(); !slices.Equal(got, []string{"prod/b"}) {
+				r.t.Errorf("%d: the store has %v", code, got)
+			}
 
+			stock := informers.NewSharedInformerFactoryWithOptions(r.clientset(), resync, informers.WithNamespace("stock"))
+			stock.Core().V1().Pods().Informer()
+			r.start(stock)
 			before := len(r.Requests())
-			time.Sleep(10 * time.Minute)
-			// A stock informer makes three requests about every 45 seconds.
-			if stats, requests := i.Stats(), len(r.Requests())-before; stats.Stale != 0 || !stats.Health.OK() || requests > 50 {
-				r.t.Errorf("%d: %d requests in ten minutes, and the stats %+v", code, requests, stats)
+			time.Sleep(time.Hour)
+			lists := map[string]int{}
+			for _, request := range r.Requests()[before:] {
+				if request.Verb == kubetest.List && request.Resource == "pods" {
+					lists[request.Namespace]++
+				}
+			}
+			if stats := i.Stats(); stats.Stale != 0 || !stats.Health.OK() || lists[""] > lists["stock"]*5/4 {
+				r.t.Errorf("%d: %d lists in an hour, against %d of a stock informer, and the stats %+v", code, lists[""], lists["stock"], stats)
 			}
 
 			allowAll := r.Inject(kubetest.Fault{Code: http.StatusForbidden})
-			if r.expect(""); i.Stats().Health.OK() {
+			time.Sleep(2 * time.Minute)
+			if i.Stats().Health.OK() {
 				r.t.Errorf("%d: healthy without the right to list", code)
 			}
 			allowAll()
 			allow()
-			r.expect("")
+			time.Sleep(2 * time.Minute)
 			r.put(pod("b", "2"))
 			if time.Sleep(time.Second); i.LastSyncResourceVersion() != r.Version() {
 				r.t.Errorf("%d: the informer still polls", code)
@@ -138,6 +151,27 @@ func TestALostOrRestoredStoreIsFoundOnEveryRoute(t *testing.T) {
 					})
 				})
 			}
+		}
+	}
+}
+
+// The connection is the clientset's, and yet the informer must get away from it.
+func TestAnInformerLeavesABadConnection(t *testing.T) {
+	for name, effect := range map[string]kubetest.Effect{"the replica has lost etcd": kubetest.LoseStore, "a stall": kubetest.Stall} {
+		for _, http1 := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s/HTTP1=%t", name, http1), func(t *testing.T) {
+				simulateWith(t, kubetest.Options{HTTP1: http1}, func(r *rig) {
+					i := r.runPods(r.Config())
+					r.expect("")
+					defer r.Inject(kubetest.Fault{Effect: effect, Scope: kubetest.OpenConnections})()
+					r.put(pod("new", "1"))
+					time.Sleep(time.Minute)
+					r.expect("add new=1")
+					if !i.Stats().Health.OK() {
+						r.t.Errorf("the health is %v", i.Stats().Health)
+					}
+				})
+			})
 		}
 	}
 }

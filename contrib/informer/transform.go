@@ -13,50 +13,60 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 )
 
-// StripManagedFields is a transform that removes metadata.managedFields. The informer of a [Source]
-// or a factory recognizes it, and does not decode those fields at all. Any other transform costs
-// more, since it needs an object that shares nothing.
-func StripManagedFields(object any) (any, error) {
-	if metadata, err := meta.Accessor(object); err == nil && metadata.GetManagedFields() != nil {
-		metadata.SetManagedFields(nil)
-	}
-	return object, nil
-}
-
-func onlyStrips(transform cache.TransformFunc) bool {
-	return reflect.ValueOf(transform).Pointer() == reflect.ValueOf(StripManagedFields).Pointer()
-}
-
-// applyTransform returns the result of an informer's transform in a form that a watch can carry.
-func applyTransform(transform cache.TransformFunc, object runtime.Object) (runtime.Object, error) {
-	var marked string
+// applyTransform returns the result of an informer's transform, in a form that a watch can carry.
+// Pack may be nil. See [Source.Pack].
+func applyTransform(transform cache.TransformFunc, pack func(runtime.Object) runtime.Object, object runtime.Object) (runtime.Object, error) {
+	version, mark := versionOf(object), ""
 	if before, ok := object.(metav1.Object); ok && kube.IsPartial(before) {
-		marked = before.GetGenerateName()
+		mark = before.GetGenerateName()
 	}
 	result, err := transform(object)
 	if err != nil {
 		return nil, fmt.Errorf("the transform failed: %w", err)
 	}
-	// A transform that builds a new object must not lose the mark of a partial one.
-	if after, ok := result.(metav1.Object); ok && marked != "" && !isNilPointer(after) && !kube.IsPartial(after) {
-		after.SetGenerateName(marked)
+	if isNilPointer(result) {
+		return nil, errNoMetadata(result)
 	}
-	return box(result)
+	// A transform that builds a new object must not lose the mark of a partial one.
+	if after, ok := result.(metav1.Object); ok && mark != "" && !kube.IsPartial(after) {
+		after.SetGenerateName(mark)
+	}
+	if after, ok := result.(runtime.Object); ok && pack != nil {
+		result = pack(after)
+	}
+	return box(result, version)
 }
 
-// A boxed value is the result of a transform that has metadata but is no runtime.Object.
-// An informer can store such a value, but a watch cannot carry it.
+// A boxed value is the result of a transform that a watch cannot carry as it is. Either it is no
+// runtime.Object, or it has lost the resource version, which the reflector needs.
 type boxed struct {
 	metav1.Object
-	Value any
+	version string
+	value   any
 }
 
+func (b *boxed) GetResourceVersion() string     { return b.version }
 func (*boxed) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 func (b *boxed) DeepCopyObject() runtime.Object { return b }
 
-func isBoxed(object runtime.Object) bool {
-	_, is := object.(*boxed)
-	return is
+// box returns value itself if it can. The version is the server's, or empty if it does not matter.
+func box(value any, version string) (runtime.Object, error) {
+	metadata, err := meta.Accessor(value)
+	if err != nil {
+		return nil, errNoMetadata(value)
+	}
+	if object, ok := value.(runtime.Object); ok && (version == "" || version == metadata.GetResourceVersion()) {
+		return object, nil
+	}
+	return &boxed{metadata, version, value}, nil
+}
+
+// unbox is the transform of client-go's informer.
+func unbox(value any) (any, error) {
+	if b, ok := value.(*boxed); ok {
+		return b.value, nil
+	}
+	return value, nil
 }
 
 func isNilPointer(value any) bool {
@@ -64,20 +74,6 @@ func isNilPointer(value any) bool {
 	return v.Kind() == reflect.Pointer && v.IsNil()
 }
 
-func box(value any) (runtime.Object, error) {
-	metadata, err := meta.Accessor(value)
-	if err != nil || isNilPointer(value) {
-		return nil, fmt.Errorf("the transform returned a %T that has no metadata", value)
-	}
-	if object, ok := value.(runtime.Object); ok {
-		return object, nil
-	}
-	return &boxed{metadata, value}, nil
-}
-
-func unbox(value any) (any, error) {
-	if b, ok := value.(*boxed); ok {
-		return b.Value, nil
-	}
-	return value, nil
+func errNoMetadata(value any) error {
+	return fmt.Errorf("the transform returned a %T that has no metadata", value)
 }

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -37,8 +36,15 @@ type Side struct {
 	// Handle adds a handler. It is nil if there are none, as with a bare reflector.
 	Handle func(cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error)
 
+	// Unhandle removes a handler.
+	Unhandle func(cache.ResourceEventHandlerRegistration) error
+
 	// Read returns what readers see.
 	Read func() ([]runtime.Object, error)
+
+	// ReadOwnWrite, if set, creates a pod through a client that promises to read its own writes. It
+	// returns a function that reads the pod, which the script calls before the side can have seen it.
+	ReadOwnWrite func(*corev1.Pod) (read func() error)
 }
 
 // A Script changes pods in the namespaces a, b and c. They have the label app=web or app=db,
@@ -48,6 +54,7 @@ type Script struct {
 	server *kubetest.Server
 	random *rand.Rand
 	exists map[int]bool
+	last   map[int]*corev1.Pod // what was last put
 	writes int
 }
 
@@ -55,7 +62,7 @@ const pods = 12
 
 // New returns a script, which has put some pods on the server.
 func New(t *testing.T, server *kubetest.Server, seed uint64) *Script {
-	s := &Script{t: t, server: server, random: rand.New(rand.NewPCG(seed, 1)), exists: map[int]bool{}}
+	s := &Script{t: t, server: server, random: rand.New(rand.NewPCG(seed, 1)), exists: map[int]bool{}, last: map[int]*corev1.Pod{}}
 	for n := range pods {
 		s.put(n)
 	}
@@ -90,7 +97,7 @@ func (s *Script) Play(stock, ours Side) {
 		s.expectEqual("after a resync, handlers", want[n].repeated(), got[n].repeated())
 	}
 	for range steps {
-		switch s.random.IntN(9) {
+		switch s.random.IntN(12) {
 		case 0:
 			listen()
 			compare("a late handler", false)
@@ -115,6 +122,21 @@ func (s *Script) Play(stock, ours Side) {
 			compare("changes without a watch", true)
 			allow()
 			compare("the return of watches", true)
+		case 5:
+			s.undecodable(stock, ours)
+			time.Sleep(settle)
+			compare("an undecodable object", true)
+		case 6:
+			s.ownWrites(stock, ours)
+			time.Sleep(settle)
+			compare("own writes during a relist", true)
+		case 7:
+			s.sloppy(stock, ours)
+			for n := range want {
+				want[n].take(true) // they hold the edited objects, and the sides differ in which of those they share
+				got[n].take(true)
+			}
+			compare("a sloppy program", false)
 		default:
 			for range 8 {
 				s.change(s.random.IntN(pods))
@@ -170,7 +192,8 @@ func (s *Script) change(n int) {
 }
 
 func (s *Script) put(n int) {
-	_, err := s.server.Put(s.pod(n))
+	s.last[n] = s.pod(n)
+	_, err := s.server.Put(s.last[n])
 	s.check(err)
 	s.exists[n] = true
 }
@@ -199,78 +222,3 @@ func (s *Script) read(side Side) []runtime.Object {
 }
 
 func nameOf(object any) string { return object.(metav1.Object).GetName() }
-
-// A call is what a handler was told.
-type call struct {
-	Verb        string
-	Old, Object any
-}
-
-type recorder struct {
-	mu    sync.Mutex
-	calls []call
-}
-
-func (s *Script) record(side Side) *recorder {
-	r := &recorder{}
-	note := func(c call) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.calls = append(r.calls, c)
-	}
-	_, err := side.Handle(cache.ResourceEventHandlerDetailedFuncs{
-		AddFunc: func(object any, initial bool) {
-			note(call{Verb: map[bool]string{true: "list", false: "add"}[initial], Object: object})
-		},
-		UpdateFunc: func(old, object any) { note(call{"update", old, object}) },
-		DeleteFunc: func(object any) { note(call{Verb: "delete", Object: object}) },
-	})
-	s.check(err)
-	return r
-}
-
-func (c call) isRepeat() bool {
-	return c.Verb == "update" && equality.Semantic.DeepEqual(c.Old, c.Object)
-}
-
-// repeated returns the pods that have had a resync. Its times depend on each side's own relists and jitter.
-func (r *recorder) repeated() map[string]any {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	byName := map[string]any{}
-	for _, c := range r.calls {
-		if c.isRepeat() {
-			byName[nameOf(c.Object)] = c.Object
-		}
-	}
-	return byName
-}
-
-// take returns the changes since the last time, in order for each pod.
-// After a gap in the watch, it evens out the differences that the manual lists.
-func (r *recorder) take(hasGap bool) map[string][]call {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	byName := map[string][]call{}
-	deleted := func(object any) call {
-		if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			object = tombstone.Obj
-		}
-		return call{Verb: "delete", Object: &metav1.ObjectMeta{Name: nameOf(object), UID: object.(metav1.Object).GetUID()}}
-	}
-	for _, c := range r.calls {
-		calls := []call{c}
-		switch {
-		case c.isRepeat():
-			continue
-		case hasGap && c.Verb == "delete":
-			calls = []call{deleted(c.Object)}
-		case hasGap && c.Verb == "update" && c.Old.(metav1.Object).GetUID() != c.Object.(metav1.Object).GetUID():
-			calls = []call{deleted(c.Old), {Verb: "add", Object: c.Object}}
-		}
-		name := nameOf(calls[0].Object)
-		byName[name] = append(byName[name], calls...)
-	}
-	r.calls = nil
-	return byName
-}
