@@ -3,12 +3,11 @@ package wire
 import (
 	"fmt"
 	"reflect"
-	"unsafe"
 )
 
 // This file bounds the memory of one object. Two bytes on the wire can stand for a struct of
-// hundreds, so every list, map and pointer is paid for before it is made. Strings are not
-// counted, since [MaxFrame] bounds them.
+// hundreds, so every list, map and pointer is paid for before it is made, or taken from the base.
+// Strings are not counted, since [MaxFrame] bounds them.
 
 // The sizes of Go's own structures, in bytes, rounded up.
 const (
@@ -42,19 +41,6 @@ func (d *Decoder) spendOnEntry(entries int, size uintptr) error {
 	default:
 		return d.spend(2, size)
 	}
-}
-
-// allocate gives a nil pointer something to point to.
-func (d *Decoder) allocate(pointer reflect.Value) error {
-	if !pointer.IsNil() {
-		return nil
-	}
-	elem := pointer.Type().Elem()
-	if err := d.spend(1, elem.Size()); err != nil {
-		return err
-	}
-	*addressOf[unsafe.Pointer](pointer) = reflect.New(elem).UnsafePointer()
-	return nil
 }
 
 // vet consumes JSON that other code is about to decode into a t, and leaves errors in the cursor. It pays

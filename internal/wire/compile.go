@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,67 +16,60 @@ import (
 // A compiler checks a user's type against an API type, and builds the protobuf
 // decoder for it. Field numbers come from the API type's tags, all else from Go types.
 type compiler struct {
-	messages map[messageKey]*message
-	open     map[messageKey]*decodeFunc // the values that are being compiled, since one may contain itself
-	jsonOnly bool                       // some wanted field has no protobuf form
+	shapes
+	nodes    map[nodeKey]*node // also those that are being compiled, since a type may contain itself
+	jsonOnly bool              // some wanted field has no protobuf form
 }
 
-type messageKey struct {
+type nodeKey struct {
 	want, api reflect.Type
 	selected  *fieldpath.Set
 }
 
-var (
-	typeMetaType  = reflect.TypeFor[metav1.TypeMeta]()
-	stringMapType = reflect.TypeFor[map[string]string]()
-	plainKinds    = []reflect.Kind{reflect.String, reflect.Bool, reflect.Int32, reflect.Int64}
-)
+var typeMetaType = reflect.TypeFor[metav1.TypeMeta]()
 
 // compileProtobuf returns nil if want fits api, but can only be read from JSON.
-func compileProtobuf(want, api reflect.Type, selected *fieldpath.Set) (*message, error) {
+func compileProtobuf(want, api reflect.Type, selected *fieldpath.Set, known shapes) (*node, error) {
 	if api.Kind() != reflect.Struct {
 		return nil, fmt.Errorf("the API type %s is not a struct", api)
 	}
-	c := &compiler{messages: map[messageKey]*message{}, open: map[messageKey]*decodeFunc{}}
-	m, err := c.message(want, api, selected, api.Name())
+	c := &compiler{shapes: known, nodes: map[nodeKey]*node{}}
+	n := &node{shape: c.of(want)}
+	err := c.message(n, api, selected, api.Name())
 	meta, hasMeta := api.FieldByName("ObjectMeta")
 	if err != nil || c.jsonOnly || hasMeta && protoNumber(meta) != metadataNumber || !implements[protoUnmarshaler](api) {
 		return nil, err
 	}
-	return m, nil
+	return n, nil
 }
 
-func (c *compiler) message(want, api reflect.Type, selected *fieldpath.Set, path string) (*message, error) {
-	key := messageKey{want, api, selected}
-	if m, ok := c.messages[key]; ok {
-		return m, nil
-	}
-	m := &message{}
-	c.messages[key] = m
-	if want == api {
-		return m, c.bindAll(m, api, selected, path)
+func (c *compiler) message(n *node, api reflect.Type, selected *fieldpath.Set, path string) error {
+	n.op = opStruct
+	defer n.findUnbound()
+	if n.typ == api {
+		return c.bindAll(n, api, selected, path)
 	}
 
-	wanted, err := namedFields(want)
+	wanted, err := namedFields(n.typ)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	if wanted, err = c.bindWanted(m, wanted, []reflect.Type{api}, selected, path); err != nil {
-		return nil, err
+	if wanted, err = c.bindWanted(n, wanted, []reflect.Type{api}, selected, path); err != nil {
+		return err
 	}
 	if len(wanted) > 0 {
-		return nil, noSuchField(wanted[0].name, api, path)
+		return noSuchField(wanted[0].name, api, path)
 	}
-	return m, nil
+	return nil
 }
 
-func (c *compiler) bindAll(m *message, api reflect.Type, selected *fieldpath.Set, path string) error {
+func (c *compiler) bindAll(m *node, api reflect.Type, selected *fieldpath.Set, path string) error {
 	for field := range api.Fields() {
 		name, inline := jsonName(field)
 		if field.Type == typeMetaType || protoNumber(field) == 0 && name == "" && !inline {
 			continue
 		}
-		if err := c.bind(m, namedField{name: name, index: field.Index, offset: field.Offset, typ: field.Type}, field, selected, path); err != nil {
+		if err := c.bind(m, namedField{name: name, offset: field.Offset, typ: field.Type}, field, selected, path); err != nil {
 			return err
 		}
 	}
@@ -86,18 +78,18 @@ func (c *compiler) bindAll(m *message, api reflect.Type, selected *fieldpath.Set
 
 // bindWanted binds those of the wanted fields that an API type has, and returns the others.
 // The API type is the last of apis. Those before it embed it.
-func (c *compiler) bindWanted(m *message, wanted []namedField, apis []reflect.Type, selected *fieldpath.Set, path string) ([]namedField, error) {
-	for field := range apis[len(apis)-1].Fields() {
-		name, inline := jsonName(field)
-		if inline && !slices.Contains(apis, deref(field.Type)) {
+func (c *compiler) bindWanted(m *node, wanted []namedField, apis []reflect.Type, selected *fieldpath.Set, path string) ([]namedField, error) {
+	for member := range apis[len(apis)-1].Fields() {
+		name, inline := jsonName(member)
+		if inline && !slices.Contains(apis, deref(member.Type)) {
 			// Inline in JSON is still nested in protobuf: a message that fills the same struct.
-			inner, before := &message{}, len(wanted)
+			inner, before := &node{op: opStruct, shape: m.shape}, len(wanted)
 			var err error
-			if wanted, err = c.bindWanted(inner, wanted, append(slices.Clip(apis), deref(field.Type)), selected, path); err != nil {
+			if wanted, err = c.bindWanted(inner, wanted, append(slices.Clip(apis), deref(member.Type)), selected, path); err != nil {
 				return nil, err
 			}
-			if len(wanted) < before && field.Type != typeMetaType { // which is in the envelope, not the body
-				c.set(m, protoNumber(field), fieldPlan{decode: inner.decode})
+			if len(wanted) < before && member.Type != typeMetaType { // which is in the envelope, not the body
+				c.add(m, protoNumber(member), field{node: inner, flat: true})
 			}
 			continue
 		}
@@ -105,7 +97,7 @@ func (c *compiler) bindWanted(m *message, wanted []namedField, apis []reflect.Ty
 		if i < 0 {
 			continue
 		}
-		if err := c.bind(m, wanted[i], field, selected, path); err != nil {
+		if err := c.bind(m, wanted[i], member, selected, path); err != nil {
 			return nil, err
 		}
 		wanted = slices.Delete(wanted, i, i+1)
@@ -113,7 +105,7 @@ func (c *compiler) bindWanted(m *message, wanted []namedField, apis []reflect.Ty
 	return wanted, nil
 }
 
-func (c *compiler) bind(m *message, want namedField, field reflect.StructField, selected *fieldpath.Set, path string) error {
+func (c *compiler) bind(m *node, want namedField, member reflect.StructField, selected *fieldpath.Set, path string) error {
 	if want.name != "" { // else it is inline
 		var wanted bool
 		if selected, wanted = selected.Member(want.name); !wanted {
@@ -121,117 +113,124 @@ func (c *compiler) bind(m *message, want namedField, field reflect.StructField, 
 		}
 		path += "." + want.name
 	}
-	decode, err := c.value(want.typ, field.Type, selected, path)
-	kind := partKindOf(want.name, want.typ)
-	if want.typ == field.Type && kind != fieldsPart && worthSharing(field.Type) {
-		decode = shared(decode)
+	n, err := c.value(want.typ, member.Type, selected, path)
+	if err == nil {
+		c.add(m, protoNumber(member), field{node: n, place: pieceOf(want.typ, want.offset), name: want.name})
 	}
-	if kind != notAPart && selected == nil && deref(want.typ).Kind() == reflect.Struct { // a list comes in many fields
-		decode = reusingProtobuf(kind, decode)
-	}
-	plan := fieldPlan{name: want.name, index: want.index, decode: decode, offset: want.offset}
-	if plain := want.typ.Kind(); slices.Contains(plainKinds, plain) && plain == deref(field.Type).Kind() && selected == nil && !readsOwnJSON(want.typ) {
-		plan.plain = plain
-	}
-	c.set(m, protoNumber(field), plan)
 	return err
 }
 
-func (c *compiler) set(m *message, number int, plan fieldPlan) {
-	if number == 0 {
+func (c *compiler) add(m *node, number int, f field) {
+	if number == 0 || len(m.fields) == mostFields {
 		c.jsonOnly = true
 		return
 	}
-	m.set(number, plan)
+	m.fields = append(m.fields, f)
+	m.byNumber = append(m.byNumber, make([]uint16, max(0, number+1-len(m.byNumber)))...)
+	m.byNumber[number], m.wanted = uint16(len(m.fields)), m.wanted.with(number)
 }
 
-func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path string) (decodeFunc, error) {
-	switch {
+func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path string) (*node, error) {
+	key := nodeKey{want, api, selected}
+	if n := c.nodes[key]; n != nil {
+		return n, nil
+	}
+	n := &node{shape: c.of(want)}
+	c.nodes[key] = n
+	return n, c.build(n, api, selected, path)
+}
+
+func (c *compiler) build(n *node, api reflect.Type, selected *fieldpath.Set, path string) (err error) {
+	switch want := n.typ; {
 	case passesBy(selected, want):
-		return skipProtobuf, nil
+		n.op = opSkip
 	case want.Kind() == reflect.Pointer && api.Kind() != reflect.Pointer:
 		// Protobuf sends such a field even when it is empty, so the pointer would be nil only in JSON.
-		return nil, fmt.Errorf("%s is not optional in the API, so declare it as %s, with no pointer", path, want.Elem())
+		return fmt.Errorf("%s is not optional in the API, so declare it as %s, with no pointer", path, want.Elem())
 	case want.Kind() == reflect.Pointer:
-		elem, err := c.value(want.Elem(), api.Elem(), selected, path)
-		return pointerTo(elem), err
+		n.op = opPointer
+		n.elem, err = c.value(want.Elem(), api.Elem(), selected, path)
 	case api.Kind() == reflect.Pointer:
-		return c.value(want, api.Elem(), selected, path)
+		return c.build(n, api.Elem(), selected, path)
 	case want != api && fitsOnlyJSON(want, api):
 		c.jsonOnly = true
-		return nil, nil
 	case want == api && api == quantityType:
-		return decodeQuantity, nil
-	case want == api && api == reflect.TypeFor[metav1.Time]():
-		return decodeAPITime, nil
+		n.op = opQuantity
+	case want == api && api == timeType:
+		n.op = opTime
+	case want == api && api == reflect.TypeFor[metav1.MicroTime]():
+		n.op = opMicroTime
+	case want == api && (api == intOrStringType || api == fieldsType && fieldSetHoldsBytes): // only their JSON is special
+		return c.message(n, api, nil, path)
 	case want == api && decodesItself(api):
-		c.jsonOnly = c.jsonOnly || !implements[protoUnmarshaler](api)
-		return decodeItself, nil
-	case want == reflect.TypeFor[time.Time]() && api == reflect.TypeFor[metav1.Time]():
-		return decodeTime, nil
+		n.op, c.jsonOnly = opItself, c.jsonOnly || !implements[protoUnmarshaler](api)
+	case want == reflect.TypeFor[time.Time]() && api == timeType:
+		n.op = opUTC
 	case want != api && api.Kind() == reflect.String && implements[encoding.TextUnmarshaler](want):
-		return decodeText, nil
+		n.op = opText
 	case want != api && (readsOwnJSON(want) || readsOwnJSON(api)):
-		return nil, wrongType(want, api, path)
+		return wrongType(want, api, path)
+	default:
+		return c.buildPlain(n, api, selected, path)
 	}
-	key := messageKey{want, api, selected}
-	if decode, ok := c.open[key]; ok {
-		return func(d *Decoder, s *scanner, dst reflect.Value) error { return (*decode)(d, s, dst) }, nil
-	}
-	var err error
-	decode := new(decodeFunc)
-	c.open[key] = decode
-	*decode, err = c.plainValue(want, api, selected, path)
-	delete(c.open, key)
-	return *decode, err
+	return err
 }
 
-func (c *compiler) plainValue(want, api reflect.Type, selected *fieldpath.Set, path string) (decodeFunc, error) {
-	elem := func(inner *fieldpath.Set) (decodeFunc, error) {
-		return c.value(want.Elem(), api.Elem(), inner, path+"[]")
-	}
+var scalarOps = map[reflect.Kind]op{reflect.String: opString, reflect.Bool: opBool, reflect.Uint32: opUint, reflect.Uint64: opUint, reflect.Float64: opFloat}
+
+func (c *compiler) buildPlain(n *node, api reflect.Type, selected *fieldpath.Set, path string) (err error) {
+	want := n.typ
+	elem := func(inner *fieldpath.Set) (*node, error) { return c.value(want.Elem(), api.Elem(), inner, path+"[]") }
 	switch kind := api.Kind(); {
 	case isSigned(api) && isSigned(want) && want.Bits() >= api.Bits():
-		return decodeInt(api.Bits()), nil
+		n.op, n.bits = opInt, api.Bits()
 	case kind == reflect.Map && want.Kind() == reflect.Struct:
-		return nil, c.keysAsFields(want, api, path)
+		return c.keysAsFields(want, api, path)
 	case kind != want.Kind() || isBytes(api) != isBytes(want):
-		return nil, wrongType(want, api, path)
+		return wrongType(want, api, path)
 	case isBytes(api):
-		return decodeBytes, nil
+		n.op = opBytes
 	case kind == reflect.Struct:
-		m, err := c.message(want, api, selected, path)
-		if err != nil {
-			return nil, err
-		}
-		return m.decode, nil
+		return c.message(n, api, selected, path)
 	case kind == reflect.Slice:
-		elements, err := byIndex(selected, elem)
-		list := listOf(elements, packedAs(api.Elem()))
 		if implements[protoUnmarshaler](api) { // a message that wraps the list, like ExtraValue
-			return new(message).set(1, fieldPlan{decode: list}).decode, err
+			wrapper := n
+			wrapper.op, n = opStruct, &node{shape: n.shape}
+			c.add(wrapper, 1, field{node: n, place: pieceOf(want, 0)})
 		}
-		// Protobuf has no list of plain lists.
+		// Protobuf has no list of plain lists, or of maps.
 		inner := deref(api.Elem())
-		c.jsonOnly = c.jsonOnly || inner.Kind() == reflect.Slice && !isBytes(inner) && !implements[protoUnmarshaler](inner)
-		if want == api && !strings.Contains(path, ".metadata.") { // each object has metadata of its own
-			list = sharedList(list)
-		}
-		return list, err
-	case want == api && api == stringMapType && selected == nil:
-		return decodeStringMap, nil
-	case want == api && isResourceList(api) && api.Key().Kind() == reflect.String && selected == nil:
-		return decodeResourceList, nil
+		c.jsonOnly = c.jsonOnly || inner.Kind() == reflect.Map || inner.Kind() == reflect.Slice && !isBytes(inner) && !implements[protoUnmarshaler](inner)
+		n.op = opList
+		n.items, err = byIndex(selected, elem)
 	case kind == reflect.Map && api.Key().Kind() == reflect.String && want.Key().Kind() == reflect.String:
-		values, err := byKey(selected, want.Elem(), elem)
-		return mapOf(want, values), err
+		n.values, err = byKey(selected, want.Elem(), elem)
+		n.op = mapOp(n, selected)
+	case scalarOps[kind] != opSkip:
+		n.op, n.bits = scalarOps[kind], 64
+	case want != api:
+		return wrongType(want, api, path)
+	default:
+		c.jsonOnly = true
 	}
-	decode, ok := scalars[api.Kind()]
-	if !ok && want != api {
-		return nil, wrongType(want, api, path)
+	return err
+}
+
+// mapOp chooses how to decode a map whose values have been compiled.
+func mapOp(n *node, selected *fieldpath.Set) op {
+	if selected != nil {
+		return opMap
 	}
-	c.jsonOnly = c.jsonOnly || !ok
-	return decode, nil
+	switch n.values.others.op {
+	case opString:
+		return opStringMap
+	case opBytes:
+		return opBytesMap
+	case opQuantity:
+		return opQuantityMap
+	default:
+		return opMap
+	}
 }
 
 // fitsOnlyJSON reports whether want is right for the JSON of api, though not for its protobuf.
@@ -242,7 +241,7 @@ func fitsOnlyJSON(want, api reflect.Type) bool {
 	case want == untypedType:
 		return api.Kind() == reflect.Map || api.Kind() == reflect.Struct && !readsOwnJSON(api)
 	default:
-		return want == reflect.TypeFor[string]() && (api == quantityType || api == reflect.TypeFor[metav1.Time]())
+		return want == reflect.TypeFor[string]() && (api == quantityType || api == timeType)
 	}
 }
 

@@ -3,7 +3,13 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"unsafe"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "sigs.k8s.io/json"
 )
 
 // A Scratch is a value that is used up before the next one is decoded, so the room in
@@ -15,80 +21,126 @@ type Token struct{}
 
 // A Decoder decodes the objects of one response. It is for one goroutine at a time.
 type Decoder struct {
-	plan *Plan
-
-	strings interner
-	parts   partCache
-	lists   listCache
-	reuser
-	spare   map[reflect.Type][]reflect.Value   // keys and values for filling maps
-	members map[reflect.Type]map[string]member // of the structs that other code decodes
+	plan     *Plan
+	strings  interner
+	members  map[reflect.Type]map[string]member // of the structs that other code decodes
+	previous unsafe.Pointer                     // a copy of the last object, if that was a struct and not a pointer
 
 	// The state of the present object.
-	budget     int64 // the memory that it may still take
-	unsharable int   // counts its values for which writesWhenRead is true
-	json       cursor
-	scanners   []*scanner // by depth; a local one would escape through the decodeFunc
-	depth      int
+	budget int64 // the memory that it may still take
+	depth  int   // in protobuf
+	json   cursor
+
+	// Room to work in, which is emptied after each object.
+	headers         [2]sliceHeader
+	stringEntries   stack[string]
+	bytesEntries    stack[[]byte]
+	quantityEntries stack[resource.Quantity]
+	untypedEntries  stack[any] // also has the elements of lists
 }
 
 // NewDecoder returns a decoder that follows p.
-func (p *Plan) NewDecoder() *Decoder { return &Decoder{plan: p, reuser: reuser{live: p.live}} }
+func (p *Plan) NewDecoder() *Decoder { return &Decoder{plan: p} }
 
 // Decode fills dst, which is an addressable empty value of the plan's type. Its kind
 // and API version, which lists and protobuf bodies leave out, are filled in, so that
 // an object's state does not depend on how it came.
-func (d *Decoder) Decode(object Raw, dst reflect.Value) (err error) {
-	if d.plan.whole && (dst.Kind() == reflect.Pointer || dst.Type() == untypedType) {
-		d.owner = object.UID // any other dst is overwritten by the next object
+func (d *Decoder) Decode(object Raw, dst reflect.Value) error {
+	switch {
+	case d.plan.bases == nil:
+		return d.decodeBeside(object, dst, nil)
+	case dst.Kind() == reflect.Pointer && dst.Type().Elem().Kind() == reflect.Struct, dst.Type() == untypedType:
+		return d.decodeReference(object, dst)
+	case dst.Kind() != reflect.Struct:
+		return d.decodeBeside(object, dst, nil)
 	}
-	root := dst
-	for dst.Kind() == reflect.Pointer {
-		dst.Set(reflect.New(dst.Type().Elem()))
-		dst = dst.Elem()
-	}
-	if dst.Type() == unstructuredType {
-		dst = dst.Field(0)
-	}
-
-	d.budget, d.depth = maxDecoded, 0
-	if object.Format == Protobuf {
-		err = d.decodeProtobuf(object.Body, dst)
-	} else {
-		err = d.decodeJSON(object.Body, dst)
-	}
-	if err == nil && d.owner != "" {
-		d.shareWithSiblings(root)
-		d.offerParts(dst)
-	}
-	d.owner, d.offers = "", [fieldsPart]offer{}
-	d.lists.endObject()
+	// A struct is copied from place to place, so its last version cannot be found.
+	err := d.decodeBeside(object, dst, d.previous)
 	if err == nil {
-		d.fillIn(dst, "apiVersion", d.plan.apiVersion, object.APIVersion)
-		d.fillIn(dst, "kind", d.plan.kind, object.Kind)
+		if d.previous == nil {
+			d.previous = reflect.New(dst.Type()).UnsafePointer()
+		}
+		reflect.NewAt(dst.Type(), d.previous).Elem().Set(dst)
 	}
 	return err
 }
 
-func (d *Decoder) decodeProtobuf(body []byte, dst reflect.Value) error {
-	if d.plan.protobuf == nil {
-		return fmt.Errorf("protobuf cannot be read as %s without a built-in API type", dst.Type())
+// Forget lets go of the last object, which has been deleted.
+func (d *Decoder) Forget() { d.previous = nil }
+
+func (d *Decoder) decodeReference(object Raw, dst reflect.Value) error {
+	keys := keysOf(&object)
+	found, isLastVersion := d.plan.bases.find(keys)
+	base := found
+	if dst.Kind() == reflect.Map {
+		base = unsafe.Pointer(&found)
 	}
-	s, _ := d.enter(body)
-	err := d.plan.protobuf.fill(d, s, dst)
-	for _, s := range d.scanners {
-		s.data = nil // or an idle stream would keep its last buffer
+	if err := d.decodeBeside(object, dst, base); err != nil || dst.IsNil() {
+		return err
 	}
-	return err
+	// A stream keeps the object that it has, when a list brings the same version again.
+	if !isLastVersion || dst.Kind() == reflect.Map || !sameVersion(dst, reflect.NewAt(dst.Type().Elem(), found)) {
+		d.plan.bases.add(keys, dst.UnsafePointer())
+	}
+	return nil
 }
 
-func (d *Decoder) decodeJSON(body []byte, dst reflect.Value) error {
-	d.json = cursor{data: body}
-	err := d.plan.json(d, dst)
-	if d.json.err != nil && !errors.Is(err, d.json.err) {
-		err = d.json.err // the first failure; err only follows from it
+func sameVersion(a, b reflect.Value) bool {
+	first, ok := reflect.TypeAssert[metav1.Object](a)
+	second, _ := reflect.TypeAssert[metav1.Object](b)
+	return ok && first.GetResourceVersion() != "" && first.GetResourceVersion() == second.GetResourceVersion()
+}
+
+// decodeBeside takes a base that is nil, or points to a struct or a map like the one that dst is or leads to.
+func (d *Decoder) decodeBeside(object Raw, dst reflect.Value, base unsafe.Pointer) error {
+	top := dst
+	for top.Kind() == reflect.Pointer {
+		top.Set(reflect.New(top.Type().Elem()))
+		top = top.Elem()
 	}
-	d.json = cursor{}
+	if top.Type() == unstructuredType {
+		top = top.Field(0)
+	}
+	root := block{at: unsafe.Pointer(top.UnsafeAddr()), blank: base == nil}
+	if base != nil {
+		d.plan.json.copyOne(root.at, base)
+	}
+
+	err := d.fill(object, &root)
+	if err != nil {
+		return err
+	}
+	if !root.changed && top.Type() == untypedType { // the top of an object is always its own
+		top.Set(reflect.ValueOf(maps.Clone(top.Interface().(map[string]any))))
+	}
+	d.fillIn(top, "apiVersion", d.plan.apiVersion, object.APIVersion)
+	d.fillIn(top, "kind", d.plan.kind, object.Kind)
+	if d.plan.finish != nil {
+		d.plan.finish(dst)
+	}
+	return nil
+}
+
+func (d *Decoder) fill(object Raw, root *block) (err error) {
+	d.budget, d.depth = maxDecoded, 0
+	switch {
+	case object.Format == JSON:
+		d.json = cursor{data: object.Body}
+		err = d.jsonValue(d.plan.json, root, 0)
+		if d.json.err != nil && !errors.Is(err, d.json.err) {
+			err = d.json.err // the first failure; err only follows from it
+		}
+	case d.plan.protobuf == nil:
+		err = fmt.Errorf("protobuf cannot be read as %s without a built-in API type", d.plan.json.typ)
+	default:
+		err = d.protoStruct(d.plan.protobuf, object.Body, root, 0)
+	}
+	// Otherwise an idle stream would keep its last buffer and its last object.
+	d.json, d.headers = cursor{}, [2]sliceHeader{}
+	d.stringEntries.release()
+	d.bytesEntries.release()
+	d.quantityEntries.release()
+	d.untypedEntries.release()
 	return err
 }
 
@@ -107,42 +159,13 @@ func (d *Decoder) fillIn(dst reflect.Value, name string, index []int, text []byt
 		}
 	case !dst.MapIndex(reflect.ValueOf(name).Convert(dst.Type().Key())).IsValid():
 		// A map whose values cannot be strings goes without.
-		_ = d.decodeJSON(fmt.Appendf(nil, "{%q:%q}", name, text), dst)
+		entry := reflect.New(dst.Type())
+		if kjson.UnmarshalCaseSensitivePreserveInts(fmt.Appendf(nil, "{%q:%q}", name, text), entry.Interface()) == nil {
+			for key, value := range entry.Elem().Seq2() {
+				dst.SetMapIndex(key, value)
+			}
+		}
 	}
-}
-
-// entryOf returns a struct type with the key and the value of a map.
-func entryOf(t reflect.Type) reflect.Type {
-	return reflect.StructOf([]reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Value", Type: t.Elem()}})
-}
-
-// putEntry adds an entry to a map, which it makes for size entries if there is none yet.
-// unsharable is the decoder's count from before the entry was decoded.
-func (d *Decoder) putEntry(dst, entry reflect.Value, unsharable, size int) {
-	if dst.IsNil() {
-		dst.Set(reflect.MakeMapWithSize(dst.Type(), size))
-	}
-	if isResourceList(dst.Type()) {
-		d.unsharable = unsharable
-	}
-	dst.SetMapIndex(entry.Field(0), entry.Field(1))
-}
-
-func (d *Decoder) borrow(t reflect.Type) reflect.Value {
-	spare := d.spare[t]
-	if len(spare) == 0 {
-		return reflect.New(t).Elem()
-	}
-	d.spare[t] = spare[:len(spare)-1]
-	return spare[len(spare)-1]
-}
-
-func (d *Decoder) giveBack(v reflect.Value) {
-	if d.spare == nil {
-		d.spare = map[reflect.Type][]reflect.Value{}
-	}
-	v.SetZero()
-	d.spare[v.Type()] = append(d.spare[v.Type()], v)
 }
 
 // A fieldError says where in an object decoding failed. Its text is cut short, since a parser's error may quote all its input.
@@ -156,6 +179,9 @@ func (e *fieldError) Unwrap() error { return e.err }
 
 func inField(name string, err error) error {
 	const longest = 200
+	if name == "" || errors.Is(err, errTooDeep) {
+		return err
+	}
 	inner, ok := errors.AsType[*fieldError](err)
 	if !ok {
 		return &fieldError{name, err}

@@ -3,7 +3,11 @@
 //
 // A [Plan] is compiled once from a Go type. It decodes the fields that the type has,
 // or those that a list of paths names, and steps over all other bytes. Decoded values
-// never alias the input, but may share parts with each other: see partcache.go, listcache.go, reuse.go and package share.
+// never alias the input.
+//
+// Objects share their equal parts in one way. Each is decoded beside a base, which is an earlier
+// object: bases.go chooses it, and block.go takes from it whatever the input has too.
+// Without a base the same code gives an object that shares only strings, through intern.go.
 package wire
 
 import (
@@ -56,6 +60,6 @@ type Raw struct {
 	// APIVersion and Kind are what the envelope or the list says, if it does.
 	APIVersion, Kind []byte
 
-	// UID is the object's, if the caller has identified it. It lets the object share parts with its last version and its siblings.
-	UID string
+	// UID and Name are the object's, if the caller has identified it. They lead to its last version and its siblings.
+	UID, Name string
 }

@@ -16,10 +16,15 @@ import (
 // This file guards the input of the types that decode themselves.
 
 var (
-	anyType      = reflect.TypeFor[any]()
-	quantityType = reflect.TypeFor[resource.Quantity]()
-	fieldsType   = reflect.TypeFor[metav1.FieldsV1]()
+	anyType         = reflect.TypeFor[any]()
+	quantityType    = reflect.TypeFor[resource.Quantity]()
+	fieldsType      = reflect.TypeFor[metav1.FieldsV1]()
+	timeType        = reflect.TypeFor[metav1.Time]()
+	intOrStringType = reflect.TypeFor[intstr.IntOrString]()
 )
+
+// fieldSetHoldsBytes is false where apimachinery is built to intern field sets, and hides them.
+var fieldSetHoldsBytes = fieldsType.NumField() == 1 && isBytes(fieldsType.Field(0).Type)
 
 // keepsBytes has the types that store a copy of their JSON, and do not parse it.
 var keepsBytes = map[reflect.Type]bool{
@@ -32,7 +37,7 @@ var keepsBytes = map[reflect.Type]bool{
 // by other streams, so every type gets a copy unless it is known neither to keep nor to change it.
 func lend(t reflect.Type, input []byte) []byte {
 	switch t {
-	case quantityType, reflect.TypeFor[intstr.IntOrString](), fieldsType:
+	case quantityType, intOrStringType, fieldsType:
 		return input
 	default:
 		return bytes.Clone(input)

@@ -12,15 +12,16 @@ const (
 	maxInterned     = 1 << 13
 )
 
-var internSeed = maphash.MakeSeed()
+var seed = maphash.MakeSeed()
 
-// An interner lets objects share the strings that they repeat: namespaces, nodes,
-// labels, phases. It is a cache of bounded size, so unique strings only pass through.
-// It has no table until it has seen enough strings to fill one, which a quiet watch never does.
+// An interner lets objects share the strings that they repeat: namespaces, nodes, labels, phases.
+// It is a cache of bounded size, and takes a string only when that comes again, so it keeps no unique ones.
+// It has no tables until it has seen enough strings to fill one, which a quiet watch never does.
 type interner struct {
-	slots  []internSlot
-	boxed  []any // the text of each slot again, since putting a string in an interface allocates
-	misses int
+	slots     []internSlot
+	boxed     []any                // the text of each slot again, since putting a string in an interface allocates
+	sightings *[maxInterned]uint16 // a few bits of each recent string that was not taken
+	misses    int
 }
 
 type internSlot struct {
@@ -37,7 +38,7 @@ const shortText = 2 * wordSize
 func keyOf(text []byte) textKey {
 	switch n, order := len(text), binary.LittleEndian; {
 	case n > shortText:
-		return textKey{head: maphash.Bytes(internSeed, text)}
+		return textKey{head: maphash.Bytes(seed, text)}
 	case n >= 8:
 		return textKey{order.Uint64(text), order.Uint64(text[n-8:])}
 	case n >= 4:
@@ -79,19 +80,34 @@ func (in *interner) place(text []byte) int {
 	if len(text) < 2 || len(text) > longestInterned {
 		return -1
 	}
-	if in.misses >= max(minInterned, len(in.slots)) && len(in.slots) < maxInterned {
-		in.slots, in.misses = make([]internSlot, max(minInterned, 2*len(in.slots))), 0
-	}
 	if in.slots == nil {
-		in.misses++
+		in.miss()
 		return -1
 	}
 	key := keyOf(text)
-	i := int(key.spread() & uint64(len(in.slots)-1))
-	slot := &in.slots[i]
-	if slot.key != key || len(slot.text) != len(text) || len(text) > shortText && slot.text != string(text) {
-		*slot = internSlot{key, string(text)}
-		in.misses++
+	hash := key.spread()
+	i := int(hash & uint64(len(in.slots)-1))
+	if slot := &in.slots[i]; slot.key == key && len(slot.text) == len(text) && (len(text) <= shortText || slot.text == string(text)) {
+		return i
 	}
+	if sighting, mark := &in.sightings[hash%maxInterned], uint16(hash>>48); *sighting != mark {
+		*sighting = mark
+		return -1
+	}
+	in.miss()
+	i = int(hash & uint64(len(in.slots)-1))
+	in.slots[i] = internSlot{key, string(text)}
 	return i
+}
+
+// miss doubles the table when as many strings were not in it as it has slots.
+func (in *interner) miss() {
+	in.misses++
+	if in.misses < max(minInterned, len(in.slots)) || len(in.slots) == maxInterned {
+		return
+	}
+	in.slots, in.misses = make([]internSlot, max(minInterned, 2*len(in.slots))), 0
+	if in.sightings == nil {
+		in.sightings = new([maxInterned]uint16)
+	}
 }

@@ -87,9 +87,8 @@ var samples = []string{
 }
 
 func sampleObject(members string) []byte {
-	long := `"padding":"` + strings.Repeat(".", 150) + `",` // a short part is never reused
 	return []byte(`{"kind":"Sampler","metadata":{"name":"a","managedFields":[{"fieldsV1":{"f:spec":{"k:{\"a\":1}":{}}}}]},` +
-		`"spec":{` + long + members + `},"status":{` + long + members + `}}`)
+		`"spec":{` + members + `},"status":{` + members + `}}`)
 }
 
 // hasRepeatedKey is true of JSON that no server writes, and for which parsers differ.
@@ -107,6 +106,7 @@ func againstStandardParser(t testing.TB) func(t *testing.T, body []byte) {
 		must.OK(t, err)
 		decoders[want] = plan.NewDecoder()
 	}
+	bases := map[reflect.Type]reflect.Value{} // keeps the last object alive, so that the next is decoded beside it
 	return func(t *testing.T, body []byte) {
 		body = bytes.TrimLeft(body, " \n\r\t")
 		wellFormed := json.Valid(body) && body[0] == '{' && !hasRepeatedKey(body)
@@ -117,6 +117,9 @@ func againstStandardParser(t testing.TB) func(t *testing.T, body []byte) {
 				input := bytes.Clone(body)
 				err := decoder.Decode(wire.Raw{Body: input, UID: "a"}, got.Elem())
 				clear(input)
+				if err == nil {
+					bases[typ] = got
+				}
 				if wellFormed && ((err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got.Interface(), want.Interface())) {
 					t.Errorf("%s as %s:\n got %+v, %v\nwant %+v, %v", body, typ, got.Elem(), err, want.Elem(), wantErr)
 				}
@@ -126,10 +129,16 @@ func againstStandardParser(t testing.TB) func(t *testing.T, body []byte) {
 }
 
 func FuzzJSONAgreesWithTheStandardParser(f *testing.F) {
-	for _, members := range samples {
-		f.Add(sampleObject(members))
+	for _, base := range samples[:8] {
+		for _, members := range samples {
+			f.Add(sampleObject(base), sampleObject(members))
+		}
 	}
-	f.Fuzz(againstStandardParser(f))
+	agree := againstStandardParser(f)
+	f.Fuzz(func(t *testing.T, base, body []byte) {
+		agree(t, base)
+		agree(t, body)
+	})
 }
 
 func TestEverySortOfValueInEverySortOfFieldDecodesAsWithTheStandardParser(t *testing.T) {

@@ -3,92 +3,127 @@ package wire
 import (
 	"encoding"
 	"encoding/json"
+	"math/bits"
 	"reflect"
 	"slices"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream/internal/fieldpath"
 )
 
-// A jsonFunc consumes the next value of d.json, and stores it in dst.
-//
-// The result must be what the API server's own parser gives. So these functions handle only the
-// usual values of the usual types. They hand all else to that parser, which also words the errors.
-type jsonFunc func(d *Decoder, dst reflect.Value) error
-
-// A jsonCompiler remembers the functions that it has built, since a type may contain itself.
-type jsonCompiler map[jsonTarget]*jsonFunc
-
-type jsonTarget struct {
-	typ      reflect.Type
-	selected *fieldpath.Set
+// A jsonCompiler builds the nodes that read JSON. They depend only on the wanted type.
+type jsonCompiler struct {
+	shapes
+	nodes map[nodeKey]*node // also those that are being compiled, since a type may contain itself
 }
 
-func (c jsonCompiler) value(t reflect.Type, selected *fieldpath.Set) jsonFunc {
-	target := jsonTarget{t, selected}
-	switch decode := c[target]; {
-	case passesBy(selected, t):
-		return skipJSON
-	case decode == nil:
-		c[target] = new(jsonFunc)
-		*c[target] = c.build(t, selected)
-	case *decode == nil:
-		return func(d *Decoder, dst reflect.Value) error { return (*decode)(d, dst) }
+func compileJSON(t reflect.Type, selected *fieldpath.Set, known shapes) *node {
+	n := &node{shape: known.of(t), selected: selected}
+	jsonCompiler{known, map[nodeKey]*node{}}.build(n)
+	return n
+}
+
+func (c jsonCompiler) value(t reflect.Type, selected *fieldpath.Set) *node {
+	key := nodeKey{want: t, selected: selected}
+	if c.nodes[key] == nil {
+		c.nodes[key] = &node{op: opSkip, shape: c.of(t), selected: selected}
+		if !passesBy(selected, t) {
+			c.build(c.nodes[key])
+		}
 	}
-	return *c[target]
+	return c.nodes[key]
 }
 
-func (c jsonCompiler) build(t reflect.Type, selected *fieldpath.Set) jsonFunc {
+func (c jsonCompiler) build(n *node) {
+	t := n.typ
+	elem := func(inner *fieldpath.Set) (*node, error) { return c.value(t.Elem(), inner), nil }
+	switch n.op = jsonOp(t); n.op {
+	case opPointer:
+		n.elem = c.value(t.Elem(), n.selected)
+	case opList:
+		n.items, _ = byIndex(n.selected, elem)
+	case opMap:
+		n.values, _ = byKey(n.selected, t.Elem(), elem)
+		n.op = mapOp(n, n.selected)
+	case opStruct:
+		c.members(n)
+	default:
+	}
+}
+
+func jsonOp(t reflect.Type) op {
 	switch kind := t.Kind(); {
-	case t == reflect.TypeFor[metav1.Time]():
-		return jsonTime
+	case t == timeType:
+		return opTime
+	case t == quantityType:
+		return opQuantity
+	case t == intOrStringType:
+		return opIntOrString
+	case t == fieldsType && fieldSetHoldsBytes:
+		return opFieldSet
 	case kind == reflect.Pointer:
-		return jsonPointer(c.value(t.Elem(), selected))
+		return opPointer
 	case implements[json.Unmarshaler](t):
-		return jsonItself(t, selected)
+		return opItself
 	case implements[encoding.TextUnmarshaler](t):
-		return jsonText
+		return opText
 	case t == anyType:
-		return jsonAny(selected)
+		return opAny
 	case t == untypedType:
-		return jsonUntyped(selected)
-	case t == stringMapType && selected == nil:
-		return jsonStringMap
+		return opUntyped
 	case kind == reflect.String && t != reflect.TypeFor[json.Number]():
-		return jsonString
+		return opString
 	case kind == reflect.Bool:
-		return jsonBool
+		return opBool
 	case isSigned(t):
-		return jsonInt
+		return opInt
 	case isBytes(t):
-		return jsonBytes
+		return opBytes
 	case kind == reflect.Slice:
-		elements, _ := byIndex(selected, func(inner *fieldpath.Set) (jsonFunc, error) { return c.value(t.Elem(), inner), nil })
-		return jsonList(elements)
+		return opList
 	case kind == reflect.Map && t.Key().Kind() == reflect.String && !readsOwnJSON(t.Key()):
-		values, _ := byKey(selected, t.Elem(), func(inner *fieldpath.Set) (jsonFunc, error) { return c.value(t.Elem(), inner), nil })
-		return jsonMap(t, values)
+		return opMap
 	case kind == reflect.Struct:
-		if fields, err := namedFields(t); err == nil && !slices.ContainsFunc(fields, func(f namedField) bool { return f.unusual }) {
-			return c.members(fields, selected)
-		}
+		return opStruct
+	default:
+		return opStandard
 	}
-	return jsonUnusual(t, selected)
 }
 
-func (c jsonCompiler) members(fields []namedField, selected *fieldpath.Set) jsonFunc {
-	members := map[string]*jsonMember{}
-	for _, field := range fields {
-		inner, wanted := selected.Member(field.name)
-		if !wanted {
-			continue
-		}
-		decode := c.value(field.typ, inner)
-		if kind := partKindOf(field.name, field.typ); kind != notAPart && inner == nil {
-			decode = reusingJSON(kind, decode)
-		}
-		members[field.name] = &jsonMember{field.name, field.index, decode}
+func (c jsonCompiler) members(n *node) {
+	members, err := namedFields(n.typ)
+	if err != nil || len(members) > mostFields || slices.ContainsFunc(members, func(f namedField) bool { return f.unusual }) {
+		n.op = opStandard
+		return
 	}
-	return jsonStruct(members)
+	for _, member := range members {
+		if inner, wanted := n.selected.Member(member.name); wanted {
+			n.fields = append(n.fields, field{node: c.value(member.typ, inner), place: pieceOf(member.typ, member.offset), name: member.name})
+		}
+	}
+	n.findUnbound()
+
+	n.byName = make([]uint16, 4<<bits.Len(uint(len(n.fields)))) // mostly empty, so that a search ends soon
+	for i, f := range n.fields {
+		slot := hashName([]byte(f.name))
+		for n.byName[slot&(len(n.byName)-1)] != 0 {
+			slot++
+		}
+		n.byName[slot&(len(n.byName)-1)] = uint16(i + 1)
+	}
+}
+
+// fieldNamed returns a place in fields, or -1. It takes a third of the time of a Go map.
+func (n *node) fieldNamed(name []byte) int {
+	for slot := hashName(name); ; slot++ {
+		if i := int(n.byName[slot&(len(n.byName)-1)]) - 1; i < 0 || n.fields[i].name == string(name) {
+			return i
+		}
+	}
+}
+
+func hashName(name []byte) int {
+	if len(name) == 0 {
+		return 0
+	}
+	return len(name) + 7*int(name[0]) + 31*int(name[len(name)-1])
 }

@@ -6,252 +6,248 @@ import (
 	"encoding"
 	"encoding/base64"
 	"encoding/json"
+	"math"
 	"reflect"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	kjson "sigs.k8s.io/json"
-
-	"github.com/kubestream/kubestream/internal/fieldpath"
 )
 
-func skipJSON(d *Decoder, _ reflect.Value) error {
-	d.json.skip()
+// The functions in this file consume the next value of d.json, and make the value at an offset in a block say the same.
+//
+// The result must be what the API server's own parser gives. So they handle only the usual values
+// of the usual types. They hand all else to that parser, which also words the errors.
+
+func (d *Decoder) jsonValue(n *node, b *block, offset uintptr) error {
+	c := &d.json
+	switch next := c.peek(); {
+	case n.op == opSkip:
+		c.skip()
+		d.clear(pieceOf(n.typ, 0), b, offset)
+	case n.op == opAny, n.op == opUntyped && next == '{':
+		d.jsonUntyped(n, b, offset)
+	case next == 'n' && n.op != opItself && n.op != opStandard && c.word("null"):
+		d.clear(pieceOf(n.typ, 0), b, offset)
+	case n.op == opPointer:
+		var inner block
+		if err := d.openPointer(&inner, n, b, offset); err != nil {
+			return err
+		}
+		err := d.jsonValue(n.elem, &inner, 0)
+		d.closePointer(&inner, b, offset)
+		return err
+	case next == '"':
+		return d.jsonString(n, b, offset)
+	case next == '{':
+		return d.jsonObject(n, b, offset)
+	case n.op == opList && next == '[':
+		return d.jsonList(n, b, offset)
+	case n.op == opBool && (c.word("true") || c.word("false")):
+		set(d, b, offset, next == 't')
+	case n.op == opInt, n.op == opIntOrString:
+		return d.jsonInteger(n, b, offset)
+	default:
+		return d.jsonOther(n, b, offset)
+	}
 	return nil
 }
 
-// jsonStandard leaves a value to the API server's own parser. That may hand parts of it to a user's methods, so it gets a copy.
-func jsonStandard(d *Decoder, dst reflect.Value) error {
-	value, err := d.takeVetted(dst.Type())
-	if err != nil {
+func (d *Decoder) jsonString(n *node, b *block, offset uintptr) (err error) {
+	c := &d.json
+	switch n.op {
+	case opString:
+		d.setString(b, offset, c.text())
+	case opBytes:
+		var data []byte
+		data, err = base64.StdEncoding.AppendDecode([]byte{}, c.text())
+		if !sameBytes(*(*[]byte)(b.read(offset)), data) {
+			*(*[]byte)(d.write(b, offset)) = data[:len(data):len(data)]
+		}
+	case opTime:
+		var parsed time.Time
+		parsed, err = time.Parse(time.RFC3339, string(c.text()))
+		set(d, b, offset, parsed.Local())
+	case opQuantity:
+		*(*resource.Quantity)(d.write(b, offset)), err = d.jsonQuantity()
+	case opIntOrString:
+		set(d, b, offset, intstr.FromString(d.strings.intern(c.text())))
+	case opText:
+		value := reflect.New(n.typ)
+		err = value.Interface().(encoding.TextUnmarshaler).UnmarshalText(lend(n.typ, c.text()))
+		d.setDecoded(n, b, offset, value)
+	default:
+		err = d.jsonOther(n, b, offset)
+	}
+	return err
+}
+
+func (d *Decoder) jsonQuantity() (q resource.Quantity, err error) {
+	value := d.json.skip()
+	switch err = cmp.Or(d.json.err, checkQuantity(value)); {
+	case err != nil:
+		return q, err
+	case value[0] == '"':
+		return resource.ParseQuantity(d.strings.intern(bytes.TrimSpace(value[1 : len(value)-1])))
+	case !json.Valid(value):
+		return q, errBadJSON
+	default:
+		err = q.UnmarshalJSON(value)
+		return q, err
+	}
+}
+
+func (d *Decoder) jsonInteger(n *node, b *block, offset uintptr) error {
+	start := d.json.at
+	value, ok := d.json.integer()
+	switch unused := 64 - 8*n.size; {
+	case ok && n.op == opInt && value<<unused>>unused == value:
+		d.setInt(b, offset, n.size, value)
+	case ok && n.op == opIntOrString && math.MinInt32 <= value && value <= math.MaxInt32:
+		set(d, b, offset, intstr.FromInt32(int32(value)))
+	default:
+		d.json.at = start
+		return d.jsonOther(n, b, offset)
+	}
+	return nil
+}
+
+// jsonOther leaves a value to its type's own method, or to the API server's parser.
+func (d *Decoder) jsonOther(n *node, b *block, offset uintptr) error {
+	value := reflect.New(n.typ)
+	if err := d.parseInto(value); err != nil {
 		return err
 	}
-	return kjson.UnmarshalCaseSensitivePreserveInts(bytes.Clone(value), dst.Addr().Interface())
+	trimInside(value.Elem(), n.selected)
+	d.setDecoded(n, b, offset, value)
+	return nil
 }
 
-// takeVetted consumes a value that other code is to decode into a t.
-func (d *Decoder) takeVetted(t reflect.Type) ([]byte, error) {
-	d.json.peek()
-	start := d.json.at
+func (d *Decoder) parseInto(pointer reflect.Value) error {
+	t, start := pointer.Type().Elem(), d.json.at
 	d.vet(t)
-	return d.json.data[start:d.json.at], d.json.err
+	text := d.json.data[start:d.json.at]
+	own, decodesItself := pointer.Interface().(json.Unmarshaler)
+	switch {
+	case d.json.err != nil:
+		return d.json.err
+	case !decodesItself: // the parser may hand parts of the text to a user's methods, so it gets a copy
+		return kjson.UnmarshalCaseSensitivePreserveInts(bytes.Clone(text), pointer.Interface())
+	case t != fieldsType && !json.Valid(text): // a field set is only stored, and checking it would take longer than all else
+		return errBadJSON
+	default:
+		return own.UnmarshalJSON(lend(t, text))
+	}
 }
 
-// jsonUnusual is for a type that only the standard parser can fill.
-func jsonUnusual(t reflect.Type, selected *fieldpath.Set) jsonFunc {
-	return afterwards(t, selected, jsonStandard)
+func (d *Decoder) jsonObject(n *node, b *block, offset uintptr) error {
+	switch n.op {
+	case opStruct:
+		return d.jsonStruct(n, b, offset)
+	case opStringMap:
+		return d.jsonStringMap(b, offset)
+	case opQuantityMap:
+		return d.jsonQuantityMap(b, offset)
+	case opMap, opBytesMap:
+		return d.jsonMap(n, b, offset)
+	case opFieldSet:
+		d.setBytes(b, offset, d.json.skip())
+		return nil
+	default:
+		return d.jsonOther(n, b, offset)
+	}
 }
 
-// jsonItself is for a type that has an UnmarshalJSON method.
-func jsonItself(t reflect.Type, selected *fieldpath.Set) jsonFunc {
-	opaque := t == fieldsType // only stores its bytes, and checking them would take longer than all else
-	return afterwards(t, selected, func(d *Decoder, dst reflect.Value) error {
-		value, err := d.takeVetted(t)
+func (d *Decoder) jsonStruct(n *node, b *block, offset uintptr) error {
+	var seen fieldMarks
+	c := &d.json
+	for more := c.enter('}'); more; more = c.next('}') {
+		i := n.fieldNamed(c.key())
+		if i < 0 {
+			c.skip()
+			continue
+		}
+		b.blank = b.blank && !seen.has(i) // of a member that comes twice, the last counts
+		seen.add(i)
+		f := &n.fields[i]
+		if f.op == opString && c.peek() == '"' {
+			d.setString(b, offset+f.place.offset, c.text())
+		} else if err := d.jsonValue(f.node, b, offset+f.place.offset); err != nil {
+			return inField(f.name, err)
+		}
+	}
+	if !b.blank {
+		d.clearAbsent(n, &seen, b, offset)
+	}
+	return nil
+}
+
+func (d *Decoder) jsonList(n *node, b *block, offset uintptr) error {
+	var l list
+	c := &d.json
+	c.failIf(l.open(d, n, b, offset, 0))
+	for more := c.enter(']'); more; more = c.next(']') {
+		if err := d.spend(1, n.items.others.size); err != nil {
+			return err
+		}
+		elem, at := l.next(d)
+		if err := d.jsonValue(elem, &l.block, at); err != nil {
+			return err
+		}
+	}
+	l.close(d, b, offset)
+	return nil
+}
+
+func (d *Decoder) jsonStringMap(b *block, offset uintptr) error {
+	c, m := &d.json, d.stringEntries.open(*(*map[string]string)(b.read(offset)))
+	c.failIf(d.spend(1, mapSize))
+	for more := c.enter('}'); more; more = c.next('}') {
+		var text []byte
+		key := c.key()
+		if c.peek() == '"' {
+			text = c.text()
+		} else if err := d.parseInto(reflect.ValueOf(new(string))); err != nil { // only null passes
+			return err
+		}
+		c.failIf(d.addString(&m, key, text))
+	}
+	m.store(d, b, offset)
+	return nil
+}
+
+func (d *Decoder) jsonQuantityMap(b *block, offset uintptr) error {
+	c, m := &d.json, d.quantityEntries.open(*(*map[string]resource.Quantity)(b.read(offset)))
+	c.failIf(d.spend(1, mapSize))
+	for more := c.enter('}'); more; more = c.next('}') {
+		key := c.key()
+		q, err := d.jsonQuantity()
 		if err != nil {
 			return err
 		}
-		if !opaque && !json.Valid(value) {
-			return errBadJSON
-		}
-		return dst.Addr().Interface().(json.Unmarshaler).UnmarshalJSON(lend(t, value))
-	})
-}
-
-// afterwards adds what the plan must still do when other code has decoded a whole value.
-func afterwards(t reflect.Type, selected *fieldpath.Set, decode jsonFunc) jsonFunc {
-	unsharable := writesWhenRead(t, map[reflect.Type]bool{})
-	return func(d *Decoder, dst reflect.Value) error {
-		if unsharable {
-			d.unsharable++
-		}
-		err := decode(d, dst)
-		trimInside(dst, selected)
-		return err
+		c.failIf(d.addQuantity(&m, key, q))
 	}
-}
-
-func jsonString(d *Decoder, dst reflect.Value) error {
-	if d.json.peek() != '"' {
-		return jsonStandard(d, dst)
-	}
-	dst.SetString(d.strings.intern(d.json.text()))
+	m.store(d, b, offset)
 	return nil
 }
 
-func jsonText(d *Decoder, dst reflect.Value) error {
-	if d.json.peek() != '"' {
-		return jsonStandard(d, dst)
-	}
-	return dst.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText(lend(dst.Type(), d.json.text()))
-}
-
-func jsonBytes(d *Decoder, dst reflect.Value) error {
-	if d.json.peek() != '"' {
-		return jsonStandard(d, dst)
-	}
-	data, err := base64.StdEncoding.AppendDecode([]byte{}, d.json.text())
-	dst.SetBytes(data)
-	return err
-}
-
-func jsonTime(d *Decoder, dst reflect.Value) error {
-	into := dst.Addr().Interface().(*metav1.Time)
-	if d.json.peek() != '"' {
-		return into.UnmarshalJSON(d.json.skip())
-	}
-	parsed, err := time.Parse(time.RFC3339, string(d.json.text()))
-	into.Time = parsed.Local()
-	return err
-}
-
-func jsonBool(d *Decoder, dst reflect.Value) error {
-	next := d.json.peek()
-	if !d.json.word("true") && !d.json.word("false") {
-		return jsonStandard(d, dst)
-	}
-	dst.SetBool(next == 't')
-	return nil
-}
-
-func jsonInt(d *Decoder, dst reflect.Value) error {
-	d.json.peek()
-	start := d.json.at
-	n, ok := d.json.integer()
-	if !ok || dst.OverflowInt(n) {
-		d.json.at = start
-		return jsonStandard(d, dst)
-	}
-	dst.SetInt(n)
-	return nil
-}
-
-func jsonPointer(elem jsonFunc) jsonFunc {
-	return func(d *Decoder, dst reflect.Value) error {
-		if d.json.peek() == 'n' && d.json.word("null") {
-			dst.SetZero()
-			return nil
-		}
-		if err := d.allocate(dst); err != nil {
-			return err
-		}
-		return elem(d, dst.Elem())
-	}
-}
-
-type jsonMember struct {
-	name   string
-	index  []int
-	decode jsonFunc
-}
-
-func jsonStruct(members map[string]*jsonMember) jsonFunc {
-	return func(d *Decoder, dst reflect.Value) error {
-		c := &d.json
-		if c.peek() != '{' {
-			return jsonStandard(d, dst)
-		}
-		for more := c.enter('}'); more; more = c.next('}') {
-			member := members[string(c.key())]
-			if member == nil {
-				c.skip()
-				continue
-			}
-			if err := member.decode(d, dst.FieldByIndex(member.index)); err != nil {
-				return inField(member.name, err)
-			}
-		}
-		return nil
-	}
-}
-
-func jsonList(elements choice[int, jsonFunc]) jsonFunc {
-	return func(d *Decoder, dst reflect.Value) error {
-		c := &d.json
-		if c.peek() != '[' {
-			return jsonStandard(d, dst)
-		}
-		dst.SetLen(0)
-		for more := c.enter(']'); more; more = c.next(']') {
-			n := dst.Len()
-			if err := d.spend(1, dst.Type().Elem().Size()); err != nil {
-				return err
-			}
-			dst.Grow(1)
-			dst.SetLen(n + 1)
-			if err := elements.of(n)(d, dst.Index(n)); err != nil {
-				return err
-			}
-		}
-		if dst.IsNil() {
-			dst.Set(reflect.MakeSlice(dst.Type(), 0, 0))
-		}
-		if d.plan.whole {
-			dst.SetCap(dst.Len()) // a list with spare room cannot be shared
-		}
-		return nil
-	}
-}
-
-// jsonStringMap is jsonMap for labels and annotations, without the cost of reflection.
-func jsonStringMap(d *Decoder, dst reflect.Value) error {
-	c := &d.json
-	if c.peek() != '{' {
-		return jsonStandard(d, dst)
-	}
-	entries := dst.Addr().Interface().(*map[string]string)
-	if *entries == nil {
-		if err := d.spend(1, mapSize); err != nil {
-			return err
-		}
-		*entries = map[string]string{}
-	}
+func (d *Decoder) jsonMap(n *node, b *block, offset uintptr) error {
+	c, m := &d.json, openMap(n, b, offset)
+	c.failIf(d.spend(1, mapSize))
 	for more := c.enter('}'); more; more = c.next('}') {
-		if err := d.spendOnEntry(len(*entries), stringEntrySize); err != nil {
-			return err
-		}
-		key := d.strings.intern(c.key())
-		if c.peek() == '"' {
-			(*entries)[key] = d.strings.intern(c.text())
+		key := c.key()
+		elem := n.values.of(string(key))
+		if elem == nil {
+			c.skip()
 			continue
 		}
-		(*entries)[key] = ""
-		if err := jsonStandard(d, reflect.ValueOf(new(string)).Elem()); err != nil {
+		c.failIf(m.begin(d, key))
+		if err := d.jsonValue(elem, &m.slot, 0); err != nil {
 			return err
 		}
+		m.end()
 	}
+	m.store(d, b, offset, n.values.others != nil) // a map that is left with none of its keys is nil in protobuf too
 	return nil
-}
-
-func jsonMap(t reflect.Type, values choice[string, jsonFunc]) jsonFunc {
-	entryType := entryOf(t)
-	return func(d *Decoder, dst reflect.Value) error {
-		c := &d.json
-		if c.peek() != '{' {
-			return jsonStandard(d, dst)
-		}
-		if dst.IsNil() && values.others != nil { // a map that is left with none of its keys is nil in protobuf too
-			if err := d.spend(1, mapSize); err != nil {
-				return err
-			}
-			dst.Set(reflect.MakeMap(t))
-		}
-		entry := d.borrow(entryType)
-		defer d.giveBack(entry)
-		for more := c.enter('}'); more; more = c.next('}') {
-			key := d.strings.intern(c.key())
-			decode := values.of(key)
-			if decode == nil {
-				c.skip()
-				continue
-			}
-			entry.SetZero()
-			entry.Field(0).SetString(key)
-			before := d.unsharable
-			if err := cmp.Or(d.spendOnEntry(dst.Len(), entryType.Size()), decode(d, entry.Field(1))); err != nil {
-				return err
-			}
-			d.putEntry(dst, entry, before, 0)
-		}
-		return nil
-	}
 }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubestream/kubestream/internal/fieldpath"
-	"github.com/kubestream/kubestream/internal/share"
 )
 
 // Options adjust a [Plan].
@@ -26,22 +25,26 @@ type Options struct {
 
 	// Unshared keeps objects from sharing any part that could be changed.
 	Unshared bool
+
+	// Finish, if set, may edit the top of each decoded object, before others can share its parts.
+	Finish func(reflect.Value)
 }
 
 // A Plan decodes the objects of one collection into one Go type. Its methods may be called concurrently.
 type Plan struct {
 	*program
 	target   reflect.Type
-	live     *liveParts   // nil if nothing may be shared
-	siblings *share.Table // nil unless whole objects may be shared
+	finish   func(reflect.Value)
+	bases    *bases // nil if nothing may be shared
+	recycles bool   // the type is a Scratch
 }
 
 // A program is the compiled code of a plan. It never changes, so equal plans share one.
 type program struct {
 	api      reflect.Type // nil if unknown
 	whole    bool         // the type is an API type or unstructured, and not a user's choice of fields
-	protobuf *message     // nil if only JSON can be read
-	json     jsonFunc
+	protobuf *node        // nil if only JSON can be read
+	json     *node
 
 	apiVersion, kind []int // the fields for them, if the type has any and they are selected
 }
@@ -52,8 +55,11 @@ type programKey struct {
 	omitManagedFields bool
 }
 
-// programs has a weak pointer for each programKey that some plan uses.
-var programs sync.Map
+var (
+	// compiling guards programs. It is held during a compilation, so that plans that are made together wait for one.
+	compiling sync.Mutex
+	programs  = map[programKey]weak.Pointer[program]{} // those that some plan uses
+)
 
 var (
 	unstructuredType = reflect.TypeFor[unstructured.Unstructured]()
@@ -67,12 +73,9 @@ func NewPlan(want, api reflect.Type, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{program: code, target: want}
-	if !opts.Unshared {
-		p.live = new(liveParts)
-	}
-	if !opts.Unshared && opts.Only == "" && p.whole && !p.MetadataOnly() {
-		p.siblings = new(share.Table)
+	p := &Plan{program: code, target: want, finish: opts.Finish, recycles: implements[Scratch](want)}
+	if !opts.Unshared && !p.recycles {
+		p.bases = new(bases)
 	}
 	return p, nil
 }
@@ -101,19 +104,26 @@ func NamesFields(t reflect.Type, only string) bool {
 }
 
 func programFor(key programKey) (*program, error) {
-	if known, ok := programs.Load(key); ok {
-		if p := known.(weak.Pointer[program]).Value(); p != nil {
-			return p, nil
-		}
+	compiling.Lock()
+	defer compiling.Unlock()
+	if p := programs[key].Value(); p != nil {
+		return p, nil
 	}
 	p, err := compile(key)
 	if err != nil {
 		return nil, err
 	}
-	reference := weak.Make(p)
-	programs.Store(key, reference)
-	goruntime.AddCleanup(p, func(key programKey) { programs.CompareAndDelete(key, reference) }, key)
+	programs[key] = weak.Make(p)
+	goruntime.AddCleanup(p, forgetProgram, key)
 	return p, nil
+}
+
+func forgetProgram(key programKey) {
+	compiling.Lock()
+	defer compiling.Unlock()
+	if programs[key].Value() == nil {
+		delete(programs, key)
+	}
 }
 
 func compile(key programKey) (*program, error) {
@@ -149,8 +159,9 @@ func compile(key programKey) (*program, error) {
 		selected = selected.Without("metadata", "managedFields")
 	}
 
+	known := shapes{}
 	if p.api != nil {
-		if p.protobuf, err = compileProtobuf(want, p.api, selected); err != nil {
+		if p.protobuf, err = compileProtobuf(want, p.api, selected, known); err != nil {
 			return nil, err
 		}
 	}
@@ -167,7 +178,7 @@ func compile(key programKey) (*program, error) {
 	if want == unstructuredType {
 		want = untypedType // its own UnmarshalJSON parses everything twice
 	}
-	p.json = jsonCompiler{}.build(want, selected)
+	p.json = compileJSON(want, selected, known)
 	p.findKind(want, selected)
 	return p, nil
 }

@@ -1,258 +1,276 @@
 package wire
 
 import (
+	"cmp"
 	"encoding"
 	"errors"
-	"math"
 	"reflect"
-	"unsafe"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// A decodeFunc stores the field that s has stopped at in dst.
-type decodeFunc func(d *Decoder, s *scanner, dst reflect.Value) error
+// The functions in this file make the value at an offset in a block say what some protobuf says.
 
 var errWireType = errors.New("the protobuf value does not have the type of this field")
 
-func (d *Decoder) enter(data []byte) (*scanner, error) {
-	if d.depth == MaxDepth {
-		return nil, errTooDeep
-	}
-	if d.depth == len(d.scanners) {
-		d.scanners = append(d.scanners, &scanner{})
-	}
-	s := d.scanners[d.depth]
-	s.data, s.at, s.err = data, 0, nil
+func (d *Decoder) protoStruct(n *node, data []byte, b *block, offset uintptr) error {
 	d.depth++
-	return s, nil
-}
-
-func (d *Decoder) enterField(outer *scanner) (*scanner, error) {
-	if outer.wireType != protowire.BytesType {
-		return nil, errWireType
+	if d.depth > MaxDepth {
+		return errTooDeep
 	}
-	return d.enter(outer.bytes())
-}
-
-// leave is skipped after an error, since the next object starts afresh.
-func (d *Decoder) leave(s *scanner) error {
+	var (
+		seen fieldMarks
+		err  error
+	)
+	s := scanner{data: data}
+	for s.seek(n.wanted) {
+		if s.number >= len(n.byNumber) || n.byNumber[s.number] == 0 {
+			continue
+		}
+		i := int(n.byNumber[s.number]) - 1
+		f, again := &n.fields[i], seen.has(i)
+		seen.add(i)
+		switch {
+		case f.op == opString && s.wireType == protowire.BytesType:
+			d.setString(b, offset+f.place.offset, s.bytes())
+			continue
+		case again:
+			err = d.protoAgain(f, &s, b, offset)
+		default:
+			err = d.protoValue(f.node, &s, b, offset+f.place.offset)
+		}
+		if err != nil {
+			return inField(f.name, err)
+		}
+	}
+	if !b.blank {
+		d.clearAbsent(n, &seen, b, offset)
+	}
 	d.depth--
 	return s.err
 }
 
-// A message is the plan for one protobuf message, by field number.
-type message struct {
-	fields []fieldPlan
-	wanted fieldSet
-}
-
-func (m *message) set(number int, plan fieldPlan) *message {
-	for len(m.fields) <= number {
-		m.fields = append(m.fields, fieldPlan{})
+// protoAgain decodes a field that has come before, which no server's encoder causes. The last value
+// counts, but all parts of a list or a map do: they are gathered, and decoded as one.
+func (d *Decoder) protoAgain(f *field, s *scanner, b *block, offset uintptr) error {
+	b.blank = false
+	if f.op < opList {
+		return d.protoValue(f.node, s, b, offset+f.place.offset)
 	}
-	m.fields[number], m.wanted = plan, m.wanted.with(number)
-	return m
-}
-
-type fieldPlan struct {
-	name   string
-	index  []int      // of the destination, within the struct; empty for the struct itself
-	decode decodeFunc // nil if the field is not wanted
-
-	// Most fields are plain strings and numbers, which are worth storing without reflection.
-	plain  reflect.Kind // String, Bool, Int32 or Int64 if the destination is one, as in the API
-	offset uintptr      // of the destination, within the struct
-}
-
-func (m *message) decode(d *Decoder, outer *scanner, dst reflect.Value) error {
-	s, err := d.enterField(outer)
-	if err != nil {
+	if err := d.spend(2, uintptr(len(s.data))); err != nil {
 		return err
 	}
-	return m.fill(d, s, dst)
-}
-
-func (m *message) fill(d *Decoder, s *scanner, dst reflect.Value) error {
-	start := unsafe.Pointer(dst.UnsafeAddr())
-	for s.seek(m.wanted) {
-		if s.number >= len(m.fields) || m.fields[s.number].decode == nil {
-			continue
-		}
-		plan, field := &m.fields[s.number], dst
-		if plan.plain != reflect.Invalid && d.storePlain(s, plan.plain, unsafe.Add(start, plan.offset)) {
-			continue
-		}
-		for _, i := range plan.index {
-			field = field.Field(i)
-		}
-		if err := plan.decode(d, s, field); err != nil {
-			if plan.name == "" || errors.Is(err, errTooDeep) {
-				return err
-			}
-			return inField(plan.name, err)
+	var parts, others []byte
+	all := scanner{data: s.data}
+	for start := 0; all.next(); start = all.at {
+		if all.number == s.number {
+			parts = append(parts, s.data[start:all.at]...)
+		} else if all.at > s.at {
+			others = append(others, s.data[start:all.at]...)
 		}
 	}
-	return d.leave(s)
+	// What is left for the caller keeps the earlier fields, since another list may have to be gathered too.
+	s.data = append(s.data[:s.at:s.at], others...)
+	run := scanner{data: parts}
+	run.next()
+	return cmp.Or(all.err, d.protoValue(f.node, &run, b, offset+f.place.offset))
 }
 
-// storePlain reports false if the field has the wrong type on the wire.
-func (d *Decoder) storePlain(s *scanner, kind reflect.Kind, place unsafe.Pointer) bool {
-	switch {
-	case kind == reflect.String && s.wireType == protowire.BytesType:
-		if text := (*string)(place); s.from < s.at || *text != "" { // protobuf sends empty strings too, and most are
-			*text = d.strings.intern(s.bytes())
-		}
-	case kind == reflect.String || s.wireType != protowire.VarintType:
-		return false
-	case kind == reflect.Bool:
-		*(*bool)(place) = s.scalar != 0
-	case kind == reflect.Int32:
-		*(*int32)(place) = int32(s.scalar)
-	default:
-		*(*int64)(place) = int64(s.scalar)
-	}
-	return true
-}
-
-// addressOf is dst.Addr().Interface().(*T), without the cost of looking up the type *T.
-func addressOf[T any](dst reflect.Value) *T { return (*T)(unsafe.Pointer(dst.UnsafeAddr())) }
-
-func pointerTo(elem decodeFunc) decodeFunc {
-	return func(d *Decoder, s *scanner, dst reflect.Value) error {
-		if err := d.allocate(dst); err != nil {
+// protoValue decodes the field that s has stopped at. For a list or a map it moves s to the last of their fields.
+func (d *Decoder) protoValue(n *node, s *scanner, b *block, offset uintptr) error {
+	switch n.op {
+	case opSkip:
+		d.clear(pieceOf(n.typ, 0), b, offset)
+		return nil
+	case opPointer:
+		var inner block
+		if err := d.openPointer(&inner, n, b, offset); err != nil {
 			return err
 		}
-		return elem(d, s, dst.Elem())
+		err := d.protoValue(n.elem, s, &inner, 0)
+		d.closePointer(&inner, b, offset)
+		return err
+	case opList:
+		return d.protoList(n, s, b, offset)
+	default:
 	}
+	if s.wireType != n.op.wireType() {
+		return errWireType
+	}
+	switch n.op {
+	case opStruct:
+		return d.protoStruct(n, s.bytes(), b, offset)
+	case opString:
+		d.setString(b, offset, s.bytes())
+	case opBool:
+		set(d, b, offset, s.scalar != 0)
+	case opInt, opUint:
+		d.setInt(b, offset, n.size, int64(s.scalar)<<(64-n.bits)>>(64-n.bits))
+	case opFloat:
+		set(d, b, offset, s.scalar)
+	case opBytes:
+		d.setBytes(b, offset, s.bytes())
+	case opMap:
+		return d.protoMap(n, s, b, offset)
+	case opStringMap:
+		return protoEntries(d, s, &d.stringEntries, b, offset)
+	case opBytesMap:
+		return protoEntries(d, s, &d.bytesEntries, b, offset)
+	case opQuantityMap:
+		return protoEntries(d, s, &d.quantityEntries, b, offset)
+	default:
+		return d.protoLeaf(n, s.bytes(), b, offset)
+	}
+	return nil
 }
 
-// packedAs returns the wire type of t in a packed list, or BytesType if it cannot be packed.
-func packedAs(t reflect.Type) protowire.Type {
-	switch kind := t.Kind(); {
-	case kind >= reflect.Bool && kind <= reflect.Uint64:
+func (o op) wireType() protowire.Type {
+	switch o {
+	case opBool, opInt, opUint:
 		return protowire.VarintType
-	case kind == reflect.Float64:
+	case opFloat:
 		return protowire.Fixed64Type
 	default:
 		return protowire.BytesType
 	}
 }
 
-func listOf(elements choice[int, decodeFunc], packed protowire.Type) decodeFunc {
-	appendOne := func(d *Decoder, s *scanner, dst reflect.Value, counted bool) error {
-		n := dst.Len()
-		if n == dst.Cap() {
-			// Elements follow one another, so counting them gives one allocation of the right size.
-			room := max(n, 1)
-			if counted {
-				room = max(n, s.runLength())
-			}
-			if err := d.spend(room, dst.Type().Elem().Size()); err != nil {
-				return err
-			}
-			dst.Grow(room)
-			dst.SetCap(n + room) // a list with spare room cannot be shared
+// protoLeaf decodes a value whose type has a decoder of its own.
+func (d *Decoder) protoLeaf(n *node, data []byte, b *block, offset uintptr) (err error) {
+	switch n.op {
+	case opTime, opUTC:
+		var t metav1.Time
+		err = t.Unmarshal(data)
+		if n.op == opUTC {
+			t.Time = t.UTC()
 		}
-		dst.SetLen(n + 1)
-		return elements.of(n)(d, s, dst.Index(n))
+		set[time.Time](d, b, offset, t.Time)
+	case opMicroTime:
+		var t metav1.MicroTime
+		err = t.Unmarshal(data)
+		set(d, b, offset, t)
+	case opQuantity:
+		*(*resource.Quantity)(d.write(b, offset)), err = d.protoQuantity(data)
+	default:
+		value := reflect.New(n.typ)
+		if n.op == opItself {
+			err = value.Interface().(protoUnmarshaler).Unmarshal(lend(n.typ, data))
+		} else if len(data) > 0 { // as in JSON, which leaves an empty string out
+			err = value.Interface().(encoding.TextUnmarshaler).UnmarshalText(lend(n.typ, data))
+		}
+		d.setDecoded(n, b, offset, value)
 	}
-	return func(d *Decoder, s *scanner, dst reflect.Value) error {
-		if packed == protowire.BytesType || s.wireType != protowire.BytesType {
-			return appendOne(d, s, dst, true)
+	return err
+}
+
+func (d *Decoder) protoQuantity(message []byte) (resource.Quantity, error) {
+	text, _, err := pair(message)
+	if err = cmp.Or(err, checkQuantity(text)); err != nil || text == nil {
+		return resource.Quantity{}, err
+	}
+	return resource.ParseQuantity(d.strings.intern(text))
+}
+
+func (d *Decoder) protoList(n *node, s *scanner, b *block, offset uintptr) error {
+	var l list
+	count := s.runLength()
+	if err := l.open(d, n, b, offset, count); err != nil {
+		return err
+	}
+	packedAs := n.items.others.op.wireType()
+	for i := range count {
+		if i > 0 {
+			s.next()
 		}
-		run, err := d.enterField(s)
+		var err error
+		if packedAs != protowire.BytesType && s.wireType == protowire.BytesType {
+			err = d.protoPacked(&l, scanner{data: s.bytes(), wireType: packedAs})
+		} else {
+			elem, at := l.next(d)
+			err = d.protoValue(elem, s, &l.block, at)
+		}
 		if err != nil {
 			return err
 		}
-		for run.wireType = packed; run.at < len(run.data) && run.value(); {
-			if err := appendOne(d, run, dst, false); err != nil {
-				return err
-			}
-		}
-		return d.leave(run)
 	}
-}
-
-// leaf makes the decodeFunc for a value that has no fields of interest.
-func leaf(wireType protowire.Type, store decodeFunc) decodeFunc {
-	return func(d *Decoder, s *scanner, dst reflect.Value) error {
-		if s.wireType != wireType {
-			return errWireType
-		}
-		return store(d, s, dst)
-	}
-}
-
-func skipProtobuf(*Decoder, *scanner, reflect.Value) error { return nil }
-
-func decodeString(d *Decoder, s *scanner, dst reflect.Value) error {
-	if s.wireType != protowire.BytesType {
-		return errWireType
-	}
-	dst.SetString(d.strings.intern(s.bytes()))
+	l.close(d, b, offset)
 	return nil
 }
 
-func decodeInt(bits int) decodeFunc {
-	return leaf(protowire.VarintType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		dst.SetInt(int64(s.scalar) << (64 - bits) >> (64 - bits))
-		return nil
-	})
+// protoPacked adds the numbers that one field holds.
+func (d *Decoder) protoPacked(l *list, s scanner) error {
+	for s.at < len(s.data) && s.value() {
+		elem, at := l.next(d)
+		if err := cmp.Or(d.spend(1, elem.size), d.protoValue(elem, &s, &l.block, at)); err != nil {
+			return err
+		}
+	}
+	return s.err
 }
 
-var (
-	decodeUint = leaf(protowire.VarintType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		dst.SetUint(s.scalar)
-		return nil
-	})
-
-	scalars = map[reflect.Kind]decodeFunc{
-		reflect.String: decodeString,
-		reflect.Uint32: decodeUint,
-		reflect.Uint64: decodeUint,
-		reflect.Bool: leaf(protowire.VarintType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-			dst.SetBool(s.scalar != 0)
-			return nil
-		}),
-		reflect.Float64: leaf(protowire.Fixed64Type, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-			dst.SetFloat(math.Float64frombits(s.scalar))
-			return nil
-		}),
-	}
-
-	decodeBytes = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		dst.SetBytes(append([]byte{}, s.bytes()...))
-		return nil
-	})
-
-	decodeItself = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		return dst.Addr().Interface().(protoUnmarshaler).Unmarshal(lend(dst.Type(), s.bytes()))
-	})
-
-	decodeQuantity = leaf(protowire.BytesType, func(d *Decoder, s *scanner, dst reflect.Value) (err error) {
-		d.unsharable++
-		*addressOf[resource.Quantity](dst), err = d.parseQuantity(s.bytes())
-		return err
-	})
-
-	decodeAPITime = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		return addressOf[metav1.Time](dst).Unmarshal(s.bytes())
-	})
-
-	decodeTime = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		var t metav1.Time
-		err := t.Unmarshal(s.bytes())
-		dst.Set(reflect.ValueOf(t.UTC()))
-		return err
-	})
-
-	decodeText = leaf(protowire.BytesType, func(_ *Decoder, s *scanner, dst reflect.Value) error {
-		if len(s.bytes()) == 0 {
-			return nil // as JSON, which leaves the field out
+// protoEntries decodes a map of strings, bytes or quantities.
+func protoEntries[V string | []byte | resource.Quantity](d *Decoder, s *scanner, entries *stack[V], b *block, offset uintptr) error {
+	m := entries.open(*(*map[string]V)(b.read(offset)))
+	for more := true; more; more = s.again() {
+		key, value, err := s.entry()
+		if err != nil {
+			return err
 		}
-		return dst.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText(lend(dst.Type(), s.bytes()))
-	})
-)
+		switch m := any(&m).(type) {
+		case *mapBuilder[string]:
+			err = d.addString(m, key, value)
+		case *mapBuilder[[]byte]:
+			err = d.addBytes(m, key, value)
+		case *mapBuilder[resource.Quantity]:
+			q, invalid := d.protoQuantity(value)
+			err = cmp.Or(invalid, d.addQuantity(m, key, q))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	m.store(d, b, offset)
+	return nil
+}
+
+func (d *Decoder) protoMap(n *node, s *scanner, b *block, offset uintptr) error {
+	d.depth++
+	if d.depth > MaxDepth {
+		return errTooDeep
+	}
+	m := openMap(n, b, offset)
+	for more := true; more; more = s.again() {
+		if s.wireType != protowire.BytesType {
+			return errWireType
+		}
+		key, _, err := pair(s.bytes())
+		if elem := n.values.of(string(key)); err == nil && elem != nil {
+			err = d.protoMapValue(&m, elem, key, s.bytes())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	m.store(d, b, offset, false)
+	d.depth--
+	return nil
+}
+
+func (d *Decoder) protoMapValue(m *reflectedMap, elem *node, key, entry []byte) error {
+	const valueNumber = 2
+	err, found := m.begin(d, key), false
+	for s := (scanner{data: entry}); err == nil && s.next(); {
+		if s.number == valueNumber {
+			err = d.protoValue(elem, &s, &m.slot, 0)
+			found, m.slot.blank = true, false
+		}
+	}
+	if !found {
+		d.clear(pieceOf(elem.typ, 0), &m.slot, 0)
+	}
+	m.end()
+	return err
+}

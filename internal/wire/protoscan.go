@@ -119,19 +119,46 @@ func (s *scanner) fail() bool {
 	return false
 }
 
-// run counts the present field and those of the same number that follow it at once. It also returns where they end.
-func (s scanner) run() (count, end int) {
-	count, end = 1, s.at
-	for number := s.number; s.next() && s.number == number; end = s.at {
+// runLength counts the present field and those of the same number that follow it at once.
+func (s *scanner) runLength() int {
+	ahead, count := *s, 1
+	for ahead.again() {
 		count++
 	}
-	return count, end
+	return count
 }
 
-// runLength is the count of [scanner.run].
-func (s *scanner) runLength() int {
-	count, _ := s.run()
-	return count
+// again moves to the next field only if that has the same number, and reports whether it has.
+func (s *scanner) again() bool {
+	// A first byte that differs settles it, unless the field may be the same in another form.
+	if s.at == len(s.data) || s.data[s.at] < 0x80 && int(s.data[s.at]>>3) != s.number {
+		return false
+	}
+	at, number := s.at, s.number
+	if s.next() && s.number == number {
+		return true
+	}
+	s.at, s.number = at, number
+	return false
+}
+
+// entry returns the key and the value of the present field, which is an entry of a map whose values are not numbers.
+func (s *scanner) entry() (key, value []byte, err error) {
+	if s.wireType != protowire.BytesType {
+		return nil, nil, errWireType
+	}
+	inner := scanner{data: s.bytes()}
+	for inner.next() {
+		switch {
+		case inner.is(1):
+			key = inner.bytes()
+		case inner.is(2):
+			value = inner.bytes()
+		case inner.number <= 2:
+			return nil, nil, errWireType
+		}
+	}
+	return key, value, inner.err
 }
 
 // pair returns fields 1 and 2 of a message, which is the shape of every envelope.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubestream/kubestream/internal/apigroup"
@@ -33,7 +34,11 @@ func planFor[T any](res Resource, q Query) (*wire.Plan, error) {
 	if apigroup.IsCustom(res.Group) {
 		q.Only = withStatus(q.Only, want)
 	}
-	plan, err := wire.NewPlan(want, api, wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared})
+	opts := wire.Options{Only: q.Only, OmitManagedFields: q.OmitManagedFields, Unshared: q.Unshared}
+	if q.Only != "" {
+		opts.Finish = markPartial
+	}
+	plan, err := wire.NewPlan(want, api, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +72,7 @@ func accept(plan *wire.Plan, watch bool) string {
 type itemDecoder[T any] struct {
 	decoder *wire.Decoder
 	shard   *hashRange
-	partial bool
+	named   bool   // the objects are a metav1.Object
 	kind    string // that the objects must have; empty if it cannot be told
 
 	object  T             // decoded into and then copied, since a local one would escape
@@ -77,11 +82,12 @@ type itemDecoder[T any] struct {
 }
 
 func newItemDecoder[T any](plan *wire.Plan, s *selection) *itemDecoder[T] {
-	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: s.shard, partial: s.Only != ""}
+	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: s.shard}
 	d.value = reflect.ValueOf(&d.object).Elem()
 	if d.dynamic = d.value.Kind() == reflect.Interface; d.dynamic {
 		d.value = reflect.New(plan.Target()).Elem()
 	}
+	d.named = plan.Target().Kind() == reflect.Pointer && plan.Target().Implements(reflect.TypeFor[metav1.Object]()) && plan.API() != nil
 	d.scratch, _ = any(&d.object).(wire.Scratch)
 	if plan.ReadsProtobuf() && !plan.MetadataOnly() {
 		d.kind = plan.API().Name()
@@ -101,9 +107,22 @@ func (d *itemDecoder[T]) decode(op source.Op, object wire.Raw) (source.Item[T], 
 		return source.Item[T]{Op: source.Progress, Cursor: id.Version}, nil
 	}
 	item := source.Item[T]{Op: op, Namespace: id.Namespace, Name: id.Name, UID: id.UID, Cursor: id.Version}
-	object.UID = id.UID
+	object.UID, object.Name = id.UID, id.Name
 	item.Object, item.Err = d.read(object)
+	if op == source.Delete {
+		d.decoder.Forget()
+	}
+	if d.named && item.Err == nil {
+		useOwnNames(&item)
+	}
 	return item, nil
+}
+
+// useOwnNames makes an item's name and UID those in its object, so that a stream keeps only one copy.
+func useOwnNames[T any](item *source.Item[T]) {
+	if object := any(item.Object).(metav1.Object); object.GetName() == item.Name && string(object.GetUID()) == item.UID {
+		item.Name, item.UID = object.GetName(), string(object.GetUID())
+	}
 }
 
 // checkKind catches the Go type of another kind, which would be filled with nonsense or stay empty.
@@ -125,9 +144,6 @@ func (d *itemDecoder[T]) read(object wire.Raw) (decoded T, err error) {
 	}
 	if err := d.decoder.Decode(object, d.value); err != nil {
 		return decoded, err
-	}
-	if d.partial {
-		markPartial(d.value)
 	}
 	if d.dynamic {
 		return d.value.Interface().(T), nil

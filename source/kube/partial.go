@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"maps"
 	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,11 +27,20 @@ func IsPartial(object metav1.Object) bool { return partial.Is(object) }
 func markPartial(v reflect.Value) {
 	switch object := reflect.Indirect(v).Addr().Interface().(type) {
 	case *metav1.PartialObjectMetadata: // no client can store one
+	case *unstructured.Unstructured:
+		markUntyped(object.Object)
 	case metav1.Object:
 		partial.Mark(object)
 	case *map[string]any:
-		partial.Mark(&unstructured.Unstructured{Object: *object})
+		markUntyped(*object)
 	}
+}
+
+func markUntyped(object map[string]any) {
+	if metadata, ok := object["metadata"].(map[string]any); ok {
+		object["metadata"] = maps.Clone(metadata) // it may be another object's too
+	}
+	partial.Mark(&unstructured.Unstructured{Object: object})
 }
 
 // withStatus adds the status to the paths of a custom resource, if its Go type has one.

@@ -37,12 +37,10 @@ func TestThePodsOfOneWorkloadHaveTheirContainersInMemoryOnce(t *testing.T) {
 		}
 		containers := func(p *corev1.Pod) any { return p.Spec.Containers }
 		unshared := kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{Unshared: true})
-		var sharer kube.Sharer
-		edited := source.Project(unshared, func(p *corev1.Pod) *corev1.Pod {
+		edited := source.Project(kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{}), func(p *corev1.Pod) *corev1.Pod {
 			if p.Spec.Containers[0].LivenessProbe.PeriodSeconds++; p.Spec.Containers[0].LivenessProbe.PeriodSeconds != 6 {
 				t.Errorf("%s has the edit of another pod", p.Name)
 			}
-			sharer.Share(p)
 			return p
 		})
 		got := [...]int{
@@ -53,7 +51,7 @@ func TestThePodsOfOneWorkloadHaveTheirContainersInMemoryOnce(t *testing.T) {
 			copies(t, edited, containers),
 			copies(t, unshared, containers),
 		}
-		if want := [...]int{1, 1, 1, replicas}; got != want {
+		if want := [...]int{1, 1, replicas, replicas}; got != want {
 			t.Errorf("got %v copies, want %v", got, want)
 		}
 	})
