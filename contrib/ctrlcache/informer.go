@@ -13,8 +13,8 @@ import (
 
 // A packedInformer is an informer whose store has stand-ins, as the stock cache sees it. See package packed.
 //
-// Only the stock cache's reader may get a stand-in, and only if it is about to copy it. All other ways out of
-// the informer give real objects: handlers, index functions, the store itself, and reads that take no copy.
+// Only controller-runtime's own code may get a stand-in: a reader that is about to copy it, and a handler that only
+// enqueues its name. All other ways out give real objects: other handlers, index functions, the store itself, and reads that take no copy.
 type packedInformer struct {
 	*informer.Informer
 
@@ -32,11 +32,11 @@ func newPackedInformer(source informer.Source, resync time.Duration, indexers to
 		return packer.Pack(object)
 	}
 	// The index of namespaces can read a stand-in.
-	unpacking := unpackingIndexers(indexers)
+	wrapped := unpackingIndexers(indexers)
 	if index, exists := indexers[toolscache.NamespaceIndex]; exists {
-		unpacking[toolscache.NamespaceIndex] = index
+		wrapped[toolscache.NamespaceIndex] = index
 	}
-	return packedInformer{source.New(resync, unpacking), uncopied}
+	return packedInformer{source.New(resync, wrapped), uncopied}
 }
 
 func (i packedInformer) GetIndexer() toolscache.Indexer {
@@ -50,15 +50,15 @@ func (i packedInformer) AddIndexers(indexers toolscache.Indexers) error {
 }
 
 func (i packedInformer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.Informer.AddEventHandler(unpackingHandler{handler})
+	return i.Informer.AddEventHandler(unpacking(handler))
 }
 
 func (i packedInformer) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, resync time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.Informer.AddEventHandlerWithResyncPeriod(unpackingHandler{handler}, resync)
+	return i.Informer.AddEventHandlerWithResyncPeriod(unpacking(handler), resync)
 }
 
 func (i packedInformer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.Informer.AddEventHandlerWithOptions(unpackingHandler{handler}, options)
+	return i.Informer.AddEventHandlerWithOptions(unpacking(handler), options)
 }
 
 // A programsInformer is the informer as the program sees it. Code that asks for its store reads without a copy.
@@ -70,6 +70,13 @@ func (i programsInformer) GetIndexer() toolscache.Indexer {
 }
 
 func (i programsInformer) GetStore() toolscache.Store { return i.GetIndexer() }
+
+func unpacking(handler toolscache.ResourceEventHandler) toolscache.ResourceEventHandler {
+	if onlyEnqueues(handler) {
+		return handler
+	}
+	return unpackingHandler{handler}
+}
 
 // An unpackingHandler gets no tombstones, since the informer has opened them.
 type unpackingHandler struct {
@@ -87,11 +94,11 @@ func (h unpackingHandler) OnUpdate(old, current any) {
 func (h unpackingHandler) OnDelete(object any) { h.handler.OnDelete(packed.ForEvent(object)) }
 
 func unpackingIndexers(indexers toolscache.Indexers) toolscache.Indexers {
-	unpacking := toolscache.Indexers{}
+	wrapped := toolscache.Indexers{}
 	for name, index := range indexers {
-		unpacking[name] = func(object any) ([]string, error) { return index(packed.ForEvent(object)) }
+		wrapped[name] = func(object any) ([]string, error) { return index(packed.ForEvent(object)) }
 	}
-	return unpacking
+	return wrapped
 }
 
 // A packedIndexer gives real objects once the program reads without a copy.

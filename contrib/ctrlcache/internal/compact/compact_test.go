@@ -28,7 +28,7 @@ import (
 func checkRoundTrip(t *testing.T, pointer any) {
 	t.Helper()
 	layout := compact.LayoutOf(reflect.TypeOf(pointer).Elem())
-	data, err := layout.Append(nil, pointer)
+	data, _, err := layout.Append(nil, pointer)
 	if err != nil {
 		t.Fatalf("%T: %v", pointer, err)
 	}
@@ -116,7 +116,7 @@ func TestWhatCannotBeCopiedFaithfullyIsRefused(t *testing.T) {
 		"an interface": &odd{Object: &corev1.Pod{}}, "a huge string": &odd{Value: strings.Repeat("x", 1<<20)},
 		"another type": &custom{}, "nil": (*odd)(nil),
 	} {
-		if _, err := compact.LayoutOf(reflect.TypeFor[odd]()).Append(nil, value); !errors.Is(err, compact.ErrUnsupported) {
+		if _, _, err := compact.LayoutOf(reflect.TypeFor[odd]()).Append(nil, value); !errors.Is(err, compact.ErrUnsupported) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -125,7 +125,9 @@ func TestWhatCannotBeCopiedFaithfullyIsRefused(t *testing.T) {
 func TestCopiesShareNothingThatCanBeEdited(t *testing.T) {
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Finalizers: []string{"a"}}, Data: map[string][]byte{"a": []byte("first"), "b": []byte("second")}}
 	layout := compact.LayoutOf(reflect.TypeFor[corev1.Secret]())
-	data := string(must.Get(layout.Append(nil, secret)))
+	written, _, err := layout.Append(nil, secret)
+	must.OK(t, err)
+	data := string(written)
 	edited := layout.Read(data).(*corev1.Secret)
 	edited.Finalizers[0], edited.Data["a"][0] = "edited", 'X'
 	edited.Data["a"] = append(edited.Data["a"], "overflow"...)
@@ -139,7 +141,7 @@ func FuzzTyped(f *testing.F) {
 	f.Fuzz(func(t *testing.T, seed []byte) {
 		for _, pointer := range []any{&corev1.Pod{}, &corev1.Secret{}, &custom{}} {
 			fill(randfill.NewFromGoFuzz(seed), pointer)
-			if _, err := compact.LayoutOf(reflect.TypeOf(pointer).Elem()).Append(nil, pointer); err == nil { // it may be too large
+			if _, _, err := compact.LayoutOf(reflect.TypeOf(pointer).Elem()).Append(nil, pointer); err == nil { // it may be too large
 				checkRoundTrip(t, pointer)
 			}
 		}

@@ -128,13 +128,17 @@ func (r *reader) value(l *Layout, base unsafe.Pointer) {
 }
 
 func (r *reader) slice(f *leaf, p unsafe.Pointer, length int) {
-	v := reflect.NewAt(f.typ, p).Elem()
-	if length == 0 {
-		v.Set(reflect.MakeSlice(f.typ, 0, 0))
-		return
-	}
-	v.Grow(length) // MakeSlice would allocate twice
 	slice := (*sliceHeader)(p)
+	switch {
+	case length == 0:
+		slice.data = reflect.MakeSlice(f.typ, 0, 0).UnsafePointer()
+	case f.elem.typ.Kind() == reflect.String:
+		slice.data = unsafe.Pointer(unsafe.SliceData(make([]string, length)))
+	case length == 1:
+		slice.data = reflect.New(f.elem.typ).UnsafePointer()
+	default:
+		reflect.NewAt(f.typ, p).Elem().Grow(length) // MakeSlice would allocate twice
+	}
 	slice.len, slice.cap = length, length
 	for n := range uintptr(length) {
 		r.value(f.elem, unsafe.Add(slice.data, n*f.elem.size))

@@ -25,22 +25,35 @@ const (
 // ErrUnsupported is the error for a value that cannot be written, or that is too large to gain from it.
 var ErrUnsupported = errors.New("the value has no compact form")
 
+// Sizes say what a value is made of, in bytes.
+type Sizes struct {
+	// Strings are what a deep copy shares with its original.
+	Strings int
+
+	// Mutable is about what a deep copy allocates: structs, slices and maps.
+	Mutable int
+}
+
 // Append writes the value that pointer points to, which must be of the layout's type.
-func (l *Layout) Append(to []byte, pointer any) ([]byte, error) {
+func (l *Layout) Append(to []byte, pointer any) ([]byte, Sizes, error) {
 	v := reflect.ValueOf(pointer)
 	if v.Kind() != reflect.Pointer || v.IsNil() || v.Type().Elem() != l.typ {
-		return to, ErrUnsupported
+		return to, Sizes{}, ErrUnsupported
 	}
 	w := writer{out: to}
 	w.value(l, v.UnsafePointer())
 	if w.failed {
-		return to, ErrUnsupported
+		return to, Sizes{}, ErrUnsupported
 	}
-	return w.out, nil
+	return w.out, w.sizes, nil
 }
+
+// smallestMap is about the memory of a map that has up to eight entries.
+const smallestMap = 320
 
 type writer struct {
 	out    []byte
+	sizes  Sizes
 	depth  int
 	failed bool
 
@@ -68,6 +81,22 @@ func (w *writer) begin(index int, first uint64) {
 }
 
 func (w *writer) text(s string) {
+	w.sizes.Strings += len(s)
+	w.raw(s)
+}
+
+func (w *writer) bytes(b []byte) {
+	w.sizes.Mutable += len(b)
+	w.raw(unsafe.String(unsafe.SliceData(b), len(b)))
+}
+
+// beginMap follows the number of the leaf, or the tag.
+func (w *writer) beginMap(length int) {
+	w.sizes.Mutable += smallestMap * (1 + length/8)
+	w.number(uint64(length))
+}
+
+func (w *writer) raw(s string) {
 	if len(w.out)+len(s) > largest {
 		w.failed = true
 		return
@@ -76,13 +105,12 @@ func (w *writer) text(s string) {
 	w.out = append(w.out, s...)
 }
 
-func (w *writer) bytes(b []byte) { w.text(unsafe.String(unsafe.SliceData(b), len(b))) }
-
 func (w *writer) value(l *Layout, base unsafe.Pointer) {
 	if w.failed || w.depth > deepest || len(w.out) > largest {
 		w.failed = true
 		return
 	}
+	w.sizes.Mutable += int(l.size)
 	w.depth++
 	for i := range l.leaves {
 		f := &l.leaves[i]
@@ -169,7 +197,8 @@ func (w *writer) reference(index int, f *leaf, p unsafe.Pointer) {
 		}
 	case kindStringMap:
 		m := *(*map[string]string)(p)
-		w.begin(index, uint64(len(m)))
+		w.number(uint64(index + 1))
+		w.beginMap(len(m))
 		for _, key := range sortedKeys(room[:0], m) {
 			w.text(key)
 			w.text(m[key])
@@ -177,7 +206,8 @@ func (w *writer) reference(index int, f *leaf, p unsafe.Pointer) {
 	case kindResourceList:
 		var names [8]corev1.ResourceName
 		m := *(*corev1.ResourceList)(p)
-		w.begin(index, uint64(len(m)))
+		w.number(uint64(index + 1))
+		w.beginMap(len(m))
 		for _, name := range sortedKeys(names[:0], m) {
 			w.text(string(name))
 			w.quantity = m[name]
@@ -203,7 +233,8 @@ func sortedKeys[K ~string, V any](room []K, m map[K]V) []K {
 }
 
 func (w *writer) anyMap(index int, f *leaf, m reflect.Value) {
-	w.begin(index, uint64(m.Len()))
+	w.number(uint64(index + 1))
+	w.beginMap(m.Len())
 	keys := m.MapKeys()
 	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
 	element := reflect.New(f.elem.typ)
@@ -260,7 +291,7 @@ func (w *writer) json(value any) {
 	case map[string]any:
 		w.failed = w.failed || value == nil
 		w.number(tagObject)
-		w.number(uint64(len(value)))
+		w.beginMap(len(value))
 		var room [16]string
 		for _, key := range sortedKeys(room[:0], value) {
 			w.text(key)

@@ -6,12 +6,18 @@ import (
 	"unsafe"
 
 	"github.com/klauspost/compress/s2"
+
+	"github.com/kubestream/kubestream/contrib/ctrlcache/internal/compact"
 )
 
 const (
 	// A smaller object gains little from compression, and a larger one is too slow to read.
-	smallestCompressed = 2 << 10
+	smallestCompressed = 4 << 10
 	largestCompressed  = 64 << 10
+
+	// Reading a compressed object must copy its strings, which a deep copy does not. So an object is
+	// compressed only if its other parts are this many times as large, as a pod's are and a node's are not.
+	leastMutable = 2
 
 	// An object is stored compressed only if it shrinks by this factor.
 	leastShrinking = 3
@@ -39,8 +45,8 @@ type compressor struct {
 }
 
 // compress returns the data to store and its format, which is plain if the data is not compressed.
-func (c *compressor) compress(data []byte, plain *format) (string, *format) {
-	if len(data) < smallestCompressed || len(data) > largestCompressed {
+func (c *compressor) compress(data []byte, sizes compact.Sizes, plain *format) (string, *format) {
+	if len(data) < smallestCompressed || len(data) > largestCompressed || sizes.Strings*leastMutable > sizes.Mutable {
 		return string(data), plain
 	}
 	c.seen++

@@ -20,12 +20,13 @@ import (
 	"github.com/kubestream/kubestream/contrib/ctrlcache/internal/compact"
 )
 
-// An Object stands in for a decoded object. It has the metadata that client-go's informer and controller-runtime's
-// reader look at: the name, namespace, UID, resource version and labels. No code of the program's may get one.
+// An Object stands in for a decoded object. It has the metadata that client-go's informer and controller-runtime
+// look at: the name, namespace, UID, resource version, generation and labels. No code of the program's may get one.
 type Object struct {
 	*metav1.ObjectMeta // the namespace and the labels only; objects with equal ones share it
 
 	name, uid, version string
+	generation         int64
 	data               string
 	format             *format
 
@@ -40,7 +41,11 @@ type format struct {
 	dictionary *dictionary // nil if the data is not compressed
 }
 
-type holder struct{ object runtime.Object }
+// A holder has a real object. Its fields are guarded by the lock of its Object.
+type holder struct {
+	object runtime.Object
+	shared bool // some code of the program's has got the object
+}
 
 // GetName returns the real object's name.
 func (o *Object) GetName() string { return o.name }
@@ -51,6 +56,9 @@ func (o *Object) GetUID() types.UID { return types.UID(o.uid) }
 // GetResourceVersion returns the real object's resource version.
 func (o *Object) GetResourceVersion() string { return o.version }
 
+// GetGeneration returns the real object's generation.
+func (o *Object) GetGeneration() int64 { return o.generation }
+
 // GetObjectMeta hides the method of the embedded field, which lacks the name.
 func (o *Object) GetObjectMeta() metav1.Object { return o }
 
@@ -59,6 +67,29 @@ func (*Object) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind
 
 // DeepCopyObject returns the real object, which shares only strings with any other.
 func (o *Object) DeepCopyObject() runtime.Object {
+	if object := o.takeUnused(); object != nil {
+		return object
+	}
+	return o.unpack()
+}
+
+// takeUnused returns the object that was packed, if it is still there and nobody has had it. That is
+// usual for a reconciler that gets an object just after its event.
+func (o *Object) takeUnused() runtime.Object {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	h := o.recent.Value()
+	if h != nil && h.shared {
+		return nil
+	}
+	o.recent = weak.Pointer[holder]{}
+	if h == nil {
+		return nil
+	}
+	return h.object
+}
+
+func (o *Object) unpack() runtime.Object {
 	var object any
 	if d := o.format.dictionary; d != nil {
 		d.decompress(o.data, func(buffer []byte) { object = o.format.layout.ReadBuffer(buffer) })
@@ -86,9 +117,10 @@ func ForEvent(stored any) any {
 	defer o.mu.Unlock()
 	h := o.recent.Value()
 	if h == nil {
-		h = &holder{o.DeepCopyObject()}
+		h = &holder{object: o.unpack()}
 		o.recent = weak.Make(h)
 	}
+	h.shared = true
 	return h.object
 }
 
@@ -101,7 +133,7 @@ func Kept(stored any) any {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.kept == nil {
-		o.kept = &holder{o.DeepCopyObject()}
+		o.kept = &holder{object: o.unpack(), shared: true}
 		o.recent = weak.Make(o.kept)
 	}
 	return o.kept.object

@@ -27,7 +27,7 @@ func configMap(n, template, size int) *corev1.ConfigMap {
 			Namespace: "prod", Name: fmt.Sprint("map-", n), UID: types.UID(fmt.Sprint("uid-", n)), ResourceVersion: fmt.Sprint(n),
 			Labels: map[string]string{"template": fmt.Sprint(template)},
 		},
-		Data: map[string]string{"text": string(text), "n": fmt.Sprint(n)},
+		Data: map[string]string{"n": fmt.Sprint(n)}, BinaryData: map[string][]byte{"text": text},
 	}
 }
 
@@ -52,6 +52,7 @@ func TestEveryObjectComesBackAfterLaterOnesHaveBeenPacked(t *testing.T) {
 	}
 	for n, standIn := range stored {
 		want, metadata := object(n), must.Get(meta.Accessor(standIn))
+		standIn.DeepCopyObject() // this one may be the object that was packed
 		if !reflect.DeepEqual(standIn.DeepCopyObject(), want) || !reflect.DeepEqual(packed.ForEvent(standIn), want) {
 			t.Fatalf("object %d has changed", n)
 		}
@@ -104,10 +105,32 @@ func FuzzPack(f *testing.F) {
 		var packer packed.Packer
 		for n := range 70 {
 			want := configMap(n, n%(int(templates)+1), int(repeats)%4096)
-			want.BinaryData = map[string][]byte{text: []byte(strings.Repeat(text[:min(len(text), 64)], int(repeats)%1024))}
-			if got := packer.Pack(want).DeepCopyObject(); !reflect.DeepEqual(got, want) {
+			want.BinaryData[text] = []byte(strings.Repeat(text[:min(len(text), 64)], int(repeats)%1024))
+			standIn := packer.Pack(want.DeepCopy())
+			standIn.DeepCopyObject() // this one may be the object that was packed
+			if !reflect.DeepEqual(standIn.DeepCopyObject(), want) {
 				t.Fatalf("object %d has changed", n)
 			}
 		}
 	})
+}
+
+func TestNoTwoReadersGetTheSameObject(t *testing.T) {
+	var packer packed.Packer
+	for _, handlerFirst := range []bool{false, true} {
+		standIn, holders := packer.Pack(configMap(1, 1, 10)), map[any]bool{}
+		if handlerFirst {
+			holders[packed.ForEvent(standIn)] = true
+		}
+		for range 3 {
+			object := standIn.DeepCopyObject()
+			if holders[object] {
+				t.Fatal("a reader has got an object that another has")
+			}
+			holders[object] = true
+		}
+		if !handlerFirst && holders[packed.ForEvent(standIn)] {
+			t.Fatal("a handler has got a reader's object")
+		}
+	}
 }

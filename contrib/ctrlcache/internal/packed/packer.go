@@ -37,14 +37,14 @@ func (p *Packer) Pack(object runtime.Object) runtime.Object {
 	}
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
-	var err error
-	*buffer, err = p.plain.layout.Append((*buffer)[:0], object)
+	data, sizes, err := p.plain.layout.Append((*buffer)[:0], object)
 	if err != nil {
 		return object
 	}
+	*buffer = data
 
-	o := &Object{ObjectMeta: p.labels.share(metadata), recent: weak.Make(&holder{object})}
-	o.data, o.format = p.compressor.compress(*buffer, p.plain)
+	o := &Object{ObjectMeta: p.labels.share(metadata), generation: metadata.GetGeneration(), recent: weak.Make(&holder{object: object})}
+	o.data, o.format = p.compressor.compress(data, sizes, p.plain)
 	name, uid := metadata.GetName(), string(metadata.GetUID())
 	identity := strings.Join([]string{name, uid, metadata.GetResourceVersion()}, "") // one allocation
 	o.name, o.uid, o.version = identity[:len(name)], identity[len(name):len(name)+len(uid)], identity[len(name)+len(uid):]
