@@ -14,6 +14,7 @@ import (
 // A factSet is what the oracle knows of one collection.
 type factSet struct {
 	objects map[stream.Key]identifiedFact
+	skipped map[stream.Key]bool
 	listed  bool
 	cursor  string
 }
@@ -27,18 +28,22 @@ func (s *factSet) sortedKeys() []stream.Key {
 	return slices.SortedFunc(maps.Keys(s.objects), stream.Key.Compare)
 }
 
-// find ignores the origin if only one side has one, unless that makes the key ambiguous.
+// find ignores the origin if only one side has one, unless that makes the key ambiguous. A skipped object exists, so it counts too.
 func (s *factSet) find(key stream.Key) (object identifiedFact, ok bool) {
-	matches := 0
-	for k, f := range s.objects {
-		if k.Namespace == key.Namespace && k.Name == key.Name && (k.Origin == key.Origin || k.Origin == "" || key.Origin == "") {
-			object, matches = f, matches+1
+	if object, ok := s.objects[key]; ok || s.skipped[key] {
+		return object, ok
+	}
+	matches := map[stream.Key]bool{}
+	for _, k := range slices.AppendSeq(s.sortedKeys(), maps.Keys(s.skipped)) {
+		if k.Namespace == key.Namespace && k.Name == key.Name && (k.Origin == "" || key.Origin == "") {
+			matches[k] = true
+			object, ok = s.objects[k]
 		}
 	}
-	if matches != 1 {
+	if len(matches) != 1 {
 		return identifiedFact{}, false
 	}
-	return object, true
+	return object, ok
 }
 
 func (s *factSet) members(node stream.Key) iter.Seq2[stream.Key, fact] {
@@ -159,7 +164,7 @@ func (o *joinOracle) compute(n int) (needless error) {
 	}
 
 	held := false
-	level.objects = map[stream.Key]identifiedFact{}
+	level.objects, level.skipped = map[stream.Key]identifiedFact{}, main.skipped
 	for _, key := range slices.SortedFunc(maps.Keys(level.calls), stream.Key.Compare) {
 		c, previous, calls := level.calls[key], before[key], o.called[n][key]
 		if calls > 1 || calls > 0 && previous != nil && !previous.held && !c.held && slices.Equal(previous.trace, c.trace) {

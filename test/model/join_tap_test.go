@@ -108,7 +108,7 @@ func (h *joinHistory) delayed(name string, started func(), join stream.Pipeline[
 
 // follow returns the function that folds one run into m.
 func (m *mirror) follow(onDemand bool) func(delivery) {
-	objects, synced := map[stream.Key]identifiedFact{}, false
+	objects, skipped, synced := map[stream.Key]identifiedFact{}, map[stream.Key]bool{}, false
 	return func(d delivery) {
 		health := m.health
 		if d.batch == nil {
@@ -120,6 +120,10 @@ func (m *mirror) follow(onDemand bool) func(delivery) {
 				delete(objects, ev.Key)
 			case ev.Type.IsChange():
 				objects[ev.Key] = identifiedFact{ev.UID, ev.Object}
+			case ev.Type == stream.Skipped:
+				skipped[ev.Key] = true
+			case ev.Type == stream.Unskipped:
+				delete(skipped, ev.Key)
 			case ev.Type.IsMarker():
 				health = ev.Health
 			}
@@ -131,7 +135,7 @@ func (m *mirror) follow(onDemand bool) func(delivery) {
 			synced, m.listed, m.lists = true, true, m.lists+1
 		}
 		if synced {
-			m.objects = maps.Clone(objects)
+			m.objects, m.skipped = maps.Clone(objects), maps.Clone(skipped)
 		}
 		if synced || health.Err != nil || !onDemand {
 			m.health, m.failure = health, cmp.Or(health.Err, m.failure)
