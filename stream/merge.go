@@ -63,7 +63,8 @@ func Merge[T any](members map[string]Pipeline[T], options ...MergeOptions) Pipel
 
 // MergeEach is a [Merge] whose members come and go. The pipeline roster is the list of members: there is
 // one for each object in its view. MergeEach calls open to make the member for an object, and the object's
-// key, as a string, is its origin. To add and remove members by hand, make the roster from a memory.Collection.
+// key, as a string, is its origin. To add and remove members by hand, make the roster from a memory.Collection, and
+// call its Loading method if the first members are not known at the start.
 //
 // A new member makes the whole unsynced until it has synced. When a member leaves, its keys are
 // withdrawn in one batch, with the cause Detached. The roster's own markers have the empty origin.

@@ -30,6 +30,7 @@ func (b *backend[T]) selects(o *object[T]) bool {
 
 func (b *backend[T]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
 	req.Run.Use(b.abilities())
+	b.collection.awaitLoaded(ctx)
 	objects, version, err := b.collection.at(req.Cursor)
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return source.Page{}, err

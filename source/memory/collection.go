@@ -4,6 +4,7 @@
 package memory
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strconv"
@@ -26,6 +27,7 @@ type Collection[T any] struct {
 	cuts    int           // how often the open watches have been cut
 	cutBy   error         // why, the last time
 	changed chan struct{} // closed at the next write or cut
+	loaded  chan struct{} // closed when the first objects are in; nil unless Loading was called
 }
 
 type key struct{ namespace, name string }
@@ -62,6 +64,30 @@ func (c *Collection[T]) Delete(namespace, name string) (cursor string) {
 		return strconv.Itoa(c.version())
 	}
 	return c.write(k, nil)
+}
+
+// Loading says that the collection does not have its first objects yet. No stream of it syncs until done is
+// called. Call Loading before the stream starts if the objects come from somewhere slow. Otherwise the empty
+// collection is a true view: as the roster of a merge, it would make a checkpoint withdraw every saved member.
+func (c *Collection[T]) Loading() (done func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	loaded := make(chan struct{})
+	c.loaded = loaded
+	return sync.OnceFunc(func() { close(loaded) })
+}
+
+// awaitLoaded returns once the latest [Collection.Loading] is done, or when ctx ends.
+func (c *Collection[T]) awaitLoaded(ctx context.Context) {
+	c.mu.Lock()
+	loaded := c.loaded
+	c.mu.Unlock()
+	if loaded != nil {
+		select {
+		case <-loaded:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // Fail cuts the open watches and makes every request fail with err, until it is

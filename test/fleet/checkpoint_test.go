@@ -15,7 +15,9 @@ import (
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/dedup/checkpoint"
+	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/source/kubetest"
+	"github.com/kubestream/kubestream/source/memory"
 	"github.com/kubestream/kubestream/stream"
 )
 
@@ -51,4 +53,48 @@ func TestACheckpointGoesOnWithoutAForbiddenMemberAndForgetsOneThatHasLeft(t *tes
 			t.Errorf("after its return, got %q", got)
 		}
 	})
+}
+
+func TestACheckpointKeepsItsMembersWhileTheirListIsStillLoading(t *testing.T) {
+	// The longer delay is beyond the stall timeout.
+	for _, delay := range []time.Duration{time.Second, 3 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			server := serve(t, configMap("a", "c"), configMap("b", "c"))
+			file := checkpoint.File(filepath.Join(t.TempDir(), "state"))
+			run := func(members ...string) string {
+				var roster memory.Collection[string]
+				loaded := roster.Loading()
+				time.AfterFunc(delay, func() {
+					for _, member := range members {
+						roster.Put("", member, member)
+						time.Sleep(time.Second)
+					}
+					loaded()
+				})
+				saved := checkpoint.New(file, checkpoint.Options[name]{ChangesOnly: true})
+				fleet := stream.MergeEachOf(kubestream.Pipeline(roster.Backend(nil)), func(_ stream.Key, namespace string) stream.Pipeline[name] {
+					return namesOf(server.Config(), &corev1.ConfigMap{}, kube.Query{Namespace: namespace}, kubestream.Options[name]{Checkpoint: saved})
+				})
+				var changes []string
+				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+				defer cancel()
+				err := saved.Run(ctx, fleet, func(ev stream.Event[name]) error {
+					if ev.Type.IsChange() {
+						changes = append(changes, fmt.Sprint(ev.Type, " ", ev.Key))
+					}
+					return nil
+				})
+				if !errors.Is(err, context.DeadlineExceeded) {
+					t.Fatal(err)
+				}
+				slices.Sort(changes)
+				return strings.Join(changes, ", ")
+			}
+			for _, c := range []struct{ members, want string }{{"a b", "added a:a/c, added b:b/c"}, {"a b", ""}, {"a", "deleted b:b/c"}} {
+				if got := run(strings.Fields(c.members)...); got != c.want {
+					t.Errorf("with the members %s after %v, got %q, want %q", c.members, delay, got, c.want)
+				}
+			}
+		})
+	}
 }
