@@ -38,7 +38,8 @@ func ExampleView() {
 
 	var view stream.View[int]
 	for ev := range kubestream.Pipeline(replicas.Backend(nil)).Start(context.Background()).All() {
-		if view.Apply(ev); view.Settled() && view.Health().OK() {
+		view.Apply(ev)
+		if view.Settled() && view.Health().OK() {
 			break
 		}
 	}

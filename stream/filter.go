@@ -19,6 +19,21 @@ func Filter[T any](in Pipeline[T], keep func(T) bool) Pipeline[T] {
 	}
 }
 
+// FilterKeys narrows the view to the objects whose key keep accepts, for a choice that no selector
+// can make, such as a pattern of names. It must always give the same answer for the same key.
+func FilterKeys[T any](in Pipeline[T], keep func(Key) bool) Pipeline[T] {
+	pipe.NotNil("stream.FilterKeys", in == nil || keep == nil)
+	return func(ctx context.Context, out chan<- Event[T]) error {
+		to := NewEmitter(ctx, out)
+		return pipe.Drain(ctx, in, func(ev *Event[T]) error {
+			if ev.Type.IsMarker() || keep(ev.Key) {
+				return to.send(ev)
+			}
+			return to.drop(ev)
+		})
+	}
+}
+
 // A filter turns some modifications into deletes. In a batch the deletes must come first,
 // because one pod's address may pass to another within a relist. So it holds back the rest of the batch.
 type filter[T any] struct {
