@@ -16,6 +16,7 @@ var (
 var layout = map[string][]string{
 	"stream":            nil,
 	"stream/address":    {"stream", "stream/pod"},
+	"stream/balance":    onStream,
 	"stream/derive":     onStream,
 	"stream/diff":       onStream,
 	"stream/pod":        onStream,
