@@ -93,4 +93,7 @@ type Description struct {
 	// Fingerprints tell apart servers that have the same address. A server may have several,
 	// in a fixed order, while it changes from one to the next. If they have changed, a checkpoint lists.
 	Fingerprints []string
+
+	// Secret is true if the objects are Secrets. A checkpoint saves their states only if it is told to.
+	Secret bool
 }

@@ -38,7 +38,15 @@ func TestMain(m *testing.M) {
 	if os.Setenv("KUBECONFIG", os.DevNull) != nil || os.Unsetenv("KUBERNETES_SERVICE_HOST") != nil {
 		os.Exit(1)
 	}
-	os.Exit(plane.Run(m))
+	// Nor may one write a key to the user's settings. These are their folders on Linux and Windows.
+	settings, err := os.MkdirTemp("", "settings")
+	if err != nil || os.Setenv("XDG_CONFIG_HOME", settings) != nil || os.Setenv("AppData", settings) != nil {
+		os.Exit(1)
+	}
+	loadDigestKey() // before parallel tests race to make it
+	status := plane.Run(m)
+	_ = os.RemoveAll(settings)
+	os.Exit(status)
 }
 
 type cluster struct {

@@ -34,7 +34,7 @@ func main() {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	log.SetOutput(io.Discard)
 
-	// A closed pipe becomes an error from Write, so that the checkpoint is still saved.
+	// A closed pipe becomes an error from Write, so that the program ends in good order.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	inherited := childrenOf(os.Getpid())

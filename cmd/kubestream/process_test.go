@@ -37,20 +37,28 @@ func spawn(t *testing.T, args string) (cmd *exec.Cmd, stdout io.Closer) {
 	return cmd, out
 }
 
-func TestAnInterruptOrAClosedPipeExitsWith0AndSaves(t *testing.T) {
+func TestAnInterruptOrAClosedPipeExitsWith0(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	for _, end := range []func(*exec.Cmd, io.Closer){
 		func(cmd *exec.Cmd, _ io.Closer) { must.OK(t, cmd.Process.Signal(os.Interrupt)) },
 		func(_ *exec.Cmd, stdout io.Closer) { must.OK(t, stdout.Close()) }, // no event follows
 	} {
-		file := filepath.Join(t.TempDir(), "state")
-		cmd, stdout := spawn(t, "watch cm --checkpoint "+file+" --kubeconfig "+c.kubeconfig)
+		cmd, stdout := spawn(t, "watch cm --kubeconfig "+c.kubeconfig)
 		end(cmd, stdout)
 		must.OK(t, cmd.Wait())
-		_, err := os.Stat(file)
-		must.OK(t, err)
 	}
+}
+
+func TestAnInterruptSavesTheCheckpoint(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.put(configMap("a", "1"))
+	args := "watch cm --checkpoint " + filepath.Join(t.TempDir(), "state")
+	cmd, _ := spawn(t, args+" --kubeconfig "+c.kubeconfig)
+	must.OK(t, cmd.Process.Signal(os.Interrupt))
+	must.OK(t, cmd.Wait())
+	c.start(args+" -o json").await("SYNCED", 1).stop().printed("SYNCED resumed")
 }
 
 func TestAnInterruptEndsTheProgramWhileNobodyReadsItsOutput(t *testing.T) {

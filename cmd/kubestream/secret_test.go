@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -71,4 +73,25 @@ func TestAnEarlierCheckpointOfSecretsLosesItsValues(t *testing.T) {
 
 	c.start("watch secrets -o json --checkpoint "+file).await("SYNCED", 1).stop().printed("SYNCED")
 	wantNoValuesIn(t, file, "hunter2", "administrator")
+}
+
+func TestTheDigestsOfASecretDependOnAKeyThatTheCheckpointLacks(t *testing.T) {
+	c, file := newCluster(t), filepath.Join(t.TempDir(), "state")
+	c.put(appliedSecret("same", "hunter2"), configMap("plain", "1"))
+	args := "watch secrets,cm -o json --checkpoint " + file
+	digests := func(key string) []string {
+		t.Setenv("XDG_CONFIG_HOME", key)
+		t.Setenv("AppData", key)
+		t.Setenv("HOME", key)
+		out := c.start(args).await(`"synced":true`, 1).stop().out.String()
+		if strings.Contains(out, "MODIFIED") || strings.Contains(out, concealedKind) {
+			t.Errorf("got %s", out)
+		}
+		wantNoValuesIn(t, file, "hunter2", string(loadDigestKey()))
+		return regexp.MustCompile(`sha256:[0-9a-f]+`).FindAllString(string(must.Get(os.ReadFile(file))), -1)
+	}
+	first, second := digests(t.TempDir()), digests(t.TempDir())
+	if len(first) == 0 || slices.Contains(first, second[len(second)-1]) {
+		t.Errorf("two keys give the digests %q and %q", first, second)
+	}
 }

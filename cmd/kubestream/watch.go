@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream"
-	"github.com/kubestream/kubestream/dedup/checkpoint"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/audit"
 	"github.com/kubestream/kubestream/source/kube"
@@ -28,8 +27,8 @@ const (
 type watchFlags struct {
 	selection
 	viewFlags
+	deliveryFlags
 	stallTimeout, audit time.Duration
-	checkpoint          string
 }
 
 func newWatch(c *console) *cobra.Command {
@@ -62,14 +61,21 @@ category such as all. '*' is every kind. With several kinds, a CRD that is insta
   kubestream watch pods --namespace-selector team=shop --context east --context west
 
   # JSON lines; the next run prints only what has changed since this one
-  kubestream watch configmaps -A -o json --checkpoint configmaps.state`,
+  kubestream watch configmaps -A -o json --checkpoint configmaps.state
+
+  # Post each new change to a webhook, and miss none across restarts
+  kubestream watch deploy --checkpoint sent.state --from-now --exec curl -- -fsS --json @- "$WEBHOOK"`,
 		ValidArgsFunction: f.completeResource,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			args, err := f.parseDelivery(cmd, args, &f.viewFlags)
+			if err != nil {
+				return err
+			}
 			typed, err := f.parseArguments(args)
 			if err != nil {
 				return err
 			}
-			if err := f.check(cmd, typed); err != nil {
+			if err := f.check(typed); err != nil {
 				return err
 			}
 			ctx, cancel := c.whileRead(cmd.Context())
@@ -87,14 +93,14 @@ category such as all. '*' is every kind. With several kinds, a CRD that is insta
 	f.selection.bind(cmd)
 	f.bindFiles(cmd)
 	f.viewFlags.bind(cmd)
+	f.bindDelivery(cmd)
 	flags := cmd.Flags()
 	flags.DurationVar(&f.stallTimeout, "stall-timeout", 80*time.Second, "go STALE and reconnect once the server has been silent for `D`")
 	flags.DurationVar(&f.audit, "audit", 0, "about every `D`, compare the view with the server, and repair it")
-	flags.StringVar(&f.checkpoint, "checkpoint", "", "save the view in `FILE`, and print only what has changed since the last run")
 	return cmd
 }
 
-func (f *watchFlags) check(cmd *cobra.Command, typed []readiness.Ref) error {
+func (f *watchFlags) check(typed []readiness.Ref) error {
 	switch {
 	case f.ready && (!arePods(typed) || len(f.files) > 0):
 		return usagef("--ready is for pods only: leave it out, or use --on")
@@ -106,8 +112,6 @@ func (f *watchFlags) check(cmd *cobra.Command, typed []readiness.Ref) error {
 		return usagef("--stall-timeout must be at least %v", leastStallTimeout)
 	case f.audit != 0 && f.audit < leastAudit:
 		return usagef("--audit must be at least %v", leastAudit)
-	case f.checkpoint == "" && cmd.Flags().Changed("checkpoint"):
-		return usagef("--checkpoint needs the name of a file")
 	}
 	return f.viewFlags.check()
 }
@@ -151,10 +155,8 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, refs []readine
 	// logged to standard error, from the first sync on.
 	logLevel := zap.NewAtomicLevelAt(zap.FatalLevel)
 	opts := kubestream.Options[T]{StallTimeout: f.stallTimeout, KeepTrying: f.keepTrying, Logger: newLogger(c.err, logLevel)}
-	saved := checkpoint.New(checkpoint.File(f.checkpoint), checkpoint.Options[T]{ChangesOnly: true, Label: f.label(t)})
-	if f.checkpoint != "" && !t.isSecrets() {
-		opts.Checkpoint = saved // for Secrets, what the source says must not be stored
-	}
+	saved := newCheckpoint[T](f, t)
+	opts.Checkpoint = saved
 	events := follow(t, func(config *rest.Config, kind kube.Resource, query kube.Query) stream.Pipeline[T] {
 		b := v.backend(config, kind, query)
 		p := v.filter(kubestream.Pipeline(b, opts))
@@ -170,6 +172,9 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, refs []readine
 
 	f.layout = t.layout()
 	show := newPrinter(c, v, &f.viewFlags, liveClock())
+	if f.exec != "" {
+		show = newExecutor(ctx, c, v, f)
+	}
 	if !f.keepTrying {
 		show = failIfAllRefused(show)
 	}
@@ -187,13 +192,7 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, refs []readine
 		}
 		return show(ev)
 	}
-	switch {
-	case f.checkpoint == "":
-		return events.Each(ctx, handle)
-	case t.isSecrets():
-		events, handle = throughVault(events, handle)
-	}
-	return saved.Run(ctx, events, handle)
+	return deliver(ctx, saved, events, handle)
 }
 
 // label is the whole selection. Checkpoints store it, so its spelling must not change.

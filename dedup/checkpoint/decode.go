@@ -2,272 +2,153 @@ package checkpoint
 
 import (
 	"bufio"
-	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
+	"encoding/binary"
+	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
-	"math"
-	"strconv"
-
-	"github.com/kubestream/kubestream/stream"
+	"slices"
 )
 
-var errMalformed = fmt.Errorf("%w: it is not JSON of the expected form", ErrDamaged)
+var errChecksum = fmt.Errorf("%w: it is cut short, or its checksum is wrong", ErrDamaged)
 
-// contents is what a checkpoint holds, as far as it has the type T.
-type contents[T any] struct {
-	settled[T]
-	unfinished [][]stream.Event[T]
-	tables     map[string]*table[T]
-	unread     map[string]string // the other tables, with the names of their types
+// readBufferSize is large enough that a file costs few system calls.
+const readBufferSize = 128 << 10
 
-	lines  int
-	legacy bool // it has an earlier format
-	torn   bool // a crash has interrupted its last save
-
-	owner   *about // nil if only the tables are wanted
-	decode  func(uid string, state []byte) (T, error)
-	current *table[T] // the one that rows belong to; nil if it has another type
-	toApply int       // how many of the remaining events are finished
-	latest  *stream.View[T]
+func newBufferedReader(data *io.SectionReader) *bufio.Reader {
+	return bufio.NewReaderSize(io.NewSectionReader(data, 0, data.Size()), int(min(data.Size(), readBufferSize)))
 }
 
-// read loads a checkpoint. It keeps one line in memory at a time, so it has to read the checksums first.
-func read[T any](from medium, owner *about) (*contents[T], error) {
-	data, err := from.open()
-	if err != nil {
-		return nil, err
+// readVersion4 reads the format that format.go describes.
+func readVersion4(data *io.SectionReader) (*index, error) {
+	x, err := readSaves(data)
+	if !errors.Is(err, errChecksum) || x.firstEnd == 0 {
+		return x, err
 	}
-	defer data.Close()
-	c := &contents[T]{owner: owner, decode: newStateDecoder[T](), tables: map[string]*table[T]{}, unread: map[string]string{}}
+	// A save is bad. If it is the last one, a crash has interrupted it, and the index must not have any of it.
+	if lastSaveStart(data) > x.whole.size {
+		return nil, fmt.Errorf("%w: the checksum of the save at byte %d is wrong", ErrDamaged, x.whole.size)
+	}
+	return readSaves(io.NewSectionReader(data, 0, x.whole.size))
+}
 
-	var version int
-	if _, err := fmt.Fscanf(io.LimitReader(data, 100), signature+" %d", &version); err != nil {
-		return nil, fmt.Errorf("%w: it does not start with the header of a kubestream checkpoint", ErrDamaged)
+// readSaves stops at the first save that is not whole, with errChecksum.
+func readSaves(data *io.SectionReader) (*index, error) {
+	x := newIndex(formatVersion)
+	r := &recordReader{from: newBufferedReader(data), size: data.Size()}
+	want := fmt.Sprintf("%s %d\n", signature, formatVersion)
+	if line, err := r.read(int64(len(want))); err != nil || string(line) != want {
+		return x, errChecksum
 	}
-	if _, err := data.Seek(0, io.SeekStart); err != nil {
-		return nil, err
+	for {
+		if err := r.readSave(x); err != nil {
+			return x, err
+		}
+		if x.firstEnd == 0 {
+			x.firstEnd = r.offset
+		}
+		x.whole = extent{r.offset, r.records}
+		if r.offset == r.size {
+			return x, nil
+		}
 	}
-	switch version {
-	case 1, 2:
-		return c, c.readLegacy(data, version)
-	case formatVersion:
-	default:
-		return nil, fmt.Errorf("%w: its format is version %d, and this release reads only 1 to %d", ErrMismatch, version, formatVersion)
-	}
+}
 
-	if err := c.verify(data); err != nil {
-		return nil, err
+// lastSaveStart returns where the last save of the data begins, or 0 unless the data ends with a whole save.
+func lastSaveStart(data *io.SectionReader) int64 {
+	var end [endSize]byte
+	if _, err := data.ReadAt(end[:], data.Size()-endSize); err != nil {
+		return 0
 	}
-	if _, err := data.Seek(0, io.SeekStart); err != nil {
-		return nil, err
+	size := binary.LittleEndian.Uint64(end[prefixSize:])
+	if size < endSize || size > uint64(data.Size()) {
+		return 0
 	}
-	lines := scanLines(data)
-	for n := 0; n < c.lines && lines.Scan(); n++ {
-		word, rest, _ := bytes.Cut(lines.Bytes(), []byte(" "))
-		head, state, _ := bytes.Cut(rest, []byte("\t"))
-		if n == 0 || string(word) == endLine {
-			continue
-		}
-		if (n == 1) != (string(word) == aboutLine) {
-			return nil, errMalformed
-		}
-		if err := c.apply(string(word), head, bytes.TrimSuffix(state, []byte("\n"))); err != nil {
+	start := data.Size() - int64(size)
+	checksum := crc32.New(checksumTable)
+	_, err := io.Copy(checksum, io.NewSectionReader(data, start, int64(size)-crc32.Size))
+	if err != nil || checksum.Sum32() != binary.LittleEndian.Uint32(end[endSize-crc32.Size:]) {
+		return 0
+	}
+	return start
+}
+
+type recordReader struct {
+	from         *bufio.Reader
+	offset, size int64
+	records      int
+	large        []byte // for a record that does not fit the buffer of from
+}
+
+// read returns the next bytes, which are good until the next call.
+func (r *recordReader) read(n int64) (data []byte, err error) {
+	if n > r.size-r.offset {
+		return nil, errChecksum
+	}
+	r.offset += n
+	if n > int64(r.from.Size()) {
+		r.large = slices.Grow(r.large[:0], int(n))[:n]
+		_, err = io.ReadFull(r.from, r.large)
+		return r.large, err
+	}
+	data, err = r.from.Peek(int(n))
+	_, _ = r.from.Discard(len(data)) // it is in the buffer
+	return data, err
+}
+
+// readAt is read at a later place.
+func (r *recordReader) readAt(offset int64, size int) ([]byte, error) {
+	for r.offset < offset {
+		if _, err := r.read(min(offset-r.offset, int64(r.from.Size()))); err != nil {
 			return nil, err
 		}
 	}
-	if c.inBatch() {
-		return nil, errMalformed
-	}
-	return c, lines.Err()
+	return r.read(int64(size))
 }
 
-// scanLines yields each line with its newline.
-func scanLines(data io.Reader) *bufio.Scanner {
-	lines := bufio.NewScanner(data)
-	lines.Buffer(make([]byte, 64<<10), min(maxFile, math.MaxInt))
-	lines.Split(func(data []byte, atEnd bool) (int, []byte, error) {
-		if n := bytes.IndexByte(data, '\n') + 1; n > 0 {
-			return n, data[:n], nil
-		} else if atEnd && len(data) > 0 {
-			return len(data), data, nil
-		}
-		return 0, nil, nil
-	})
-	return lines
-}
-
-// verify checks the checksums, and counts the lines and the finished events of the complete saves.
-func (c *contents[T]) verify(data io.Reader) error {
+// readSave applies the records of the next save. A wrong checksum explains a malformed record, so it is reported first.
+func (r *recordReader) readSave(x *index) error {
 	var (
-		sum       = sha256.New()
-		n, events int
-		wrong     bool
+		checksum  uint32
+		malformed error
 	)
-	lines := scanLines(data)
-	for ; lines.Scan(); c.torn = n > c.lines {
-		if n++; wrong {
-			return fmt.Errorf("%w: the checksum in line %d is wrong", ErrDamaged, n-1)
+	for {
+		prefix, err := r.read(prefixSize)
+		if err != nil {
+			return err
 		}
-		line := lines.Bytes()
-		word, rest, _ := bytes.Cut(line, []byte(" "))
-		if string(word) != endLine {
-			if sum.Write(line); eventTypes[string(word)] != 0 {
-				events++
+		checksum = crc32.Update(checksum, checksumTable, prefix)
+		kind := recordKind(prefix[0])
+		headSize, bodySize := int64(binary.LittleEndian.Uint32(prefix[1:])), int64(binary.LittleEndian.Uint32(prefix[5:]))
+		data, err := r.read(headSize + bodySize)
+		if err != nil {
+			return err
+		}
+		r.records++
+
+		if kind == endRecord {
+			if len(data) != endBodySize || crc32.Update(checksum, checksumTable, data[:8]) != binary.LittleEndian.Uint32(data[8:]) {
+				return errChecksum
 			}
-			continue
+			return malformed
 		}
-		count, saved, _ := bytes.Cut(rest, []byte(" "))
-		sum.Write(line[:len(line)-len(saved)])
-		unfinished, err := strconv.Atoi(string(count))
-		if wrong = err != nil || string(saved) != hex.EncodeToString(sum.Sum(nil))+"\n"; !wrong {
-			c.lines, c.toApply = n, events-unfinished
-			sum.Reset()
+		checksum = crc32.Update(checksum, checksumTable, data)
+		if malformed == nil {
+			malformed = r.apply(x, kind, data[:headSize], data[headSize:])
 		}
 	}
-	if err := lines.Err(); err != nil || c.lines > 0 {
-		return err
-	}
-	return fmt.Errorf("%w: it is cut short, or its checksum is wrong", ErrDamaged)
 }
 
-var (
-	eventTypes = byName(stream.Added, stream.Modified, stream.Deleted, stream.Progress)
-	causes     = byName(stream.Removed, stream.Missed, stream.Replaced, stream.Filtered, stream.Detached, stream.Reset)
-)
-
-func byName[V fmt.Stringer](values ...V) map[string]V {
-	named := map[string]V{}
-	for _, value := range values {
-		named[value.String()] = value
-	}
-	return named
-}
-
-func (c *contents[T]) apply(word string, head, state []byte) error {
-	switch word {
-	case aboutLine:
-		var saved about
-		if json.Unmarshal(head, &saved) != nil {
-			return errMalformed
-		}
-		return c.checkOwner(saved)
-	case tableLine:
-		var saved tableHead
-		if json.Unmarshal(head, &saved) != nil {
-			return errMalformed
-		}
-		c.beginTable(saved)
-		return nil
-	}
-	var r record
-	if json.Unmarshal(head, &r) != nil {
-		return errMalformed
-	}
-	switch word {
-	case putLine:
-		if c.current != nil {
-			object, err := c.decode(r.UID, state)
-			c.current.unreadable = c.current.unreadable || err != nil
-			c.current.rows.Apply(stream.Event[T]{Type: stream.Added, Key: r.key(), UID: r.UID, Object: object})
-		}
-	case removeLine:
-		if c.current != nil {
-			c.current.rows.Apply(stream.Event[T]{Type: stream.Deleted, Key: r.key()})
-		}
-	case dropLine:
-		delete(c.tables, r.Origin)
-		delete(c.unread, r.Origin)
-	default:
-		return c.applyEvent(eventTypes[word], r, state)
-	}
-	return nil
-}
-
-func (c *contents[T]) checkOwner(saved about) error {
+func (r *recordReader) apply(x *index, kind recordKind, head, body []byte) error {
+	var parsed record
 	switch {
-	case c.owner == nil:
-	case !sameTypeName(saved.Type, c.owner.Type):
-		return fmt.Errorf("%w: it holds states of the type %q, not %q", ErrMismatch, saved.Type, c.owner.Type)
-	case saved.Label != c.owner.Label:
-		return fmt.Errorf("%w: it was saved with the label %q, not %q", ErrMismatch, saved.Label, c.owner.Label)
-	}
-	return nil
-}
-
-func (c *contents[T]) beginTable(head tableHead) {
-	if !sameTypeName(head.Type, typeName[T]()) {
-		delete(c.tables, head.Origin)
-		c.current, c.unread[head.Origin] = nil, head.Type
-		return
-	}
-	delete(c.unread, head.Origin)
-	if c.current = c.tables[head.Origin]; c.current == nil || head.Whole {
-		c.current = &table[T]{origin: head.Origin}
-		c.tables[head.Origin] = c.current
-	}
-	c.current.identity, c.current.resumable = head.identity, head.Cursor != ""
-	c.current.rows.Apply(stream.Event[T]{Type: stream.Progress, Cursor: head.Cursor})
-}
-
-func (c *contents[T]) applyEvent(kind stream.Type, r record, state []byte) error {
-	if kind == 0 {
+	case (r.records == 1) != (kind == aboutRecord):
 		return errMalformed
-	}
-	if c.owner == nil {
-		return nil
-	}
-	ev := stream.Event[T]{Type: kind, Cause: causes[r.Cause], Continues: r.Continues, Key: r.key(), UID: r.UID, Cursor: r.Cursor}
-	switch t := c.tables[r.Origin]; {
-	case kind == stream.Progress:
-	case !r.AsPut:
-		ev.Object, _ = c.decode(r.UID, state) // of a state whose type has changed, this keeps the fields that still fit
-	case t != nil:
-		ev.Object, _ = t.rows.Get(stream.Key{Namespace: r.Namespace, Name: r.Name})
+	case len(head) == 0:
+		return x.applyJSON(kind, body)
+	case !parsed.parseHead(head):
+		return errMalformed
 	default:
-		return errMalformed
-	}
-	if c.toApply--; c.toApply >= 0 {
-		c.finish(&ev)
-		return nil
-	}
-
-	// The event will be delivered again, so it needs the state that came before it.
-	if c.latest == nil {
-		c.latest = c.view.Clone()
-	}
-	before, known := c.latest.Get(ev.Key)
-	switch {
-	case kind.IsChange() && known == (kind == stream.Added):
-		return fmt.Errorf("%w: the event %q does not follow from those before it", ErrDamaged, ev.String())
-	case kind == stream.Modified:
-		ev.Old = before
-	case kind == stream.Deleted:
-		ev.Object, ev.Final = before, ev.Object
-	}
-	c.latest.Apply(ev)
-	if !c.inBatch() {
-		c.unfinished = append(c.unfinished, nil)
-	}
-	batch := &c.unfinished[len(c.unfinished)-1]
-	*batch = append(*batch, ev)
-	return nil
-}
-
-func (c *contents[T]) inBatch() bool {
-	return len(c.unfinished) > 0 && lastOf(c.unfinished[len(c.unfinished)-1]).Continues
-}
-
-// giveTables hands over the wanted tables. It leaves out those that could not be saved again as they are.
-func (c *contents[T]) giveTables(to *tables, wanted func(origin string) bool) {
-	layout := layoutOf[T]()
-	for origin, t := range c.tables {
-		if wanted(origin) && t.resumable && !t.unreadable && t.identity.Layout == layout {
-			t.owner, to.byOrigin[origin] = to, t
-			t.markSaved()
-		}
-		delete(to.unread, origin)
+		return x.apply(kind, &parsed, r.offset-int64(len(body)), len(body))
 	}
 }

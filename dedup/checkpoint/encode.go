@@ -3,184 +3,226 @@ package checkpoint
 import (
 	"bufio"
 	"bytes"
-	"crypto/sha256"
-	"encoding/json"
+	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"io"
 
-	"github.com/kubestream/kubestream/internal/wire"
+	"github.com/kubestream/kubestream/internal/equal"
 	"github.com/kubestream/kubestream/stream"
 )
 
-// A draft is one save that is about to be written. It shares nothing that can change with the run.
+// A draft is one save that is about to be written. If it is whole, it shares nothing that can change with the run.
 type draft[T any] struct {
-	tables map[string]tableDraft
-
-	// These are only in the first save of a file.
-	about   *about
-	view    *stream.View[T]
-	origins []string
-
-	finished, unfinished [][]stream.Event[T]
-	written              int // how many of the unfinished batches an earlier save has
+	about    *about                 // only in the first save of a file
+	baseline *baseline              // nil if it has not changed
+	sources  map[string]sourceDraft // nil for one that has gone
+	finished int                    // how many events of earlier saves have left the queue
+	view     objectChanges[T]
+	cursors  map[string]string // of the view's origins
+	ended    []string          // the origins that have left the view
+	inBatch  bool              // the view has only a part of a batch
+	queued   []stream.Event[T]
 }
 
-// A tableDraft is the part of a table that a save writes.
-type tableDraft interface {
-	write(*lineWriter)
+// objectChanges are some objects of a view, and the keys of those that have gone.
+type objectChanges[T any] struct {
+	put     *stream.View[T]
+	deleted []stream.Key
+}
+
+// changesOf copies the objects that have these keys.
+func changesOf[T any](view *stream.View[T], keys map[stream.Key]struct{}) objectChanges[T] {
+	changes := objectChanges[T]{put: new(stream.View[T])}
+	for key := range keys {
+		if state, ok := view.Get(key); ok {
+			changes.put.Apply(stream.Event[T]{Type: stream.Added, Key: key, UID: view.UID(key), Object: state})
+		} else {
+			changes.deleted = append(changes.deleted, key)
+		}
+	}
+	return changes
+}
+
+// A sourceDraft is what a save writes of one source.
+type sourceDraft interface {
+	writeTo(*recordWriter)
 
 	// has reports whether it writes this very state, which is given as a pointer.
 	has(key stream.Key, state any) bool
 }
 
-type rowsDraft[T any] struct {
-	head    tableHead
-	rows    *stream.View[T]
-	removed []stream.Key
+type typedSourceDraft[T any] struct {
+	head    sourceHead
+	changes objectChanges[T]
 	same    func(a, b T) bool
 }
 
-func (d *rowsDraft[T]) write(w *lineWriter) {
-	w.line(tableLine, d.head, nil)
-	for _, key := range d.removed {
-		w.line(removeLine, record{Namespace: key.Namespace, Name: key.Name}, nil)
+func newSourceDraft[T any](head sourceHead, changes objectChanges[T]) sourceDraft {
+	return &typedSourceDraft[T]{head, changes, equal.For[T]()}
+}
+
+func (d *typedSourceDraft[T]) writeTo(w *recordWriter) {
+	w.writeJSON(sourceRecord, d.head)
+	for _, key := range d.changes.deleted {
+		w.write(sourceDelRecord, &record{key: key})
 	}
-	for key, state := range d.rows.All() {
-		w.line(putLine, record{Namespace: key.Namespace, Name: key.Name, UID: d.rows.UID(key)}, &state)
+	states := newStateWriter[T](w)
+	for key, state := range d.changes.put.All() {
+		states.write(sourcePutRecord, record{key: key, uid: d.changes.put.UID(key)}, state)
 	}
 }
 
-func (d *rowsDraft[T]) has(key stream.Key, state any) bool {
+func (d *typedSourceDraft[T]) has(key stream.Key, state any) bool {
 	key.Origin = ""
-	row, found := d.rows.Get(key)
+	own, found := d.changes.put.Get(key)
 	typed, ok := state.(*T)
-	return found && ok && d.same(row, *typed)
+	return found && ok && d.same(own, *typed)
 }
 
-// writeTo encodes one object at a time, so a large view needs no large buffer. It returns the number of lines.
-func (d *draft[T]) writeTo(to io.Writer) (lines int, err error) {
-	sum := sha256.New()
-	w := newLineWriter(io.MultiWriter(to, sum))
+// writeTo encodes one object at a time, so a large view needs no large buffer.
+func (d *draft[T]) writeTo(to io.Writer) (extent, error) {
+	w := &recordWriter{to: bufio.NewWriterSize(to, 16<<10)}
+	signatureSize := 0
 	if d.about != nil {
-		fmt.Fprintf(w.to, "%s %d\n", signature, formatVersion)
-		w.line(aboutLine, d.about, nil)
+		signatureSize, _ = fmt.Fprintf(w.to, "%s %d\n", signature, formatVersion) // Flush returns the error
+		w.writeJSON(aboutRecord, d.about)
 	}
-	for _, origin := range sortedKeys(d.tables) {
-		if t := d.tables[origin]; t != nil {
-			t.write(w)
+	if d.baseline != nil {
+		w.writeJSON(baselineRecord, d.baseline)
+	}
+	for _, origin := range sortedKeys(d.sources) {
+		if source := d.sources[origin]; source != nil {
+			source.writeTo(w)
 		} else {
-			w.line(dropLine, record{Origin: origin}, nil)
+			w.write(sourceDropRecord, &record{key: stream.Key{Origin: origin}})
 		}
 	}
-	if d.view != nil {
-		for key, state := range d.view.All() {
-			d.writeEvent(w, &stream.Event[T]{Type: stream.Added, Key: key, UID: d.view.UID(key), Object: state})
-		}
-		for _, origin := range d.origins {
-			d.writeEvent(w, &stream.Event[T]{Type: stream.Progress, Key: stream.Key{Origin: origin}, Cursor: d.view.Cursor(origin)})
-		}
+	if d.finished > 0 {
+		w.writeJSON(finishRecord, d.finished)
 	}
-	for _, batch := range d.finished {
-		d.writeBatch(w, batch)
+	states := newStateWriter[T](w)
+	d.writeView(states)
+	for i := range d.queued {
+		d.writeEvent(states, queueRecord, &d.queued[i])
 	}
-	unfinished := 0
-	for i, batch := range d.unfinished {
-		if i >= d.written {
-			d.writeBatch(w, batch)
-		}
-		for i := range batch {
-			if isSaved(&batch[i]) {
-				unfinished++
-			}
-		}
-	}
-	if w.err != nil {
-		return 0, w.err
-	}
-	fmt.Fprintf(w.to, "%s %d ", endLine, unfinished)
-	if err := w.to.Flush(); err != nil {
-		return 0, err
-	}
-	_, err = fmt.Fprintf(to, "%x\n", sum.Sum(nil))
-	return w.lines + 1, err
+	err := w.end()
+	w.written.size += int64(signatureSize)
+	return w.written, err
 }
 
-// isSaved is false for the events of a skip, unless they move the cursor themselves.
-// A source that has an undecodable object lists at the next start, and reports it anew.
-func isSaved[T any](ev *stream.Event[T]) bool {
-	return ev.Type.IsChange() || ev.Type.IsMarker() || !ev.Continues
-}
-
-func (d *draft[T]) writeBatch(w *lineWriter, batch []stream.Event[T]) {
-	for i := range batch {
-		if isSaved(&batch[i]) {
-			d.writeEvent(w, &batch[i])
-		}
+func (d *draft[T]) writeView(w *stateWriter[T]) {
+	for _, key := range d.view.deleted {
+		w.records.write(viewRecord, &record{eventType: stream.Deleted.String(), key: key})
+	}
+	var ev stream.Event[T] // declared once, since it escapes
+	for key, state := range d.view.put.All() {
+		ev = stream.Event[T]{Type: stream.Added, Key: key, UID: d.view.put.UID(key), Object: state}
+		d.writeEvent(w, viewRecord, &ev)
+	}
+	for _, origin := range d.ended {
+		ev = stream.Event[T]{Type: stream.Progress, Cause: stream.Detached, Continues: d.inBatch, Key: stream.Key{Origin: origin}}
+		d.writeEvent(w, viewRecord, &ev)
+	}
+	for _, origin := range sortedKeys(d.cursors) {
+		ev = stream.Event[T]{Type: stream.Progress, Continues: d.inBatch, Key: stream.Key{Origin: origin}, Cursor: d.cursors[origin]}
+		d.writeEvent(w, viewRecord, &ev)
 	}
 }
 
-func (d *draft[T]) writeEvent(w *lineWriter, ev *stream.Event[T]) {
-	r := record{Origin: ev.Key.Origin, Namespace: ev.Key.Namespace, Name: ev.Key.Name, UID: ev.UID, Cursor: ev.Cursor, Continues: ev.Continues}
+func (d *draft[T]) writeEvent(w *stateWriter[T], kind recordKind, ev *stream.Event[T]) {
+	r := record{eventType: ev.Type.String(), continues: ev.Continues, key: ev.Key, uid: ev.UID, cursor: ev.Cursor}
 	if ev.Type != stream.Synced || ev.Cause == stream.Reset {
-		r.Cause = ev.Cause.String()
+		r.cause = ev.Cause.String()
 	}
-	switch t := d.tables[ev.Key.Origin]; {
-	case !ev.Type.IsChange(): // only its cursor will mean anything to the next run
-		r.Namespace, r.Name, r.UID = "", "", ""
-		w.line(stream.Progress.String(), r, nil)
+	source := d.sources[ev.Key.Origin]
+	switch {
+	case !ev.Type.IsChange():
+		// Only its cursor will mean anything to the next run, which has a health and skips of its own.
+		r.eventType, r.key, r.uid = stream.Progress.String(), stream.Key{Origin: ev.Key.Origin}, ""
+		w.records.write(kind, &r)
 	case ev.Type == stream.Deleted:
-		w.line(ev.Type.String(), r, &ev.Final)
-	case t != nil && t.has(ev.Key, &ev.Object):
-		r.AsPut = true
-		w.line(ev.Type.String(), r, nil)
+		w.write(kind, r, ev.Final)
+	case source != nil && source.has(ev.Key, &ev.Object):
+		r.encoding = sameAsSource
+		w.records.write(kind, &r)
 	default:
-		w.line(ev.Type.String(), r, &ev.Object)
+		w.write(kind, r, ev.Object)
 	}
 }
 
-// A lineWriter keeps its first error, and writes nothing after it.
-type lineWriter struct {
-	to      *bufio.Writer
-	buffer  bytes.Buffer
-	encoder *json.Encoder
-	lines   int
-	err     error
+// A stateWriter writes the records that have a state.
+type stateWriter[T any] struct {
+	records *recordWriter
+	encode  func(*bytes.Buffer, *record, *T) error
 }
 
-func newLineWriter(to io.Writer) *lineWriter {
-	w := &lineWriter{to: bufio.NewWriterSize(to, 16<<10)}
-	w.encoder = json.NewEncoder(&w.buffer)
-	w.encoder.SetEscapeHTML(false) // escaping would alter raw JSON, such as managed fields
-	return w
+func newStateWriter[T any](w *recordWriter) *stateWriter[T] {
+	return &stateWriter[T]{w, newStateEncoder[T]()}
 }
 
-// line writes a line. Its state is a pointer, or nil if it has none.
-func (w *lineWriter) line(word string, head, state any) {
-	if w.err != nil {
+func (w *stateWriter[T]) write(kind recordKind, r record, state T) {
+	if w.records.err != nil {
 		return
 	}
-	w.buffer.Reset()
-	w.buffer.WriteString(word + " ")
-	if w.err = w.encoder.Encode(head); w.err == nil && state != nil {
-		if err := w.addState(state); err != nil {
-			r, _ := head.(record)
-			w.err = fmt.Errorf("the state of %q cannot be stored as JSON: %w", r.key().String(), err)
-		}
+	if err := w.encode(&w.records.body, &r, &state); err != nil {
+		w.records.err = fmt.Errorf("the state of %q cannot be stored: %w", r.key.String(), err)
 	}
-	if w.lines++; w.err == nil {
-		_, w.err = w.to.Write(w.buffer.Bytes())
-	}
+	w.records.write(kind, &r)
 }
 
-func (w *lineWriter) addState(state any) error {
-	start := w.buffer.Len()
-	w.buffer.Bytes()[start-1] = '\t' // in place of the newline that the encoder has added
-	if err := w.encoder.Encode(state); err != nil {
-		return err
+// A recordWriter writes one save. It keeps its first error, and writes nothing after it.
+type recordWriter struct {
+	to       *bufio.Writer
+	front    []byte       // the prefix and the head of the present record
+	body     bytes.Buffer // of the next record
+	written  extent
+	checksum uint32
+	err      error
+}
+
+func (w *recordWriter) writeJSON(kind recordKind, value any) {
+	if w.err == nil {
+		w.err = encodeJSON(&w.body, value)
 	}
-	// The encoder accepts any depth, but no decoder does.
-	if text := w.buffer.Bytes()[start:]; len(text) > 2*wire.MaxDepth && !json.Valid(text) {
-		return fmt.Errorf("it is nested deeper than the limit of %d", wire.MaxDepth)
+	w.write(kind, nil)
+}
+
+// write writes a record with what is in the body. Its head may be nil.
+func (w *recordWriter) write(kind recordKind, head *record) {
+	w.front = append(w.front[:0], make([]byte, prefixSize)...)
+	if head != nil {
+		w.front = head.appendHead(w.front)
 	}
-	return nil
+	putPrefix(w.front, kind, len(w.front)-prefixSize, w.body.Len())
+	w.writeBytes(w.front)
+	w.writeBytes(w.body.Bytes())
+	w.body.Reset()
+	w.written.records++
+}
+
+func putPrefix(to []byte, kind recordKind, headSize, bodySize int) {
+	to[0] = byte(kind)
+	binary.LittleEndian.PutUint32(to[1:], uint32(headSize))
+	binary.LittleEndian.PutUint32(to[5:], uint32(bodySize))
+}
+
+func (w *recordWriter) writeBytes(data []byte) {
+	if w.err == nil {
+		_, w.err = w.to.Write(data)
+	}
+	w.checksum = crc32.Update(w.checksum, checksumTable, data)
+	w.written.size += int64(len(data))
+}
+
+func (w *recordWriter) end() error {
+	prefix := make([]byte, prefixSize)
+	putPrefix(prefix, endRecord, 0, endBodySize)
+	w.writeBytes(binary.LittleEndian.AppendUint64(prefix, uint64(w.written.size+endSize)))
+	w.writeBytes(binary.LittleEndian.AppendUint32(nil, w.checksum))
+	w.written.records++
+	if w.err != nil {
+		return w.err
+	}
+	return w.to.Flush()
 }

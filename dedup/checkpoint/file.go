@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 )
 
 // maxFile is over three times the size of 150,000 whole pods, which leaves room for the updates.
@@ -30,13 +31,6 @@ func (f File) checkFolder() error {
 		return fmt.Errorf("there is no folder %s", filepath.Dir(string(f)))
 	}
 	return nil
-}
-
-func (f File) lock() (unlock func(), err error) {
-	if err := f.checkFolder(); err != nil {
-		return nil, err
-	}
-	return lockFile(string(f) + ".lock")
 }
 
 // Load implements [Storage].
@@ -65,47 +59,66 @@ func (f File) stat() (fs.FileInfo, error) {
 
 // Save implements [Storage].
 func (f File) Save(_ context.Context, data []byte) error {
-	next := f.write(func(to io.Writer) (int, error) { return to.Write(data) })
-	return next.install(f)
+	next := f.writeNew(func(to io.Writer) (extent, error) {
+		_, err := to.Write(data)
+		return extent{}, err
+	})
+	return next.renameTo(f)
 }
 
-// A rewrite is the sibling that is to take the place of a file.
-type rewrite struct {
-	file  *os.File
-	lines int
-	err   error
+// temporary is a fixed name, so that crashes leave at most one file behind.
+func (f File) temporary() string { return string(f) + ".tmp" }
+
+// A newFile is the sibling that is to take the place of a file.
+type newFile struct {
+	file     *os.File
+	whole    extent
+	firstEnd int64
+	err      error
 }
 
-func (f File) write(contents writeFunc) (next rewrite) {
-	// The name is fixed, so that crashes leave at most one file behind. The file is
-	// created anew, so that it has our mode and is not a link to another file.
-	temporary := string(f) + ".tmp"
-	_ = os.Remove(temporary)
-	if next.file, next.err = os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); next.err == nil {
-		next.lines, next.err = contents(next.file)
+func (f File) writeNew(save writeFunc) (next newFile) {
+	// The file is created anew, so that it has our mode and is not a link to another file.
+	_ = os.Remove(f.temporary())
+	next.file, next.err = os.OpenFile(f.temporary(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if next.err == nil {
+		next.whole, next.err = save(diskWriter(next.file))
+		next.firstEnd = next.whole.size
 	}
 	return next
 }
 
-func (r rewrite) install(f File) error {
-	if r.err == nil {
-		r.err = errors.Join(r.file.Sync(), r.file.Close())
+// renameTo puts the new file in place, or removes it if it has an error.
+func (n newFile) renameTo(f File) error {
+	if n.err == nil {
+		n.err = errors.Join(n.file.Sync(), n.file.Close())
 	}
-	if r.err == nil {
-		r.err = os.Rename(r.file.Name(), string(f))
+	if n.err == nil {
+		n.err = os.Rename(n.file.Name(), string(f))
 	}
-	if r.err != nil {
-		r.discard()
-		return r.err
+	if n.err != nil {
+		n.discard()
+		return n.err
 	}
 	return syncFolder(filepath.Dir(string(f)))
 }
 
-func (r rewrite) discard() {
-	if r.file != nil {
-		_ = r.file.Close()
-		_ = os.Remove(r.file.Name())
+func (n newFile) discard() {
+	if n.file != nil {
+		_ = n.file.Close()
+		_ = os.Remove(n.file.Name())
 	}
+}
+
+// diskWriter is replaced by the tests, which cannot mount a small volume.
+var diskWriter = func(file *os.File) io.Writer { return file }
+
+func isDiskFull(err error) bool {
+	const handleDiskFull, diskFull = syscall.Errno(39), syscall.Errno(112)
+	if runtime.GOOS == "windows" {
+		return errors.Is(err, handleDiskFull) || errors.Is(err, diskFull)
+	}
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
 // syncFolder makes a rename durable.

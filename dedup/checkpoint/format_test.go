@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"net/netip"
 	"os"
@@ -38,7 +40,7 @@ func recordServers() recipe[record] {
 }
 
 func TestAFileOfEachVersionOpensWhole(t *testing.T) {
-	for version, cause := range map[string]string{"1": "listed", "2": "listed", "3": "resumed"} {
+	for version, cause := range map[string]string{"1": "listed", "2": "listed", "3": "resumed", "4": "resumed"} {
 		synctest.Test(t, func(t *testing.T) {
 			p := &program[record]{
 				storage: &shelf{data: must.Get(os.ReadFile("testdata/version-" + version))},
@@ -70,6 +72,17 @@ func TestAFileOfEachVersionOpensWhole(t *testing.T) {
 func sealLines(unfinished int, lines string) []byte {
 	data := fmt.Appendf(nil, "kubestream-checkpoint 3\n%s\nend %d ", lines, unfinished)
 	return fmt.Appendf(data, "%x\n", sha256.Sum256(data))
+}
+
+// endPrefix starts the record that ends a save of version 4.
+const endPrefix = "E\x00\x00\x00\x00\x0c\x00\x00\x00"
+
+// sealRecords makes a checkpoint of version 4 with one save.
+func sealRecords(records []byte) []byte {
+	save := slices.Concat(records, []byte(endPrefix))
+	save = binary.LittleEndian.AppendUint64(save, uint64(len(save)+12))
+	save = binary.LittleEndian.AppendUint32(save, crc32.Checksum(save, crc32.MakeTable(crc32.Castagnoli)))
+	return append([]byte("kubestream-checkpoint 4\n"), save...)
 }
 
 func seal(version int, body []byte) []byte {
@@ -110,11 +123,11 @@ func TestADamagedFileIsRefusedAndLeftUntouched(t *testing.T) {
 		wantRefusal(t, p, nil, checkpoint.ErrDamaged, "does not start")
 		wantRefusal(t, p, []byte("apiVersion: v1\n"), checkpoint.ErrDamaged, "does not start")
 		wantRefusal(t, p, good[:len(good)-1], checkpoint.ErrDamaged, "checksum")
-		wantRefusal(t, p, slices.Concat(good, good), checkpoint.ErrDamaged, "not JSON")
-		wantRefusal(t, p, sealLines(0, "about {"), checkpoint.ErrDamaged, "not JSON")
+		wantRefusal(t, p, slices.Concat(good, good), checkpoint.ErrDamaged, "checksum")
+		wantRefusal(t, p, sealLines(0, "about {"), checkpoint.ErrDamaged, "expected form")
 		wantRefusal(t, p, sealLines(1, "about {\"type\":\"int\"}\ndeleted {\"name\":\"a\"}\t1"), checkpoint.ErrDamaged, "does not follow")
-		wantRefusal(t, p, seal(1, []byte("{")), checkpoint.ErrDamaged, "not JSON")
-		wantRefusal(t, p, seal(1, []byte(`{"type":"int","origins":[7]}`)), checkpoint.ErrDamaged, "not JSON")
+		wantRefusal(t, p, seal(1, []byte("{")), checkpoint.ErrDamaged, "expected form")
+		wantRefusal(t, p, seal(1, []byte(`{"type":"int","origins":[7]}`)), checkpoint.ErrDamaged, "expected form")
 		wantRefusal(t, p, append(seal(1, []byte("{}")), ' '), checkpoint.ErrDamaged, "checksum")
 	})
 }
@@ -145,7 +158,7 @@ func TestAFileForSomethingElseIsRefusedAndLeftUntouched(t *testing.T) {
 		labelled.opts.Label = "only ready"
 		wantRefusal(t, changesOnly(from(newServer[string]())), good, checkpoint.ErrMismatch, `"int", not "string"`)
 		wantRefusal(t, labelled, good, checkpoint.ErrMismatch, "only ready")
-		wantRefusal(t, changesOnly(from(same)), seal(4, bodyOf(good)), checkpoint.ErrMismatch, "version 4")
+		wantRefusal(t, changesOnly(from(same)), seal(5, bodyOf(good)), checkpoint.ErrMismatch, "version 5")
 	})
 }
 
@@ -175,11 +188,18 @@ func FuzzLoad(f *testing.F) {
 	f.Add(latest, uint8(0))
 	f.Add(lines, uint8(2))
 	f.Add(lines, uint8(4))
+	binaryFile := must.Get(os.ReadFile("testdata/version-4"))
+	records, _, _ := bytes.Cut(bodyOf(binaryFile), []byte(endPrefix))
+	f.Add(binaryFile, uint8(0))
+	f.Add(records, uint8(math.MaxUint8))
 	f.Add([]byte(`{"type":"checkpoint_test.record","label":"ready","origins":[{"origin":"gone","objects":[{"name":"a"},{"name":"a"}]}]}`), uint8(1))
 	f.Fuzz(func(t *testing.T, data []byte, sealing uint8) {
-		if sealing == 1 { // or hardly any input would get past the checksum
+		switch { // unsealed, hardly any input would get past the checksum
+		case sealing == 1:
 			data = seal(1, data)
-		} else if sealing > 1 {
+		case sealing > 100:
+			data = sealRecords(data)
+		case sealing > 1:
 			data = sealLines(int(sealing-2), string(data))
 		}
 		synctest.Test(t, func(t *testing.T) {

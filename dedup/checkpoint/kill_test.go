@@ -98,7 +98,7 @@ func (l *ledger) follow(t *testing.T, o order, isLast func(kind string) bool, de
 	}
 }
 
-func TestNothingIsLostToKillsAt200RandomMoments(t *testing.T) {
+func TestNothingIsLostToKillsAtRandomMoments(t *testing.T) {
 	cluster := newCluster(t, kubetest.Options{})
 	cfg := cluster.Config()
 	o := order{Host: cfg.Host, CA: cfg.CAData, Path: filepath.Join(t.TempDir(), "state")}
@@ -128,8 +128,12 @@ func TestNothingIsLostToKillsAt200RandomMoments(t *testing.T) {
 		truth[name] = value
 		writes = append(writes, must.Get(cluster.Put(configMap("prod", name, value))))
 	}
+	kills := 200
+	if testing.Short() {
+		kills = 30
+	}
 	files := map[string]bool{}
-	for range 200 {
+	for range kills {
 		// Each line calls forth another write, so events and saves are under way when the kill comes.
 		write()
 		write()

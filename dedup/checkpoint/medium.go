@@ -8,7 +8,7 @@ import (
 	"io/fs"
 )
 
-// Storage keeps the bytes of one checkpoint. Unless it is a [File], each save gives it the whole checkpoint, on the
+// Storage keeps the bytes of one checkpoint, which are not text. Unless it is a [File], each save gives it the whole checkpoint, on the
 // handler's goroutine. A run loads before each save, and ends with [ErrInUse] if another run has saved in the meantime.
 type Storage interface {
 	// Load returns what was last saved, or an error that matches fs.ErrNotExist.
@@ -20,22 +20,22 @@ type Storage interface {
 
 // A medium is a storage, as one run uses it.
 type medium interface {
-	// open is called only before the first replace.
-	open() (io.ReadSeekCloser, error)
+	// read returns fs.ErrNotExist if nothing is saved. It is called only before the first replace.
+	read(use func(*io.SectionReader) error) error
 	replace(context.Context, writeFunc) error
+	close()
 }
 
-// A writeFunc writes one save, and returns the number of its lines.
-type writeFunc func(io.Writer) (lines int, err error)
+// A writeFunc writes one save. It may be called again.
+type writeFunc func(io.Writer) (extent, error)
 
-func mediumOf(ctx context.Context, storage Storage) (medium, error) {
+func openMedium(ctx context.Context, storage Storage) (medium, error) {
 	if file, ok := storage.(File); ok {
-		return openLog(file)
+		return openLogFile(file)
 	}
 	b := &blob{storage: storage}
-	var err error
-	b.saved, err = b.load(ctx)
-	b.tried = b.saved
+	saved, err := b.load(ctx)
+	b.saved, b.tried = saved, saved
 	return b, err
 }
 
@@ -53,15 +53,14 @@ func (b *blob) load(ctx context.Context) ([]byte, error) {
 	return append([]byte{}, data...), err
 }
 
-func (b *blob) open() (io.ReadSeekCloser, error) {
+func (b *blob) read(use func(*io.SectionReader) error) error {
 	if b.saved == nil {
-		return nil, fs.ErrNotExist
+		return fs.ErrNotExist
 	}
-	return struct {
-		io.ReadSeeker
-		io.Closer
-	}{bytes.NewReader(b.saved), io.NopCloser(nil)}, nil
+	return use(io.NewSectionReader(bytes.NewReader(b.saved), 0, int64(len(b.saved))))
 }
+
+func (*blob) close() {}
 
 func (b *blob) replace(ctx context.Context, write writeFunc) error {
 	var next bytes.Buffer

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubestream/kubestream"
@@ -82,6 +83,31 @@ func TestAnEarlierCheckpointOfADeepObjectOpensWhole(t *testing.T) {
 		s.Put("", "deep", &unstructured.Unstructured{Object: map[string]any{"kind": "Widget", "spec": nested(9_996, "x")}})
 		if changes, view := upgraded(t, "6257917-deep", from(s)); len(changes) > 0 || view.Len() != 1 {
 			t.Errorf("got %q, and %d objects", changes, view.Len())
+		}
+	})
+}
+
+// This file has the same pods as protobuf.
+func TestTheObjectsInAFileOfVersion4OpenWhole(t *testing.T) {
+	withPods(t, func(t *testing.T, cluster *kubetest.Server) {
+		p := &program[*corev1.Pod]{
+			storage: &shelf{data: must.Get(os.ReadFile("testdata/version-4-merged-pods"))},
+			recipe:  from(kube.HTTP[*corev1.Pod](cluster.Config(), podResource, kube.Query{})),
+		}
+		p.prime(t)
+		var names []string
+		for _, ev := range p.events {
+			if ev.Type != stream.Added {
+				continue
+			}
+			names = append(names, ev.Key.Name)
+			want := webPod(ev.Key.Namespace, ev.Key.Name, ev.Key.Name != "late")
+			if got := ev.Object; got.Kind != "Pod" || got.UID != want.UID || !equality.Semantic.DeepEqual(got.Status, want.Status) {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		}
+		if want := []string{"gone", "late", "same", "sick", "last", "other"}; !slices.Equal(names, want) {
+			t.Errorf("got %q, want %q", names, want)
 		}
 	})
 }

@@ -45,10 +45,11 @@ func TestAnEventThatTheHandlerFailedComesAgain(t *testing.T) {
 	})
 }
 
-func TestABatchThatTheHandlerDidNotFinishComesAgainWhole(t *testing.T) {
+func TestWithWholeBatchesAnInterruptedBatchComesAgainFromItsStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := numbers("a", "b")
 		p := changesOnly(from(s))
+		p.opts.WholeBatches = true
 		p.prime(t)
 		s.Delete("", "a")
 		s.Delete("", "b")

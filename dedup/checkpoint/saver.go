@@ -2,29 +2,55 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
-	"io/fs"
+	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/kubestream/kubestream/stream"
 )
 
-// settled is the view that the reader has finished with.
-type settled[T any] struct {
-	view    stream.View[T]
-	origins map[string]struct{} // those that have an object or a cursor
+// A saver has all that a checkpoint holds, and knows which part of that is not in the storage yet.
+// An event joins the queue in enqueue, and moves from there to the view in finish.
+type saver[T any] struct {
+	about   about
+	storage Storage
+	medium  medium
+	file    *logFile // the medium again, if it is a file
+
+	sources  *sourceSet
+	queue    []stream.Event[T]   // the events that the reader has not finished
+	view     stream.View[T]      // what the finished events add up to
+	origins  map[string]struct{} // those that have an object or a cursor in the view
+	inBatch  bool                // the reader has finished only a part of the oldest batch
+	baseline baseline
+
+	// What has happened since the last save.
+	unsaved         bool
+	queueSaved      int // how many events of the queue are in the storage
+	finishedSaved   int // how many events have left the queue that are still queued in the storage
+	changedKeys     map[stream.Key]struct{}
+	changedOrigins  map[string]struct{}
+	baselineChanged bool
+
+	appends  bool  // the next save can be appended to the file
+	outdated bool  // the file has states from an earlier format, which may hold more than the program saves now
+	failure  error // of a save; none is tried after it
 }
 
-func (s *settled[T]) finish(ev *stream.Event[T]) {
-	s.view.Apply(*ev)
-	switch {
-	case endsOrigin(ev):
-		delete(s.origins, ev.Key.Origin)
-	case s.origins == nil && isNews(ev):
-		s.origins = map[string]struct{}{ev.Key.Origin: {}}
-	case isNews(ev):
-		s.origins[ev.Key.Origin] = struct{}{}
+func newSaver[T any](storage Storage, to medium, opts Options[T]) *saver[T] {
+	s := &saver[T]{
+		about: about{typeName[T](), opts.Label}, storage: storage, medium: to,
+		origins: map[string]struct{}{}, changedKeys: map[stream.Key]struct{}{}, changedOrigins: map[string]struct{}{},
 	}
+	s.file, _ = to.(*logFile)
+	s.sources = &sourceSet{
+		storage: storage, medium: to, readerType: reflect.TypeFor[T](), saveSecrets: opts.SaveSecrets,
+		byOrigin: map[string]anySource{}, changed: map[string]struct{}{}, undecoded: map[string]*storedSource{},
+	}
+	if opts.FromNow {
+		s.baseline = newBaseline()
+	}
+	return s
 }
 
 func endsOrigin[T any](ev *stream.Event[T]) bool {
@@ -36,154 +62,193 @@ func isNews[T any](ev *stream.Event[T]) bool {
 	return ev.Type.IsChange() || ev.Cursor != "" || endsOrigin(ev)
 }
 
-func lastOf[T any](batch []stream.Event[T]) *stream.Event[T] { return &batch[len(batch)-1] }
-
-// A saver keeps the reader's view and the batches on their way to the reader, and saves them with the tables.
-type saver[T any] struct {
-	settled[T]
-	about   about
-	storage Storage
-	medium  medium
-	tables  *tables
-
-	finished   [][]stream.Event[T] // these are in the view, but not yet in the file
-	backlog    int                 // the number of their events
-	unfinished [][]stream.Event[T]
-	written    int // how many of the unfinished batches are in the file
-	unsaved    bool
-
-	file      *logFile // the medium again, if it can be appended to
-	appends   bool     // the file is ready for that
-	outdated  bool     // it has states from a file of an earlier format, which may hold more than the program saves now
-	rewritten <-chan rewrite
-	failure   error
-}
-
-func load[T any](ctx context.Context, storage Storage, label string) (*saver[T], error) {
-	if err := checkStorable[T](); err != nil {
-		return nil, err
-	}
-	from, err := mediumOf(ctx, storage)
-	if err != nil {
-		return nil, err
-	}
-	s := &saver[T]{about: about{typeName[T](), label}, storage: storage, medium: from}
-	s.file, _ = from.(*logFile)
-	s.tables = &tables{storage: storage, medium: from, byOrigin: map[string]anyTable{}, unsaved: map[string]struct{}{}}
-
-	saved, err := read[T](from, &s.about)
-	if errors.Is(err, fs.ErrNotExist) {
-		return s, nil
-	} else if err != nil {
-		return nil, err
-	}
-	s.settled, s.unfinished, s.written = saved.settled, saved.unfinished, len(saved.unfinished)
-	saved.giveTables(s.tables, func(string) bool { return true })
-	s.tables.unread = saved.unread
-	if s.file != nil {
-		s.file.lines, s.appends, s.outdated = saved.lines, !saved.legacy && !saved.torn, saved.legacy
-	}
-	return s, nil
-}
-
-// take notes a batch that the reader is about to get.
-func (s *saver[T]) take(batch []stream.Event[T]) {
-	s.unfinished = append(s.unfinished, batch)
+// enqueue takes over a batch for the reader, and brings the sources up to its cursors.
+func (s *saver[T]) enqueue(batch []stream.Event[T]) {
 	for i := range batch {
 		ev := &batch[i]
 		s.unsaved = s.unsaved || isNews(ev)
 		switch {
 		case endsOrigin(ev):
-			s.tables.dropUnless(ev.Key.Origin, func(t *tableStatus) bool { return t.running }) // the input may be back already
+			s.sources.dropUnless(ev.Key.Origin, func(source *sourceStatus) bool { return source.running }) // the input may be back already
 		case ev.Cursor != "" && (ev.Type.IsMarker() || !ev.Continues):
-			s.tables.advance(ev.Key.Origin, ev.Cursor)
+			s.sources.advance(ev.Key.Origin, ev.Cursor)
 		}
 	}
+	if s.baseline != nil {
+		batch = s.skipBaseline(batch)
+	}
+	if len(s.queue) == 0 {
+		s.queue = batch
+	} else {
+		s.queue = append(s.queue, batch...)
+	}
 }
 
-// finishNext notes that the reader has finished the oldest batch.
-func (s *saver[T]) finishNext() {
-	batch := s.unfinished[0]
-	s.unfinished[0], s.unfinished = nil, s.unfinished[1:]
+// skipBaseline puts the changes that belong to the baseline straight in the view, and returns the other events.
+func (s *saver[T]) skipBaseline(batch []stream.Event[T]) (rest []stream.Event[T]) {
 	for i := range batch {
-		s.finish(&batch[i])
+		if ev := &batch[i]; ev.Type.IsChange() && s.baseline.covers(ev.Key.Origin) {
+			s.changeView(ev, false)
+		} else {
+			rest = append(rest, *ev)
+		}
 	}
-	switch last := len(s.finished) - 1; {
-	case s.written > 0:
-		s.written, s.unsaved = s.written-1, true
-	case !s.appends || !s.unsaved:
-	case last >= 0 && onlyMovesCursor(s.finished[last]) && batch[0].Key.Origin == s.finished[last][0].Key.Origin && batch[0].Cursor != "":
-		s.finished[last], s.backlog = batch, s.backlog+len(batch)-1
+	last := &batch[len(batch)-1]
+	for i := range rest {
+		if !rest[i].Type.IsMarker() {
+			continue
+		}
+		changed := observeMarker(&s.baseline, &rest[i], last.Health)
+		if changed {
+			s.baselineChanged, s.unsaved = true, true
+		}
+	}
+	if len(rest) > 0 {
+		rest[len(rest)-1].Continues = false
+	}
+	return rest
+}
+
+// finish notes that the reader has finished the oldest events of the queue.
+func (s *saver[T]) finish(count int) {
+	for i := range count {
+		isSaved := s.queueSaved > 0
+		if isSaved {
+			s.queueSaved--
+			s.finishedSaved++
+			s.unsaved = true
+		}
+		s.changeView(&s.queue[i], isSaved)
+	}
+	s.inBatch = s.queue[count-1].Continues
+	clear(s.queue[:count])
+	s.queue = s.queue[count:]
+	if len(s.queue) == 0 {
+		s.queue = nil // or its array would stay
+	}
+}
+
+// changeView applies an event. Unless the storage has that event, the next save must write what it has changed.
+func (s *saver[T]) changeView(ev *stream.Event[T], isSaved bool) {
+	applied := *ev
+	applied.Health = stream.Health{} // with the members' health, the view would guess the origin of a key that has none
+	s.view.Apply(applied)
+	switch {
+	case !isNews(ev):
+		return
+	case endsOrigin(ev):
+		delete(s.origins, ev.Key.Origin)
 	default:
-		s.finished, s.backlog = append(s.finished, batch), s.backlog+len(batch)
+		s.origins[ev.Key.Origin] = struct{}{}
+	}
+	if isSaved || !s.appends {
+		return
+	}
+	s.changedOrigins[ev.Key.Origin] = struct{}{}
+	if ev.Type.IsChange() {
+		s.changedKeys[ev.Key] = struct{}{}
 	}
 }
 
-func onlyMovesCursor[T any](batch []stream.Event[T]) bool {
-	return len(batch) == 1 && batch[0].Type == stream.Progress && batch[0].Cause == 0
-}
-
-// save returns once all that the saver has taken is durable.
+// save returns once all that the saver has is durable.
 func (s *saver[T]) save(ctx context.Context) error {
 	if !s.unsaved || s.failure != nil {
 		return s.failure
 	}
-	var err error
-	if s.appends {
-		next := &draft[T]{tables: s.tables.takeChanges(), finished: s.finished, unfinished: s.unfinished, written: s.written}
-		err = s.file.append(next.writeTo)
-	} else {
-		err = s.medium.replace(ctx, s.whole(false).writeTo)
-	}
+	err := s.write(ctx)
 	if err != nil && s.file == nil && ctx.Err() != nil {
 		return context.Cause(ctx) // the last save will try again
 	}
-	s.finished, s.backlog, s.written, s.unsaved, s.appends = nil, 0, len(s.unfinished), false, s.file != nil
-	s.failure = failedTo("save", s.storage, err)
+	s.unsaved, s.baselineChanged = false, false
+	s.queueSaved, s.finishedSaved = len(s.queue), 0
+	s.changedKeys, s.changedOrigins = map[stream.Key]struct{}{}, map[string]struct{}{}
+	s.appends = s.file != nil
+	if err == nil {
+		err = s.compactIfBloated()
+	}
+	return s.noteFailure(err)
+}
+
+func (s *saver[T]) noteFailure(err error) error {
+	if s.failure == nil {
+		s.failure = failedTo("save", s.storage, err)
+	}
 	return s.failure
 }
 
-func (s *saver[T]) whole(keepChanges bool) *draft[T] {
-	return &draft[T]{
-		about: &s.about, tables: s.tables.snapshot(keepChanges),
-		view: s.view.Clone(), origins: sortedKeys(s.origins), unfinished: slices.Clone(s.unfinished),
+func (s *saver[T]) write(ctx context.Context) error {
+	if s.appends {
+		err := s.file.append(s.changes().writeTo)
+		if !isDiskFull(err) {
+			return err
+		}
+		// A new file may still fit, in the room that the history takes now.
 	}
+	return s.medium.replace(ctx, s.snapshot(false).writeTo)
 }
 
-func (s *saver[T]) wantsRewrite() bool {
-	return s.appends && s.rewritten == nil && (s.outdated || s.file.isBloated(s.view.Len()+len(s.origins)+s.tables.size()))
+// changes drafts a save that adds to the file.
+func (s *saver[T]) changes() *draft[T] {
+	d := &draft[T]{
+		sources: s.sources.takeChanges(), finished: s.finishedSaved, queued: s.queue[s.queueSaved:],
+		view: changesOf(&s.view, s.changedKeys), cursors: map[string]string{}, inBatch: s.inBatch,
+	}
+	if s.baselineChanged {
+		d.baseline = &s.baseline
+	}
+	for _, origin := range sortedKeys(s.changedOrigins) {
+		if _, exists := s.origins[origin]; exists {
+			d.cursors[origin] = s.view.Cursor(origin)
+		} else {
+			d.ended = append(d.ended, origin)
+		}
+	}
+	return d
 }
 
-// saveAndTidy saves, and starts to rewrite a file that is mostly history. Until that is done, saves go on in the old file.
-func (s *saver[T]) saveAndTidy(ctx context.Context) error {
-	if err := s.save(ctx); err != nil || !s.wantsRewrite() {
-		return err
+// snapshot drafts the first save of a new file.
+func (s *saver[T]) snapshot(keepChanges bool) *draft[T] {
+	d := &draft[T]{
+		about: &s.about, sources: s.sources.snapshot(keepChanges), queued: slices.Clone(s.queue),
+		view: objectChanges[T]{put: s.view.Clone()}, cursors: map[string]string{}, inBatch: s.inBatch,
 	}
-	s.rewritten, s.outdated = s.file.startRewrite(s.whole(true).writeTo), false
+	if s.baseline != nil {
+		d.baseline = new(maps.Clone(s.baseline))
+	}
+	for origin := range s.origins {
+		d.cursors[origin] = s.view.Cursor(origin)
+	}
+	return d
+}
+
+// compactIfBloated starts to write a new file in the background, if the old one is mostly history. All must be saved.
+func (s *saver[T]) compactIfBloated() error {
+	if !s.appends {
+		return nil
+	}
+	if s.file.compacted != nil {
+		return s.file.pollCompaction()
+	}
+	dropsOldStates := s.outdated && len(s.queue) == 0
+	if dropsOldStates || s.file.isBloated(s.sources.size()+s.view.Len()+len(s.origins)+len(s.queue)) {
+		s.outdated = s.outdated && !dropsOldStates
+		s.file.startCompaction(s.snapshot(true).writeTo)
+	}
 	return nil
 }
 
-func (s *saver[T]) finishRewrite(result rewrite) error {
-	s.rewritten = nil
-	if s.failure != nil {
-		result.discard()
-	} else {
-		s.failure = failedTo("save", s.storage, s.file.finishRewrite(result))
+// compacted is ready once the background has written its file. It is nil if there is no compaction.
+func (s *saver[T]) compacted() <-chan newFile {
+	if s.file == nil {
+		return nil
 	}
-	return s.failure
+	return s.file.compacted
 }
 
-func (s *saver[T]) abandonRewrite() {
-	if s.rewritten != nil {
-		(<-s.rewritten).discard()
-	}
-}
-
+// saveLast saves, and waits for the compaction. Otherwise a process that lives only briefly would never finish one.
 func (s *saver[T]) saveLast(ctx context.Context) error {
-	if s.rewritten != nil {
-		_ = s.finishRewrite(<-s.rewritten) // save returns the error
-	} else if s.wantsRewrite() {
-		s.appends, s.unsaved = false, true // or a process that never lives for a whole interval would never rewrite
+	if err := s.save(ctx); err != nil || s.compacted() == nil {
+		return err
 	}
-	return s.save(ctx)
+	return s.noteFailure(s.file.finishCompaction(<-s.compacted()))
 }

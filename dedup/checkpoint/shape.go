@@ -9,11 +9,6 @@ import (
 	"reflect"
 	"strings"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/runtime"
-	kjson "sigs.k8s.io/json"
-
-	"github.com/kubestream/kubestream/internal/wire"
 )
 
 func typeName[T any]() string { return reflect.TypeFor[T]().String() }
@@ -47,7 +42,8 @@ func writeLayout(w io.Writer, t reflect.Type, seen map[reflect.Type]int) {
 		return
 	}
 	seen[t] = len(seen) + 1
-	if fmt.Fprintf(w, "%s(", t.Kind()); codesItself(t) {
+	fmt.Fprintf(w, "%s(", t.Kind())
+	if encodesItself(t) {
 		fmt.Fprintf(w, "%s;", t)
 	}
 	switch t.Kind() {
@@ -68,28 +64,6 @@ func writeLayout(w io.Writer, t reflect.Type, seen map[reflect.Type]int) {
 	fmt.Fprint(w, ")")
 }
 
-// newStateDecoder returns the function that decodes a saved state. Whole objects go through the
-// decoder that lists use, so that they share their equal parts and take no more memory than after a list.
-func newStateDecoder[T any]() func(uid string, data []byte) (T, error) {
-	_, isObject := any(*new(T)).(runtime.Object)
-	_, isMap := any(*new(T)).(map[string]any)
-	if isObject || isMap {
-		if plan, err := wire.NewPlan(reflect.TypeFor[T](), nil, wire.Options{}); err == nil {
-			decoder := plan.NewDecoder()
-			return func(uid string, data []byte) (state T, err error) {
-				if string(data) != "null" {
-					err = decoder.Decode(wire.Raw{Format: wire.JSON, Body: data, UID: uid}, reflect.ValueOf(&state).Elem())
-				}
-				return state, err
-			}
-		}
-	}
-	return func(_ string, data []byte) (state T, err error) {
-		err = kjson.UnmarshalCaseSensitivePreserveInts(data, &state)
-		return state, err
-	}
-}
-
 // checkStorable refuses a type of which JSON would drop a part. Its saved view would
 // be wrong, and nothing else would tell.
 func checkStorable[T any]() error {
@@ -100,7 +74,7 @@ func checkStorable[T any]() error {
 }
 
 func lostPart(t reflect.Type, path string, seen map[reflect.Type]bool) string {
-	if seen[t] || codesItself(t) {
+	if seen[t] || encodesItself(t) {
 		return ""
 	}
 	seen[t] = true
@@ -128,7 +102,7 @@ func lostPart(t reflect.Type, path string, seen map[reflect.Type]bool) string {
 	return ""
 }
 
-func codesItself(t reflect.Type) bool {
+func encodesItself(t reflect.Type) bool {
 	p := reflect.PointerTo(t)
 	return p.Implements(reflect.TypeFor[json.Marshaler]()) && p.Implements(reflect.TypeFor[json.Unmarshaler]()) ||
 		p.Implements(reflect.TypeFor[encoding.TextMarshaler]()) && p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())

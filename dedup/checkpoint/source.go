@@ -38,22 +38,19 @@ func Wrap[T any](saved Any, b source.Backend[T], stages func(Start[T]) stream.Pi
 		if !ok {
 			return pipe.Mistake("a pipeline with a checkpoint must be run by the checkpoint's Run")
 		}
-		all, reaches := running.Run.(*tables)
+		set, reaches := running.Run.(*sourceSet)
 		if !reaches {
 			return unsaved(ctx, out)
 		}
-		t, restored, err := attach(all, running.Origin, b)
+		s, start, err := attach(set, running.Origin, b)
 		switch {
 		case err != nil:
 			return err
-		case t == nil:
+		case s == nil:
 			return unsaved(ctx, out)
 		}
-		defer t.detach()
-		if restored == nil {
-			return follow(ctx, t, unsaved, false, out)
-		}
-		return follow(ctx, t, stages(Start[T]{Cursor: restored.Cursor(""), objects: restored}), true, out)
+		defer s.detach()
+		return s.follow(ctx, stages(start), start.objects != nil, out)
 	}
 }
 
@@ -94,21 +91,21 @@ func (s Start[T]) sendObjects(ctx context.Context, to pipe.Sender[source.Item[T]
 	return to.Send(ctx, &source.Item[T]{Op: source.Restored})
 }
 
-// follow passes dedup's events on, and notes each in the table. If the source is
-// restoring, its first batch is the table itself, and is not noted again.
-func follow[T any](ctx context.Context, t *table[T], events stream.Pipeline[T], restoring bool, out chan<- stream.Event[T]) error {
+// follow passes dedup's events on, and notes each as pending. If the source is
+// restoring, its first batch has the saved objects, which are not noted again.
+func (s *savedSource[T]) follow(ctx context.Context, events stream.Pipeline[T], restoring bool, out chan<- stream.Event[T]) error {
 	to := stream.NewEmitter(ctx, out)
 	var changes []change[T]
 	return pipe.Drain(ctx, events, func(ev *stream.Event[T]) error {
 		switch {
 		case restoring && ev.Type == stream.Progress:
 			restoring = false
-			t.markPlayed()
+			s.markRestored()
 		case !restoring && !ev.Type.IsMarker():
 			changes = append(changes, change[T]{ev.Type, ev.Key.Namespace, ev.Key.Name, ev.UID, ev.Object})
 		}
 		if !ev.Continues && !restoring {
-			t.note(step[T]{ev.Cursor, changes})
+			s.addPending(step[T]{ev.Cursor, changes})
 			changes = nil
 		}
 		return to.Send(*ev)

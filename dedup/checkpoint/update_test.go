@@ -71,8 +71,8 @@ func TestAFileGrowsByItsChangesAndIsRewrittenOnceItIsMostlyHistory(t *testing.T)
 			time.Sleep(100 * time.Millisecond)
 		}
 		last := saved()
-		if lines := bytes.Count(last, []byte("\n")); lines > 700 {
-			t.Errorf("the file has grown to %d lines", lines)
+		if len(last) > 3*len(first)/2 {
+			t.Errorf("the file has grown from %d to %d bytes", len(first), len(last))
 		}
 		if view := replayed(t, last, from(s)); len(view) != 69 || view[stream.Key{Name: "o3"}] != "999" {
 			t.Errorf("the file holds %d objects, with o3=%s", len(view), view[stream.Key{Name: "o3"}])
@@ -86,7 +86,7 @@ func TestAFileGrowsByItsChangesAndIsRewrittenOnceItIsMostlyHistory(t *testing.T)
 			t.Errorf("after an interrupted save, the file holds %d objects, and not those of the save before", len(view))
 		}
 		damaged := slices.Concat(second[:len(second)-2], []byte("\n"), second[len(first):])
-		wantRefusal(t, changesOnly(from(s)), damaged, checkpoint.ErrDamaged, "checksum in line")
+		wantRefusal(t, changesOnly(from(s)), damaged, checkpoint.ErrDamaged, "checksum of the save")
 	})
 }
 
@@ -123,8 +123,8 @@ func TestTheUpdatesOfAMergeAddUpToItsView(t *testing.T) {
 			want.Apply(ev)
 		}
 		data := must.Get(os.ReadFile(path))
-		if got := replayed(t, data, merge); !maps.Equal(got, maps.Collect(want.All())) || bytes.Count(data, []byte("\n")) < 80 {
-			t.Errorf("the file has %d lines and %d objects; the reader has %d", bytes.Count(data, []byte("\n")), len(got), want.Len())
+		if got := replayed(t, data, merge); !maps.Equal(got, maps.Collect(want.All())) || len(got) < 70 {
+			t.Errorf("the file has %d objects; the reader has %d", len(got), want.Len())
 		}
 	})
 }

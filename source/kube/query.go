@@ -120,7 +120,7 @@ func (q Query) describe(resource, version string) source.Description {
 	}
 	// A checkpoint resumes only with the same text. It has every field, so that none can be forgotten.
 	q.Only = sortedPaths(q.Only)
-	return source.Description{Name: name, Query: fmt.Sprintf("%s %s %#v", resource, version, q)}
+	return source.Description{Name: name, Query: fmt.Sprintf("%s %s %#v", resource, version, q), Secret: resource == "secrets"}
 }
 
 // encode does by hand what the parameter codec would need a scheme for.

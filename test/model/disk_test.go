@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ type disk struct {
 	data    []byte  // as the process sees it
 	durable []byte
 	saved   picture
+	partial []event // the part of a batch that the reader had finished too
 	ledger  map[stream.Key]object
 	crashed bool // nothing that the process still does will last
 }
@@ -42,7 +44,10 @@ func (d *disk) Save(ctx context.Context, data []byte) error {
 	d.mu.Lock()
 	if d.data = data; d.reader != nil && !d.crashed {
 		r := d.reader
-		r.locked(func() { d.durable, d.saved = data, picture{maps.Clone(r.view), maps.Clone(r.cursors)} })
+		r.locked(func() {
+			d.durable, d.saved = data, picture{maps.Clone(r.view), maps.Clone(r.cursors)}
+			d.partial = slices.Concat(r.interrupted, r.batch)
+		})
 	}
 	d.mu.Unlock()
 	_ = pipe.Sleep(ctx, time.Millisecond)

@@ -140,7 +140,7 @@ func (h *history) start() {
 	if h.plan.has(checkpoints) {
 		savers = []saver{checkpoint.New(&h.disk, checkpoint.Options[pod.Summary]{ChangesOnly: h.plan.has(changesOnly)})}
 		if h.disk.boot(r); h.plan.has(changesOnly) {
-			r.inherit(h.disk.saved)
+			r.inherit(h.disk.saved, h.disk.partial)
 		}
 	}
 	events := h.build(h.plan.graph, savers)

@@ -19,14 +19,15 @@ type judge struct {
 	filter  func(state) bool // what the changing filter is in this run
 
 	picture
-	batch      []event
-	synced     map[string]bool
-	stale      map[string]bool
-	skipped    map[stream.Key]bool
-	health     stream.Health
-	everSynced bool
-	alarms     int  // Synced and Stale events
-	misled     bool // the backend has dropped events, so the view is wrong until an audit has repaired it
+	batch       []event
+	interrupted []event // the start of a batch, from before a restart
+	synced      map[string]bool
+	stale       map[string]bool
+	skipped     map[stream.Key]bool
+	health      stream.Health
+	everSynced  bool
+	alarms      int  // Synced and Stale events
+	misled      bool // the backend has dropped events, so the view is wrong until an audit has repaired it
 }
 
 // A picture is a settled view, and the moments that it claims to show.
@@ -49,7 +50,8 @@ func broken(clause int, format string, args ...any) error {
 }
 
 // inherit starts the judge with the view of a reader whose own state has survived a restart.
-func (j *judge) inherit(saved picture) {
+func (j *judge) inherit(saved picture, partial []event) {
+	j.interrupted = partial
 	for key, o := range saved.view {
 		j.view[key] = o
 		// Of an origin without objects, a checkpoint may keep nothing.
@@ -61,7 +63,31 @@ func (j *judge) inherit(saved picture) {
 	_ = j.checker.Next(event{Type: stream.Progress})
 }
 
+// continueBatch judges the start of an interrupted batch again, so that its rest must fit it.
+func (j *judge) continueBatch() error {
+	events := j.interrupted
+	j.interrupted = nil
+	for _, ev := range events {
+		if !ev.Type.IsChange() { // a checkpoint keeps only the cursor of these
+			if ev.Cause != stream.Detached {
+				ev.Cause = 0
+			}
+			ev = event{Type: stream.Progress, Cause: ev.Cause, Continues: true, Key: stream.Key{Origin: ev.Key.Origin}, Cursor: ev.Cursor}
+		}
+		ev.Health = j.health
+		if err := j.next(ev); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (j *judge) next(ev event) error {
+	if len(j.interrupted) > 0 && (ev.Type.IsChange() || ev.Cursor != "" || ev.Cause != 0) {
+		if err := j.continueBatch(); err != nil {
+			return err
+		}
+	}
 	if err := j.checker.Next(ev); err != nil {
 		return err
 	}
