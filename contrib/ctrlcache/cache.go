@@ -92,6 +92,7 @@ type streamCache struct {
 	only   partialKinds
 	source informer.Source // the settings that all informers have in common
 
+	recorder    recorder
 	neverCopied func(schema.GroupVersionKind) bool
 	whyUnpacked string // empty if objects are packed
 
@@ -177,7 +178,7 @@ func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *s
 	if c.only, err = parseOnly(options.Only, opts.Scheme); err != nil {
 		return nil, err
 	}
-	opts.HTTPClient, opts.NewInformer = recordingClient(), c.newInformer
+	opts.HTTPClient, opts.NewInformer = &http.Client{Transport: &c.recorder}, c.newInformer
 	c.Cache, err = cache.New(cfg, opts)
 	return c, err
 }
@@ -258,7 +259,8 @@ func (c *streamCache) sourceFor(id informerID, stock toolscache.ListerWatcher, e
 	source.Resource = kube.Resource{Group: id.kind.Group, Version: id.kind.Version, Name: mapping.Resource.Resource, Type: example}
 
 	var bookmarks bool
-	if source.Query, bookmarks, err = queryOf(stock); err != nil {
+	source.Query, bookmarks, err = c.recorder.queryOf(stock)
+	if err != nil {
 		return source, err
 	}
 	if !bookmarks {

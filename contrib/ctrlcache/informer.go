@@ -17,6 +17,7 @@ import (
 // enqueues its name. All other ways out give real objects: other handlers, index functions, the store itself, and reads that take no copy.
 type packedInformer struct {
 	*informer.Informer
+	packer *packed.Packer
 
 	// uncopied is set for good once the program reads this kind without a copy. Unpacking for each
 	// such read would be far slower than a stock cache, so from then on the objects stay decoded.
@@ -24,7 +25,7 @@ type packedInformer struct {
 }
 
 func newPackedInformer(source informer.Source, resync time.Duration, indexers toolscache.Indexers, uncopied *atomic.Bool) packedInformer {
-	var packer packed.Packer
+	packer := &packed.Packer{}
 	source.Pack = func(object runtime.Object) runtime.Object {
 		if uncopied.Load() {
 			return object
@@ -36,7 +37,15 @@ func newPackedInformer(source informer.Source, resync time.Duration, indexers to
 	if index, exists := indexers[toolscache.NamespaceIndex]; exists {
 		wrapped[toolscache.NamespaceIndex] = index
 	}
-	return packedInformer{source.New(resync, wrapped), uncopied}
+	return packedInformer{source.New(resync, wrapped), packer, uncopied}
+}
+
+func (i packedInformer) SetTransform(transform toolscache.TransformFunc) error {
+	if err := i.Informer.SetTransform(transform); err != nil {
+		return err
+	}
+	i.packer.Borrows = transform != nil // it may give several objects the same map
+	return nil
 }
 
 func (i packedInformer) GetIndexer() toolscache.Indexer {

@@ -125,6 +125,24 @@ func TestNoEditReachesWhatTheCacheHolds(t *testing.T) {
 	})
 }
 
+func TestAReaderGetsNothingThatATransformShares(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		common := map[string]string{"by": "the transform"}
+		_, c := cacheOfPods(t, ctrlcache.New, func(o *cache.Options) {
+			o.DefaultTransform = func(object any) (any, error) {
+				object.(client.Object).SetAnnotations(common)
+				return object, nil
+			}
+		})
+		pod := &corev1.Pod{}
+		must.OK(t, c.Get(t.Context(), webKey, pod))
+		pod.Annotations["by"] = "the reader"
+		if common["by"] != "the transform" {
+			t.Error("an edit of a reader's copy has changed the transform's map")
+		}
+	})
+}
+
 // An operator takes NotFound for "deleted", and cleans up. Stock gives an error instead, since it never syncs.
 func TestAnUndecodableObjectIsNotReportedAsAbsent(t *testing.T) {
 	for name, adjust := range map[string]func(*cache.Options){

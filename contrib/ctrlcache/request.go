@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,33 +24,33 @@ type roundTripperFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripperFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
-// recordKey is the context key of the *url.URL that a recording client fills in.
-type recordKey struct{}
+// A recorder is the transport of the stock cache. It sends nothing: it records the URL of a watch, and answers that the watch has ended.
+type recorder struct {
+	turn sync.Mutex // held by queryOf, so that it gets its own URL
+	last atomic.Pointer[url.URL]
+}
 
-// recordingClient sends nothing. It records the URL of a watch, and answers that the watch has ended.
-func recordingClient() *http.Client {
-	return &http.Client{Transport: roundTripperFunc(func(req *http.Request) (*http.Response, error) {
-		record, ok := req.Context().Value(recordKey{}).(*url.URL)
-		if !ok {
-			return nil, errors.New("ctrlcache: this version of controller-runtime's cache makes a request that is not supported")
-		}
-		*record = *req.URL
-		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}, Body: http.NoBody}, nil
-	})}
+func (r *recorder) RoundTrip(req *http.Request) (*http.Response, error) {
+	if !req.URL.Query().Has("watch") {
+		return nil, errors.New("ctrlcache: this version of controller-runtime's cache makes a request that is not supported")
+	}
+	r.last.Store(req.URL)
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}, Body: http.NoBody}, nil
 }
 
 // queryOf finds out what the stock cache would watch. Its NewInformer hook is told neither
 // the namespace nor the selectors, and their defaults follow intricate rules. So the stock
-// watch is opened on a recording client, and its URL has the answer.
-func queryOf(stock toolscache.ListerWatcher) (q kube.Query, bookmarks bool, err error) {
-	var record url.URL
-	ctx := context.WithValue(context.Background(), recordKey{}, &record)
-	watcher, err := toolscache.ToListerWatcherWithContext(stock).WatchWithContext(ctx, metav1.ListOptions{})
+// watch is opened on the recorder, and its URL has the answer.
+func (r *recorder) queryOf(stock toolscache.ListerWatcher) (q kube.Query, bookmarks bool, err error) {
+	r.turn.Lock()
+	defer r.turn.Unlock()
+	watcher, err := toolscache.ToListerWatcherWithContext(stock).WatchWithContext(context.Background(), metav1.ListOptions{})
 	if err != nil {
 		return q, false, err
 	}
 	watcher.Stop()
-	if record.Path == "" {
+	record := r.last.Swap(nil)
+	if record == nil {
 		return q, false, errors.New("ctrlcache: cannot tell which objects this version of controller-runtime's cache selects")
 	}
 	if parts := strings.Split(record.Path, "/"); len(parts) > 3 && parts[len(parts)-3] == "namespaces" {

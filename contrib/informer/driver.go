@@ -33,7 +33,8 @@ type driver struct {
 	open           func(metav1.ListOptions) producer
 	report         func(context.Context, error)
 	stored         func(stream.Key) runtime.Object
-	bookmark       runtime.Object // an empty object of a type that the reflector accepts
+	bookmark       runtime.Object                      // an empty object of a type that the reflector accepts
+	carry          func(runtime.Object) runtime.Object // gives an object a type that the reflector accepts
 	skipUnreadable bool
 	listed         atomic.Bool // the reflector has had a list
 
@@ -101,7 +102,7 @@ func (d *driver) accept(list *listing) []runtime.Object {
 	list.objects = nil
 	for _, key := range list.unreadable {
 		if kept := d.stored(key); kept != nil {
-			objects = append(objects, kept)
+			objects = append(objects, d.carry(kept))
 		}
 	}
 	d.listed.Store(true)

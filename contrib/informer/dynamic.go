@@ -87,7 +87,11 @@ func (k *genericKinds) wrap(resource schema.GroupVersionResource, stock func(sch
 		s := k.source
 		s.Resource = kube.Resource{Group: resource.Group, Version: resource.Version, Name: resource.Resource, Type: s.Resource.Type}
 		i = s.unbuilt()
-		i.adopt(generic.Informer(), s.Resource.Type)
+		if _, isDynamic := s.Resource.Type.(*unstructured.Unstructured); isDynamic {
+			i.adoptDynamic(generic.Informer())
+		} else {
+			i.adopt(generic.Informer(), s.Resource.Type)
+		}
 		k.byResource[resource] = i
 		k.log.note(s.Resource.String(), nil)
 	}

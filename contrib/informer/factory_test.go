@@ -190,6 +190,25 @@ func TestAnInformerOfTheUsersOwnIsKept(t *testing.T) {
 	})
 }
 
+func TestADynamicFactorysTransformMayReturnAnotherType(t *testing.T) {
+	simulate(t, func(r *rig) {
+		f := informer.NewDynamicFactory(dynamic.NewForConfigOrDie(r.Config()), resync, "", nil)
+		i := f.ForResource(podResource).Informer()
+		r.check(i.SetTransform(func(object any) (any, error) {
+			return pod(object.(metav1.Object).GetName(), object.(metav1.Object).GetLabels()["state"]+"!"), nil
+		}))
+		r.listen(i)
+		r.put(pod("a", "1"))
+		r.start(f)
+		r.expect("list a=1!")
+		r.put(pod("a", "2"))
+		r.expect("update a=2!")
+		if stored, _, _ := i.GetStore().GetByKey("prod/a"); stored.(*corev1.Pod).Name != "a" || i.LastSyncResourceVersion() != r.Version() {
+			r.t.Errorf("the store has %v, at version %q of %s", stored, i.LastSyncResourceVersion(), r.Version())
+		}
+	})
+}
+
 func TestAGenericFactoryStartsEachInformerOnce(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.put(pod("a", "1"))

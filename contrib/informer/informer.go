@@ -28,6 +28,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
@@ -51,10 +52,11 @@ type Informer struct {
 	onError   cache.WatchErrorHandlerWithContext
 }
 
-// newInformer returns an Informer that still lacks client-go's informer: call build or adopt next.
+// newInformer returns an Informer that still lacks client-go's informer: call build, adopt or adoptDynamic next.
 func newInformer(description string) *Informer {
 	i := &Informer{onError: cache.DefaultWatchErrorHandler}
 	i.driver.stored = i.stored
+	i.driver.carry = func(object runtime.Object) runtime.Object { return object }
 	i.driver.report = func(ctx context.Context, err error) {
 		i.mu.Lock()
 		onError := i.onError
@@ -82,6 +84,13 @@ func (i *Informer) adopt(inner cache.SharedIndexInformer, example runtime.Object
 	i.SharedIndexInformer, i.driver.bookmark, i.foreign = inner, example, true
 }
 
+// adoptDynamic is adopt for an informer of unstructured objects. Those can carry any result
+// of a transform, so the stream applies the transform, as it does after build.
+func (i *Informer) adoptDynamic(inner cache.SharedIndexInformer) {
+	i.SharedIndexInformer, i.driver.bookmark, i.driver.carry = inner, &unstructured.Unstructured{}, asUnstructured
+	_ = inner.SetTransform(unbox) // it fails only once the informer has started
+}
+
 // byNamespace has the index that generated listers need.
 func byNamespace() cache.Indexers {
 	return cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
@@ -100,7 +109,8 @@ func (i *Informer) stored(key stream.Key) runtime.Object {
 	return object
 }
 
-// Stats returns the health and the counters of the informer's stream.
+// Stats returns the health and the counters of the informer's stream. An informer's queue takes every
+// event at once, so the figures for a slow reader stay zero.
 func (i *Informer) Stats() stream.Stats { return i.stats() }
 
 // Unreadable returns the objects that exist but that the store lacks, because they could

@@ -147,7 +147,8 @@ func (r *recorder) only() *url.URL {
 }
 
 // Stats returns the health and the counters of all the calls so far. The health is not OK once nothing
-// has watched for 150 s. With a fake or a wrapper, it shows only whether the last call succeeded.
+// has watched for 150 s. The time spent waiting for the reader is not measured.
+// With a fake or a wrapper, the health shows only whether the last call succeeded.
 func (lw *ListWatch) Stats() stream.Stats { return lw.status.read() }
 
 // IsWatchListSemanticsUnSupported tells a reflector to call List first if the client is a fake or a wrapper.

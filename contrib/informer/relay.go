@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,28 +56,30 @@ type relay struct {
 
 // run relays the feed until it ends. Each item first goes to observe.
 func (r *relay) run(ctx context.Context, feed source.Feed[runtime.Object], observe func(*item) error) error {
-	group, ctx := errgroup.WithContext(ctx)
+	ctx, cancel := context.WithCancel(ctx)
 	items := make(chan item, burst)
-	var feedErr error
-	group.Go(func() error {
+	var feeding errgroup.Group
+	feeding.Go(func() error {
 		defer close(items)
-		feedErr = feed(ctx, items)
-		return nil // the items before an error are still relayed
+		return feed(ctx, items)
 	})
-	group.Go(func() error {
-		it := new(item) // one for all, since it escapes
-		for *it = range items {
-			if err := observe(it); err != nil {
-				return err
-			}
-			if err := r.pass(it); err != nil {
-				return err
-			}
-			*it = item{}
+	err := r.passAll(items, observe)
+	cancel()
+	return cmp.Or(err, feeding.Wait())
+}
+
+func (r *relay) passAll(items <-chan item, observe func(*item) error) error {
+	it := new(item) // one for all, since it escapes
+	for *it = range items {
+		if err := observe(it); err != nil {
+			return err
 		}
-		return feedErr
-	})
-	return group.Wait()
+		if err := r.pass(it); err != nil {
+			return err
+		}
+		*it = item{}
+	}
+	return nil
 }
 
 // observeHealth takes the health from the feed itself.

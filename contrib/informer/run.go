@@ -89,7 +89,7 @@ func (r *run) beginList() error {
 func (r *run) listed(it *item) error {
 	key := keyOf(it)
 	if it.Err == nil {
-		r.gathering.objects = append(r.gathering.objects, it.Object)
+		r.gathering.objects = append(r.gathering.objects, r.driver.carry(it.Object))
 		if r.driver.wasUnreadable(key) {
 			r.troubled[key] = true
 		}
@@ -149,6 +149,9 @@ func (r *run) changed(it *item) error {
 	}
 	switch {
 	case it.Err == nil:
+		if it.Op != source.Progress {
+			it.Object = r.driver.carry(it.Object)
+		}
 		return send(r.ctx, r.watched.events, eventOf(it, r.driver.bookmark))
 	case it.Op == source.Delete:
 		r.stale(unreadable(it))

@@ -41,6 +41,7 @@ func (s *status) update(change func()) {
 // begin is called at the start of each stream.
 func (s *status) begin() {
 	s.update(func() {
+		s.stats.Ended = false
 		if s.notOKSince.IsZero() {
 			s.notOKSince = time.Now()
 		}

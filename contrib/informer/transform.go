@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
@@ -61,9 +62,33 @@ func box(value any, version string) (runtime.Object, error) {
 	return &boxed{metadata, version, value}, nil
 }
 
+// boxField is where an unstructured object carries a box. No decoder puts a box into an object.
+const boxField = "box"
+
+// asUnstructured returns an object that is unstructured already, and carries any other in a box.
+func asUnstructured(object runtime.Object) runtime.Object {
+	if _, is := object.(*unstructured.Unstructured); is {
+		return object
+	}
+	b, isBoxed := object.(*boxed)
+	if !isBoxed {
+		metadata, _ := meta.Accessor(object) // box has checked it
+		b = &boxed{metadata, metadata.GetResourceVersion(), object}
+	}
+	carrier := &unstructured.Unstructured{Object: map[string]any{boxField: b}}
+	carrier.SetNamespace(b.GetNamespace())
+	carrier.SetName(b.GetName())
+	carrier.SetResourceVersion(b.version)
+	return carrier
+}
+
 // unbox is the transform of client-go's informer.
 func unbox(value any) (any, error) {
-	if b, ok := value.(*boxed); ok {
+	content := value
+	if carrier, ok := value.(*unstructured.Unstructured); ok {
+		content = carrier.Object[boxField]
+	}
+	if b, ok := content.(*boxed); ok {
 		return b.value, nil
 	}
 	return value, nil

@@ -44,34 +44,26 @@ func Use[G interface {
 	if len(options) > 1 {
 		panic("informer.Use: several Options were given: put all settings in one")
 	}
-	s, err := useKind(generated, options)
-	logChoice(fmt.Sprintf("%T", generated), s, err, 0)
+	if err := useKind(generated, options); err != nil {
+		logChoice(fmt.Sprintf("%T", generated), Source{}, err, 0)
+	}
 	return generated
 }
 
-func useKind(generated any, options []Options) (Source, error) {
+func useKind(generated any, options []Options) error {
 	factory, err := factoryOf(generated)
 	if err != nil {
-		return Source{}, err
+		return err
 	}
 	example := elementOf(resultOf(resultOf(reflect.TypeOf(generated), "Lister"), "List"))
 	informerFor := reflect.ValueOf(factory).MethodByName("InformerFor")
 	if example == nil || !informerFor.IsValid() {
-		return Source{}, fmt.Errorf("%T is not from a generated factory", generated)
+		return fmt.Errorf("%T is not from a generated factory", generated)
 	}
-	clientset, err := private[any](factory, "client")
+	s, err := sourceOfGenerated(generated, factory, example)
 	if err != nil {
-		return Source{}, err
+		return err
 	}
-	s, err := sourceOfKind(clientset, example, "all") // only to learn whether the kind has namespaces
-	if err != nil {
-		return s, err
-	}
-	in, err := scopeOf(generated, s.Query.Namespace != "")
-	if err != nil {
-		return s, err
-	}
-	s.Query.Namespace, s.tweak = in.namespace, in.tweak
 	for _, o := range options {
 		s.Share, s.Query.Only, s.Query.OmitManagedFields, s.Options = o.Share, o.Only, o.OmitManagedFields, o.Stream
 	}
@@ -80,13 +72,33 @@ func useKind(generated any, options []Options) (Source, error) {
 	made := false
 	newInformer := reflect.MakeFunc(informerFor.Type().In(1), func(args []reflect.Value) []reflect.Value {
 		made = true
+		logChoice("", s, nil, 0)
 		return []reflect.Value{reflect.ValueOf(s.inFactory(factory, time.Duration(args[1].Int())))}
 	})
 	_, ours := informerFor.Call([]reflect.Value{reflect.ValueOf(example), newInformer})[0].Interface().(*Informer)
 	if !made && (!ours || len(options) > 0) {
-		return s, errors.New("the factory has made this informer already")
+		return errors.New("the factory has made this informer already")
 	}
-	return s, nil
+	return nil
+}
+
+// sourceOfGenerated takes what a factory returns for one kind, and returns the Source that does what its informer would.
+func sourceOfGenerated(generated, factory any, example runtime.Object) (Source, error) {
+	clientset, err := private[any](factory, "client")
+	if err != nil {
+		return Source{}, err
+	}
+	trial, err := sourceOfKind(clientset, example, "any") // to learn whether the kind has namespaces
+	if err != nil {
+		return Source{}, err
+	}
+	in, err := scopeOf(generated, trial.Query.Namespace != "")
+	if err != nil {
+		return Source{}, err
+	}
+	s, err := sourceOfKind(clientset, example, in.namespace)
+	s.tweak = in.tweak
+	return s, err
 }
 
 // factoryOf takes what a factory returns for a group or a kind, and returns the stock factory behind it.

@@ -44,7 +44,7 @@ type format struct {
 // A holder has a real object. Its fields are guarded by the lock of its Object.
 type holder struct {
 	object runtime.Object
-	shared bool // some code of the program's has got the object
+	shared bool // some code of the program's has got the object, or a part of it
 }
 
 // GetName returns the real object's name.

@@ -16,6 +16,9 @@ import (
 
 // A Packer packs the objects of one informer, one at a time. The zero Packer is ready.
 type Packer struct {
+	// Borrows says that other code may hold parts of the objects. No reader then gets one in place of a copy.
+	Borrows bool
+
 	typ        reflect.Type
 	plain      *format
 	compressor compressor
@@ -43,7 +46,7 @@ func (p *Packer) Pack(object runtime.Object) runtime.Object {
 	}
 	*buffer = data
 
-	o := &Object{ObjectMeta: p.labels.share(metadata), generation: metadata.GetGeneration(), recent: weak.Make(&holder{object: object})}
+	o := &Object{ObjectMeta: p.labels.share(metadata), generation: metadata.GetGeneration(), recent: weak.Make(&holder{object: object, shared: p.Borrows})}
 	o.data, o.format = p.compressor.compress(data, sizes, p.plain)
 	name, uid := metadata.GetName(), string(metadata.GetUID())
 	identity := strings.Join([]string{name, uid, metadata.GetResourceVersion()}, "") // one allocation
