@@ -72,7 +72,8 @@ func spell(ev stream.Event[string]) string {
 	case stream.Deleted:
 		text += " " + ev.Object + ">" + ev.Final
 	}
-	if text += " @" + ev.Cursor; ev.Continues {
+	text += " @" + ev.Cursor
+	if ev.Continues {
 		text += " ..."
 	}
 	return text

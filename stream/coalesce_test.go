@@ -151,7 +151,8 @@ func TestAMillionUpdatesToAStalledReaderLeaveMemoryFlatAndTheViewRight(t *testin
 			want[key.Name] = updates + i
 		}
 		wantView(t, r, want)
-		if r.Quiet(); r.Stats().Backlog != 0 {
+		r.Quiet()
+		if r.Stats().Backlog != 0 {
 			t.Errorf("a backlog of %d is left", r.Stats().Backlog)
 		}
 	})
@@ -165,7 +166,8 @@ func TestNamesThatComeAndGoLeaveNoBacklog(t *testing.T) {
 			objects.Put("", strconv.Itoa(i), i)
 			objects.Delete("", strconv.Itoa(i))
 		}
-		if settle(); r.Stats().Backlog > 1 {
+		settle()
+		if r.Stats().Backlog > 1 {
 			t.Errorf("the backlog is %d", r.Stats().Backlog)
 		}
 		resume()
@@ -199,7 +201,8 @@ func TestDebounce(t *testing.T) {
 						time.Sleep(time.Second)
 					}
 				})
-				if r.Expect("modified a +", "progress"); time.Since(start) != tc.want {
+				r.Expect("modified a +", "progress")
+				if time.Since(start) != tc.want {
 					t.Errorf("the change took %v, want %v", time.Since(start), tc.want)
 				}
 			})

@@ -163,7 +163,8 @@ func ExampleMergeEach_namespaces() {
 	})
 
 	for ev := range pods.Start(context.Background()).All() {
-		if fmt.Println(ev); ev.Health.Synced {
+		fmt.Println(ev)
+		if ev.Health.Synced {
 			break
 		}
 	}

@@ -46,7 +46,8 @@ func TestASuccessorTakesOverFromALingeringObjectAndNoTimerTouchesIt(t *testing.T
 		objects.Delete("", "a")
 		objects.Put("", "a", 1)
 		start := time.Now()
-		if r.Expect("modified a", "deleted a (removed) +", "added a +", "progress"); time.Since(start) != 0 {
+		r.Expect("modified a", "deleted a (removed) +", "added a +", "progress")
+		if time.Since(start) != 0 {
 			t.Errorf("the successor came after %v", time.Since(start))
 		}
 		r.Quiet()
@@ -199,7 +200,8 @@ func ExampleLinger() {
 			cluster.Delete("prod", "job-x7k2p")
 			continue
 		}
-		if fmt.Println(ev, ev.Object.Object, "live:", ev.Object.Live()); ev.Type == stream.Deleted {
+		fmt.Println(ev, ev.Object.Object, "live:", ev.Object.Live())
+		if ev.Type == stream.Deleted {
 			break
 		}
 	}

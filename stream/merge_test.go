@@ -1,6 +1,8 @@
 package stream_test
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"strconv"
@@ -106,6 +108,30 @@ func TestAnInputThatFailsLaterGoesStaleAndEndsNoOther(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAMemberThatFailsBeforeItHasListedIsRunAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		runs := 0
+		// Its first run announces two objects, as one that starts from a checkpoint does, and then is refused.
+		west := func(ctx context.Context, out chan<- stream.Event[int]) error {
+			runs++
+			to := stream.NewEmitter(ctx, out)
+			a, b := stream.Event[int]{Type: stream.Added, Key: stream.Key{Name: "a"}}, stream.Event[int]{Type: stream.Added, Key: stream.Key{Name: "b"}}
+			switch runs {
+			case 1:
+				return cmp.Or(to.SendBatch([]stream.Event[int]{a, b}), error(errForbidden))
+			case 2:
+				return errForbidden
+			}
+			return to.SendBatch([]stream.Event[int]{a, synced})
+		}
+		r := eventtest.Start(t, stream.Merge(map[string]stream.Pipeline[int]{"west": west}))
+		r.Expect("added west:a +", "added west:b +", "progress west:", "stale west:", "deleted west:b (missed) +", "synced west: (listed)")
+		if err := r.End(); err != nil {
+			t.Errorf("the member has recovered and finished, but the merge ends with %v", err)
+		}
+	})
 }
 
 func TestAMergeOfMergesJoinsTheNames(t *testing.T) {

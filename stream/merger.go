@@ -49,7 +49,7 @@ type member[T any] struct {
 	stopped  chan struct{}
 
 	health  Health
-	failure error // why its last run has ended
+	failure error // why its last run has ended, until the next one sends something
 
 	// history has a copy of the member's view, which is needed to run the member again or to withdraw it.
 	// A fixed merge does neither after the member has listed, so it then sets history to nil to save memory.
@@ -140,6 +140,7 @@ func (m *merger[T]) run(ctx context.Context, from *member[T]) error {
 
 // forward sends a batch that has come from a member's pipeline.
 func (m *merger[T]) forward(from *member[T], batch []Event[T]) error {
+	from.failure = nil
 	listed := batch[len(batch)-1].Health.Usable()
 	if m.kind == fixedMembers && listed && from.history != nil && from.history.passesUnchanged() {
 		from.history = nil

@@ -21,6 +21,8 @@ type Reconciler[T any] struct {
 	held  map[string]*heldOrigin[T]
 	batch []Event[T] // the events of the open batch that are not held
 
+	checked Health // with which every held origin was last looked at
+
 	// kept has the reader's objects that the new run could not decode, and so has never announced.
 	// They keep their last good state. When such a skip ends, only the reconciler can tell what has changed.
 	kept map[Key]*entry[T]
@@ -90,7 +92,10 @@ func (r *Reconciler[T]) Next(ev Event[T]) []Event[T] {
 
 func (r *Reconciler[T]) collect(held *heldOrigin[T], ev *Event[T]) {
 	held.fresh.Apply(*ev)
-	held.seen = true
+	if !held.seen {
+		held.seen = true
+		r.checked = Health{}
+	}
 	switch {
 	case ev.endsOrigin():
 		held.detached = true
@@ -133,10 +138,11 @@ func (r *Reconciler[T]) releaseOrigins(batch []Event[T], health Health) (changes
 	return changes
 }
 
-// candidates returns the held origins that a batch may release. While a large merge is starting,
-// those are only the origins in the batch, so that each member does not cost a look at all others.
+// candidates returns the held origins that a batch may release. While a large merge is starting, or its health stays
+// the same, those are only the origins in the batch. Otherwise each marker would cost a look at every held member.
 func (r *Reconciler[T]) candidates(batch []Event[T], health Health) []string {
-	if health.Usable() {
+	if health.Usable() && !health.Equal(r.checked) {
+		r.checked = health
 		return slices.Sorted(maps.Keys(r.held))
 	}
 	var origins []string

@@ -93,7 +93,8 @@ func TestCloseWaitsForThePipelineAndMayBeCalledByMany(t *testing.T) {
 		var closers sync.WaitGroup
 		for range 3 {
 			closers.Go(func() {
-				if s.Close(); !stopped.Load() || s.Err() != nil {
+				s.Close()
+				if !stopped.Load() || s.Err() != nil {
 					t.Errorf("after Close, stopped is %v and Err is %v", stopped.Load(), s.Err())
 				}
 			})
@@ -127,7 +128,8 @@ func TestWhatCameBeforeAFailureIsDeliveredAndErrIsThenFinal(t *testing.T) {
 		if err := r.End(); !errors.Is(err, errFatal) {
 			t.Fatalf("Err is %v", err)
 		}
-		if r.Close(); !errors.Is(r.Err(), errFatal) {
+		r.Close()
+		if !errors.Is(r.Err(), errFatal) {
 			t.Errorf("a late Close changed Err to %v", r.Err())
 		}
 	})
@@ -140,7 +142,8 @@ func TestTheEndOfTheInputIsNoError(t *testing.T) {
 		close(events)
 		count := 0
 		for _, err := range eventtest.Script(events).Start(t.Context()).All() {
-			if count++; err != nil {
+			count++
+			if err != nil {
 				t.Error(err)
 			}
 		}
@@ -168,7 +171,8 @@ func TestAllEndsWithTheError(t *testing.T) {
 		objects, p := server("a")
 		var got []string
 		for ev, err := range p.Start(t.Context()).All() {
-			if got = append(got, fmt.Sprint(ev.Type, " ", errors.Is(err, errFatal))); ev.Type == stream.Synced {
+			got = append(got, fmt.Sprint(ev.Type, " ", errors.Is(err, errFatal)))
+			if ev.Type == stream.Synced {
 				objects.Fail(errFatal)
 			}
 		}
@@ -255,7 +259,8 @@ func TestEachAndBatchesStopAtTheVisitorsError(t *testing.T) {
 		}
 		var sizes []int
 		err := p.Batches(t.Context(), func(batch []stream.Event[int]) error {
-			if sizes = append(sizes, len(batch)); len(sizes) == 2 {
+			sizes = append(sizes, len(batch))
+			if len(sizes) == 2 {
 				return enough
 			}
 			objects.Delete("", "a")

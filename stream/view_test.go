@@ -49,7 +49,8 @@ func TestAViewFoldsEventsAndItsCloneStaysAsItWas(t *testing.T) {
 	if got := describe(view) + "; " + describe(before); got != "1 at 2 true a/v=1; 2 at 1 true a/v=1 b/u=2" {
 		t.Error(got)
 	}
-	if view.Apply(stream.Event[int]{Type: stream.Progress, Cause: stream.Detached, Cursor: "2"}); view.Cursor("") != "" {
+	view.Apply(stream.Event[int]{Type: stream.Progress, Cause: stream.Detached, Cursor: "2"})
+	if view.Cursor("") != "" {
 		t.Error("an origin that has left still has a cursor")
 	}
 }
@@ -76,7 +77,8 @@ func TestSortBatchOrdersAnyShuffleAndKeepsTheOrderOfMarkers(t *testing.T) {
 				events = slices.Insert(events, rng.IntN(len(events)+1), stream.Event[int]{Type: kind, Key: stream.Key{Name: name}})
 			}
 		}
-		if stream.SortBatch(events); !slices.Equal(lines(events), want) {
+		stream.SortBatch(events)
+		if !slices.Equal(lines(events), want) {
 			t.Fatalf("got %q", lines(events))
 		}
 	}

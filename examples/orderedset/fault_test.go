@@ -36,7 +36,8 @@ func TestEveryKindOfWriteIsRetriedAfterAServerError(t *testing.T) {
 			r.intercept = func(kind string, send sender) (*http.Response, error) {
 				mu.Lock()
 				defer mu.Unlock()
-				if attempts[kind]++; attempts[kind]%3 != 0 {
+				attempts[kind]++
+				if attempts[kind]%3 != 0 {
 					return fail(send)
 				}
 				return send()

@@ -76,7 +76,8 @@ func TestASetThatCanNoLongerBeDecodedIsNotRunOnItsOldSpec(t *testing.T) {
 	})
 
 	r.remove(0)
-	if time.Sleep(time.Second); r.FindPod("web-0") != nil {
+	time.Sleep(time.Second)
+	if r.FindPod("web-0") != nil {
 		t.Fatal("the pod was made again from the old spec")
 	}
 	r.patchSet(`{"spec":{"template":{"spec":{"hostname":null}}}}`)
@@ -91,7 +92,8 @@ func FuzzSplitName(f *testing.F) {
 		var set orderedSet
 		var index int
 		var ok bool
-		if set.Name, index, ok = splitName(name); ok && (set.Name == "" || index < 0 || set.podName(index) != name) {
+		set.Name, index, ok = splitName(name)
+		if ok && (set.Name == "" || index < 0 || set.podName(index) != name) {
 			t.Errorf("%q was split into %q and %d", name, set.Name, index)
 		}
 	})

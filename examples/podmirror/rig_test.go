@@ -99,7 +99,8 @@ func (r *rig) expectCalls(want ...string) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if slices.Sort(r.calls); !slices.Equal(r.calls, slices.Sorted(slices.Values(want))) {
+	slices.Sort(r.calls)
+	if !slices.Equal(r.calls, slices.Sorted(slices.Values(want))) {
 		r.T.Fatalf("calls: %q, want %q", r.calls, want)
 	}
 	r.calls = nil

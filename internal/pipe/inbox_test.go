@@ -38,7 +38,8 @@ func TestAnInboxKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
 				}
 				if polled == nil {
 					value, open := <-in.Next()
-					if polled = &value; !open {
+					polled = &value
+					if !open {
 						return nil
 					}
 				}
@@ -49,7 +50,8 @@ func TestAnInboxKeepsTheOrderHoweverValuesAreSentAndReceived(t *testing.T) {
 					continue
 				}
 				for _, value := range in.Rest() {
-					if next++; value != next {
+					next++
+					if value != next {
 						t.Fatalf("seed %d: got %d in the rest, want %d", seed, value, next)
 					}
 				}

@@ -15,7 +15,7 @@ const (
 	Reconnects
 	Relisted
 	Backlog
-	counters
+	counters // how many there are
 )
 
 // A Meter collects the counts of every stage before the one that installed it.
@@ -29,7 +29,7 @@ type Meter struct {
 // A followedMeter is read on demand, so that a shared run does not pay for each subscriber at each count.
 type followedMeter struct {
 	meter *Meter
-	start [Backlog]int64
+	start [Backlog]int64 // its counters when the subscriber joined; Backlog is left out, since each subscriber has its own
 }
 
 func (f *followedMeter) since(c Counter) int64 { return f.meter.Load(c) - f.start[c] }

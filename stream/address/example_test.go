@@ -26,7 +26,8 @@ func ExampleOfPods() {
 
 	targets := address.OfPods(pod.Ready(kubestream.Pipeline(pods.Backend(nil))), "http")
 	for ev := range targets.Start(context.Background()).All() {
-		if fmt.Println(ev); ev.Type == stream.Synced {
+		fmt.Println(ev)
+		if ev.Type == stream.Synced {
 			break
 		}
 	}
@@ -46,7 +47,8 @@ func ExampleOfSlices() {
 
 	targets := address.OfSlices(kubestream.Pipeline(kubestream.EndpointSlices(cfg, "prod", "web")), "http")
 	for ev := range targets.Start(context.Background()).All() {
-		if fmt.Println(ev); ev.Type == stream.Synced {
+		fmt.Println(ev)
+		if ev.Type == stream.Synced {
 			break
 		}
 	}

@@ -56,7 +56,8 @@ func kubeProxysChoice(service []*discoveryv1.EndpointSlice, port, node, zone str
 			where(ready),
 			where(func(e discoveryv1.Endpoint) bool { return is(e.Conditions.Serving, true) && isTerminating(e) }),
 		} {
-			if chosen = append(chosen, targets...); targets != nil {
+			chosen = append(chosen, targets...)
+			if targets != nil {
 				break
 			}
 		}
@@ -150,7 +151,8 @@ func TestThePoliciesAgreeWithKubeProxy(t *testing.T) {
 					got = append(got, target.String())
 				}
 			}
-			if slices.Sort(got); !slices.Equal(got, kubeProxysChoice(service, "http", here[0], here[1])) {
+			slices.Sort(got)
+			if !slices.Equal(got, kubeProxysChoice(service, "http", here[0], here[1])) {
 				t.Fatalf("seed %d, at %q: got %v, but kube-proxy uses %v\n%v", seed, here, got, kubeProxysChoice(service, "http", here[0], here[1]), service)
 			}
 			sizes[len(got)] = true

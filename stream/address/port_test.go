@@ -82,7 +82,8 @@ func TestAPodWithoutThePortIsSkippedAndTheOthersAreServed(t *testing.T) {
 		pods.Put("prod", "new", at("10.0.0.2", "fd00::2"))
 		set, each := eventtest.Start(t, address.OfPods(ready(&pods), "http")), eventtest.Start(t, address.OfEachPod(ready(&pods), "http"))
 		set.Expect("added 10.0.0.2:80 +", "added [fd00::2]:80 +", "skipped prod/old/http +", "synced (listed)")
-		if each.UntilOK(); fmt.Sprint(each.View) != "map[prod/new:[10.0.0.2:80 [fd00::2]:80] prod/old:[]]" {
+		each.UntilOK()
+		if fmt.Sprint(each.View) != "map[prod/new:[10.0.0.2:80 [fd00::2]:80] prod/old:[]]" {
 			t.Errorf("got %v", each.View)
 		}
 		pods.Delete("prod", "old")

@@ -21,9 +21,9 @@ type verdict struct {
 	problem error // nil if the object has the port, or has gone
 }
 
-func (ports *portCheck) note(object stream.Key, cursor string, problem error) {
-	if problem != nil || len(ports.reported)+len(ports.changed) > 0 {
-		ports.changed[object] = verdict{cursor, problem}
+func (c *portCheck) note(object stream.Key, cursor string, problem error) {
+	if problem != nil || len(c.reported)+len(c.changed) > 0 {
+		c.changed[object] = verdict{cursor, problem}
 	}
 }
 
@@ -53,9 +53,10 @@ func skips[T any](ports *portCheck) (events []stream.Event[T]) {
 }
 
 // misspelt returns an error if there are objects, and none has ever had the port.
-func (ports *portCheck) misspelt() error {
-	if ports.found || len(ports.reported) == 0 {
+func (c *portCheck) misspelt() error {
+	if c.found || len(c.reported) == 0 {
 		return nil
 	}
-	return fmt.Errorf("address: %w", ports.reported[slices.MinFunc(slices.Collect(maps.Keys(ports.reported)), stream.Key.Compare)])
+	first := slices.MinFunc(slices.Collect(maps.Keys(c.reported)), stream.Key.Compare)
+	return fmt.Errorf("address: %w", c.reported[first])
 }

@@ -63,7 +63,8 @@ func workloads(cfg *rest.Config) stream.Pipeline[Workload] {
 		}
 		if owner := metav1.GetControllerOf(p.Object); owner != nil {
 			if set, err := replicaSets.Get(c, w.Pod.WithName(owner.Name)); err == nil && set.Object.UID == owner.UID {
-				if owner = metav1.GetControllerOf(set.Object); owner != nil && owner.Kind == "Deployment" {
+				owner = metav1.GetControllerOf(set.Object)
+				if owner != nil && owner.Kind == "Deployment" {
 					w.Deployment = owner.Name
 				}
 			}

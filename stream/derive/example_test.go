@@ -38,7 +38,8 @@ func ExampleMap() {
 			zonesInMemory.Put("", "n1", "west")
 			continue
 		}
-		if fmt.Println(ev, ev.Object); ev.Type == stream.Modified {
+		fmt.Println(ev, ev.Object)
+		if ev.Type == stream.Modified {
 			break
 		}
 	}

@@ -63,7 +63,8 @@ func (s *objects) open(k stream.Key) stream.Pipeline[string] {
 		defer func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if s.running[k.Name]--; s.running[k.Name] == 0 {
+			s.running[k.Name]--
+			if s.running[k.Name] == 0 {
 				delete(s.running, k.Name)
 			}
 		}()

@@ -33,7 +33,8 @@ func TestAChangeCallsOnlyTheResultsThatReadIt(t *testing.T) {
 			change()
 			r.Expect(wantEvents...)
 			synctest.Wait()
-			if slices.Sort(called); strings.Join(called, " ") != wantCalls {
+			slices.Sort(called)
+			if strings.Join(called, " ") != wantCalls {
 				t.Fatalf("the function was called for %q, want %q", called, wantCalls)
 			}
 		}

@@ -83,7 +83,8 @@ func TestTheMergeKeysAreThoseInTheTagsOfTheAPITypes(t *testing.T) {
 			if key := field.Tag.Get("patchMergeKey"); key != "" {
 				list, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 				changes := must.Get(diff.Between(parse("{}"), parse(fmt.Sprintf(`{%q:[{"name":"x",%q:"a"}]}`, list, key))))
-				if checked++; changes[0].Path != list+"["+key+"=a]" {
+				checked++
+				if changes[0].Path != list+"["+key+"=a]" {
 					t.Errorf("%s.%s has the merge key %s, but its path is %s", of, list, key, changes[0].Path)
 				}
 			}

@@ -97,7 +97,8 @@ func TestPeersFindEachOtherBeforeTheyAreReady(t *testing.T) {
 		c.put(readyPod(unready, ips(), phase(corev1.PodPending)))
 		lift := c.Inject(kubetest.Fault{Effect: kubetest.Hang})
 		peers := eventtest.Start(t, stream.Filter(c.summaries(), pod.IsAddressable))
-		if time.Sleep(time.Second); peers.Stats().Health.Synced {
+		time.Sleep(time.Second)
+		if peers.Stats().Health.Synced {
 			t.Error("synced before the server has answered")
 		}
 		lift()

@@ -77,7 +77,8 @@ func TestTCPIsPreferredAndAProtocolCanBeAskedFor(t *testing.T) {
 
 func TestEachResultOfSummarizeHasItsOwnPorts(t *testing.T) {
 	a, b := pod.Summarize(readyPod()), pod.Summarize(readyPod())
-	if a.Ports[0].Number = 1; b.Ports[0].Number != 8080 {
+	a.Ports[0].Number = 1
+	if b.Ports[0].Number != 8080 {
 		t.Errorf("changing one summary changed the port of another to %d", b.Ports[0].Number)
 	}
 }

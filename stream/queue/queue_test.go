@@ -200,7 +200,8 @@ func TestKeysOfAfterAFilterWakesTheFormerOwner(t *testing.T) {
 func TestUntilHandledWaitsForOneRunOfEachListedKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, queue.Options{}, func(_ context.Context, name string, _ int) error {
-			if time.Sleep(time.Second); name == "broken" {
+			time.Sleep(time.Second)
+			if name == "broken" {
 				return errors.New("it always fails")
 			}
 			return nil
@@ -219,7 +220,8 @@ func TestUntilHandledWaitsForOneRunOfEachListedKey(t *testing.T) {
 			t.Errorf("got %v after %v", err, time.Since(start))
 		}
 		r.stop()
-		if <-r.ended; r.UntilHandled(t.Context()) != nil {
+		<-r.ended
+		if r.UntilHandled(t.Context()) != nil {
 			t.Error("the queue forgets it when it stops")
 		}
 	})

@@ -104,7 +104,8 @@ func (r *rig) expect(wait time.Duration, want string) {
 
 func (r *rig) expectStats(want queue.Stats) {
 	r.t.Helper()
-	if want.Name = "test"; r.Stats() != want {
+	want.Name = "test"
+	if r.Stats() != want {
 		r.t.Fatalf("stats: %+v\n  want %+v", r.Stats(), want)
 	}
 }

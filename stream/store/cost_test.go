@@ -102,7 +102,8 @@ func BenchmarkOneEvent(b *testing.B) {
 				s, _, change := filled(b, size)
 				b.ReportAllocs()
 				for b.Loop() {
-					if change(); read {
+					change()
+					if read {
 						s.Snapshot()
 					}
 				}

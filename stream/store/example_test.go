@@ -46,7 +46,8 @@ func ExampleStore_Snapshots() {
 		if err != nil {
 			break
 		}
-		if fmt.Println(now.Len(), "ready"); now.Len() == 2 {
+		fmt.Println(now.Len(), "ready")
+		if now.Len() == 2 {
 			break
 		}
 		cluster.Put("prod", "web-1", pod.Summary{Ready: true})

@@ -54,7 +54,8 @@ func TestEachOriginHasItsOwnHealth(t *testing.T) {
 		expect("{ok} east{ok} west{ok}")
 
 		roster.Fail(errFatal)
-		if settle(); !errors.Is(s.Snapshot().OriginHealth("east").Err, errFatal) {
+		settle()
+		if !errors.Is(s.Snapshot().OriginHealth("east").Err, errFatal) {
 			t.Errorf("after the end, an origin's health is %+v", s.Snapshot().OriginHealth("east"))
 		}
 	})
@@ -118,7 +119,8 @@ func wantSkipped(t *testing.T, now *store.Snapshot[int], want []string) {
 	t.Helper()
 	var got []string
 	for key, reason := range now.AllSkipped() {
-		if got = append(got, key.Name); reason == nil || !errors.Is(now.Skipped(key), reason) {
+		got = append(got, key.Name)
+		if reason == nil || !errors.Is(now.Skipped(key), reason) {
 			t.Errorf("%v is skipped for %v, and also for %v", key, reason, now.Skipped(key))
 		}
 	}
@@ -164,7 +166,8 @@ func TestATrackedInputOfAMergeIsRunAgainAfterARefusal(t *testing.T) {
 		r.Until(func(ev stream.Event[int]) bool { return ev.Type == stream.Stale })
 		tenant.Fail(nil)
 		r.UntilOK()
-		if wantObjects(t, s.Snapshot().All(), "a=1"); !s.Snapshot().Health().OK() {
+		wantObjects(t, s.Snapshot().All(), "a=1")
+		if !s.Snapshot().Health().OK() {
 			t.Errorf("the health is %+v", s.Snapshot().Health())
 		}
 	})
@@ -192,7 +195,8 @@ func TestASecondRunOfTrackShowsTheOldViewAsStaleUntilItHasListed(t *testing.T) {
 		second := eventtest.Start(t, tracked)
 		second.Expect("stale")
 		old := s.Snapshot()
-		if wantObjects(t, byDigit.Lookup(old, '1'), "a=1"); !errors.Is(old.Health().Err, errLost) || old.OriginHealth("").OK() {
+		wantObjects(t, byDigit.Lookup(old, '1'), "a=1")
+		if !errors.Is(old.Health().Err, errLost) || old.OriginHealth("").OK() {
 			t.Errorf("the old view has the health %+v", old.Health())
 		}
 		w := begin(func() (*store.Snapshot[int], error) {
@@ -265,7 +269,8 @@ func TestASlowIndexFunctionHoldsUpNoReader(t *testing.T) {
 		defer release()
 		store.NewIndex(s, func(int) []int { <-ctx.Done(); return nil })
 		objects.Put("", "a", 1)
-		if settle(); len(maps.Collect(s.Snapshot().All())) != 0 {
+		settle()
+		if len(maps.Collect(s.Snapshot().All())) != 0 {
 			t.Error("the store shows an object that it has not indexed")
 		}
 	})

@@ -111,7 +111,8 @@ func TestEachOriginHasItsCursorUntilItLeaves(t *testing.T) {
 		roster.Delete("", "east")
 		settle()
 		now := s.Snapshot()
-		if wantObjects(t, now.All(), "west:a=1"); now.Cursor("east") != "" || now.Cursor("west") != "2" {
+		wantObjects(t, now.All(), "west:a=1")
+		if now.Cursor("east") != "" || now.Cursor("west") != "2" {
 			t.Errorf("the cursors are %q and %q", now.Cursor("east"), now.Cursor("west"))
 		}
 	})
@@ -122,7 +123,8 @@ func TestTheLastViewOutlivesThePipelineAndRunWorksOnce(t *testing.T) {
 		objects, s := follow(t, "a")
 		objects.Fail(errFatal)
 		settle()
-		if wantObjects(t, s.Snapshot().All(), "a=1"); !errors.Is(s.Snapshot().Health().Err, errFatal) {
+		wantObjects(t, s.Snapshot().All(), "a=1")
+		if !errors.Is(s.Snapshot().Health().Err, errFatal) {
 			t.Errorf("the health is %+v", s.Snapshot().Health())
 		}
 		if err := s.Run(t.Context(), eventtest.Script[int](nil)); err == nil || !strings.Contains(err.Error(), "already") {
@@ -250,11 +252,13 @@ func TestEverySnapshotKeepsItsObjectsWhileTheStoreGrowsAndShrinks(t *testing.T) 
 	for step := range 12_000 {
 		key := stream.Key{Namespace: strconv.Itoa(random.IntN(3)), Name: strings.Repeat("n", 46) + strconv.Itoa(random.IntN(500))}
 		ev := stream.Event[int]{Type: stream.Added, Key: key, Object: random.IntN(2000)}
-		if truth[key] = ev.Object; step >= 3000 && step < 11_000 && random.IntN(30) > 0 {
+		truth[key] = ev.Object
+		if step >= 3000 && step < 11_000 && random.IntN(30) > 0 {
 			ev.Type = stream.Deleted
 			delete(truth, key)
 		}
-		if send(ev); step%1000 < 3 {
+		send(ev)
+		if step%1000 < 3 {
 			kept[s.Snapshot()] = maps.Clone(truth)
 		}
 	}

@@ -62,7 +62,8 @@ func TestAJoinShowsTheClusterThatIsUpAndHoldsBackWhatDependsOnTheOther(t *testin
 
 			mend()
 			settle()
-			if now = rows.Snapshot(); now.Len() != 2 || !now.Health().OK() {
+			now = rows.Snapshot()
+			if now.Len() != 2 || !now.Health().OK() {
 				t.Errorf("%+v: after the recovery there are %d rows, and the health is %v", fault, now.Len(), now.Health())
 			}
 			for key, err := range now.All() {
@@ -79,7 +80,8 @@ func TestARowThatReadsAnotherClusterIsMarkedWhileThatIsStale(t *testing.T) {
 		c := newTwoClusters(t)
 		rows := c.lookUpNodes(t, func(stream.Key) stream.Key { return stream.Key{Origin: "west", Name: "n1"} })
 		c.west.Down()
-		if settle(); rows.Snapshot().OriginHealth("east").OK() {
+		settle()
+		if rows.Snapshot().OriginHealth("east").OK() {
 			t.Error("the row of east has read the node of west, and is not marked")
 		}
 	})

@@ -222,7 +222,8 @@ func TestAJoinFindsAClusterScopedObjectFromAKeyOfANamespace(t *testing.T) {
 			_, err := nodes.Get(c, key.WithNamespace("").WithName("n1"))
 			return name{}, err == nil
 		}))
-		if settle(); s.Snapshot().Len() != 2 {
+		settle()
+		if s.Snapshot().Len() != 2 {
 			t.Errorf("%d of 2 rows have found the node", s.Snapshot().Len())
 		}
 	})

@@ -60,7 +60,8 @@ func (b *backend) request(ctx context.Context, serve func() error) error {
 
 func (b *backend) askHead(ctx context.Context, cursor string) (head string, err error) {
 	err = b.request(ctx, func() error {
-		if head = b.head.cursor; b.hasty && b.rewinds == 0 {
+		head = b.head.cursor
+		if b.hasty && b.rewinds == 0 {
 			head = cursor
 		}
 		return nil
@@ -81,7 +82,8 @@ func compareCursors(a, b string) (int, error) {
 }
 
 func (b *backend) List(ctx context.Context, req source.ListRequest, visit func(item) error) (source.Page, error) {
-	if b.meet(req.Run); req.Run == nil {
+	b.meet(req.Run)
+	if req.Run == nil {
 		b = &backend{server: b.server}
 	}
 	var (
@@ -231,7 +233,8 @@ func (r *response) poll() (next item, trouble mishapKind, changed <-chan struct{
 	case r.epoch != s.rewinds:
 		return next, cut, nil
 	case r.mishap.kind != unharmed && r.mishap.after == 0:
-		if trouble = r.mishap.kind; trouble == lag {
+		trouble = r.mishap.kind
+		if trouble == lag {
 			r.mishap = mishap{}
 		}
 		return next, trouble, nil

@@ -26,7 +26,8 @@ type disk struct {
 }
 
 func (d *disk) boot(r *reader) {
-	if d.reader, d.data, d.crashed = r, d.durable, false; d.ledger == nil {
+	d.reader, d.data, d.crashed = r, d.durable, false
+	if d.ledger == nil {
 		d.ledger = map[stream.Key]object{}
 	}
 }
@@ -42,7 +43,8 @@ func (d *disk) Load(context.Context) ([]byte, error) {
 
 func (d *disk) Save(ctx context.Context, data []byte) error {
 	d.mu.Lock()
-	if d.data = data; d.reader != nil && !d.crashed {
+	d.data = data
+	if d.reader != nil && !d.crashed {
 		r := d.reader
 		r.locked(func() {
 			d.durable, d.saved = data, picture{maps.Clone(r.view), maps.Clone(r.cursors)}

@@ -112,7 +112,8 @@ func simulateFleet(rng *rand.Rand) error {
 		}
 		h.steps = append(h.steps, fmt.Sprint("round ", round))
 		for range 1 + rng.IntN(8) {
-			if h.step(rng, pick(rng, h.tenancies)); rng.IntN(2) == 0 {
+			h.step(rng, pick(rng, h.tenancies))
+			if rng.IntN(2) == 0 {
 				time.Sleep(time.Duration(rng.Int64N(int64(3 * time.Second))))
 			}
 		}
@@ -132,7 +133,8 @@ func (h *fleetHistory) fleet(resource int) stream.Pipeline[int] {
 func (h *fleetHistory) stages(rng *rand.Rand, p stream.Pipeline[int]) stream.Pipeline[int] {
 	for range rng.IntN(3) {
 		stage := pick(rng, []string{filter, coalesce, relay, "restart"})
-		switch h.steps = append(h.steps, "stage "+stage); stage {
+		h.steps = append(h.steps, "stage "+stage)
+		switch stage {
 		case filter:
 			p = stream.Filter(p, func(n int) bool { return n > 0 })
 		case coalesce:
@@ -198,7 +200,8 @@ func (h *fleetHistory) write(t *tenancy, resource int, name string, value int) {
 
 func (h *fleetHistory) toggleNamespace(t *tenancy) {
 	t.chosen = !t.chosen
-	if h.steps = append(h.steps, fmt.Sprint(t.origin(), " is chosen: ", t.chosen)); t.chosen {
+	h.steps = append(h.steps, fmt.Sprint(t.origin(), " is chosen: ", t.chosen))
+	if t.chosen {
 		h.namespaces[t.cluster].Put("", t.namespace, 0)
 		return
 	}
@@ -208,7 +211,8 @@ func (h *fleetHistory) toggleNamespace(t *tenancy) {
 
 func (h *fleetHistory) toggleCluster(cluster string) {
 	h.joined[cluster] = !h.joined[cluster]
-	if h.steps = append(h.steps, fmt.Sprint(cluster, " has joined: ", h.joined[cluster])); h.joined[cluster] {
+	h.steps = append(h.steps, fmt.Sprint(cluster, " has joined: ", h.joined[cluster]))
+	if h.joined[cluster] {
 		h.clusters.Put("", cluster, 0)
 		return
 	}

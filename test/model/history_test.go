@@ -68,7 +68,8 @@ func newHistory(rng *rand.Rand, p *plan) *history {
 func (h *history) note(l line) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if l.at = time.Now(); h.failure == nil {
+	l.at = time.Now()
+	if h.failure == nil {
 		h.lines = append(h.lines, l)
 	}
 }
@@ -103,7 +104,8 @@ func (h *history) verdict() error {
 
 // toggle attaches or detaches an input of a MergeEach.
 func (h *history) toggle(number int) {
-	if h.on[number] = !h.on[number]; h.on[number] {
+	h.on[number] = !h.on[number]
+	if h.on[number] {
 		h.roster.Put("", switchName(number), number)
 	} else {
 		h.roster.Delete("", switchName(number))
@@ -139,7 +141,8 @@ func (h *history) start() {
 	var savers []saver
 	if h.plan.has(checkpoints) {
 		savers = []saver{checkpoint.New(&h.disk, checkpoint.Options[pod.Summary]{ChangesOnly: h.plan.has(changesOnly)})}
-		if h.disk.boot(r); h.plan.has(changesOnly) {
+		h.disk.boot(r)
+		if h.plan.has(changesOnly) {
 			r.inherit(h.disk.saved, h.disk.partial)
 		}
 	}

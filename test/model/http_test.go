@@ -128,7 +128,8 @@ func (c *cluster) write() {
 			return err
 		})
 	}
-	if c.pods[slot] = is; is.uid == "" {
+	c.pods[slot] = is
+	if is.uid == "" {
 		return
 	}
 	c.commit(slot, func() (err error) {

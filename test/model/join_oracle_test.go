@@ -133,7 +133,8 @@ func (c *oracleCall) demand(key stream.Key) (fact, error) {
 		return fact{}, m.failure
 	}
 	object, ok := m.objects[stream.Key{Namespace: key.Namespace, Name: key.Name}]
-	if c.trace = append(c.trace, object, m.lists); !ok {
+	c.trace = append(c.trace, object, m.lists)
+	if !ok {
 		return fact{}, derive.ErrNotFound
 	}
 	return object.fact, nil
@@ -171,7 +172,8 @@ func (o *joinOracle) compute(n int) (needless error) {
 			needless = fmt.Errorf("rule 2: level %d was called %d times for %v, which reads %v", n, calls, key, c.trace)
 		}
 		if c.held {
-			if held, c.results = true, nil; previous != nil && previous.uid == c.uid {
+			held, c.results = true, nil
+			if previous != nil && previous.uid == c.uid {
 				c.results = previous.results
 			}
 		}
@@ -181,7 +183,8 @@ func (o *joinOracle) compute(n int) (needless error) {
 			}
 		}
 	}
-	if o.held = o.held || held; !held {
+	o.held = o.held || held
+	if !held {
 		level.listed, level.cursor = true, main.cursor
 	}
 	return needless

@@ -124,7 +124,8 @@ func (l *joinLevel) compute(r factReader, key stream.Key, f fact) map[stream.Key
 		default:
 			var err error
 			next, err = r.demand(key.WithName(f.ref))
-			if found = err == nil; !found && !errors.Is(err, derive.ErrNotFound) && !errors.Is(err, errBroken) {
+			found = err == nil
+			if !found && !errors.Is(err, derive.ErrNotFound) && !errors.Is(err, errBroken) {
 				f.text += " " + err.Error()
 			}
 		}

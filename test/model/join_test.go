@@ -51,7 +51,8 @@ func simulateJoin(rng *rand.Rand) error {
 	h.plan = newJoinPlan(rng, 0, !h.exact)
 	for range joinServers {
 		s := newServer(rng)
-		if h.servers = append(h.servers, s); rng.IntN(6) == 0 {
+		h.servers = append(h.servers, s)
+		if rng.IntN(6) == 0 {
 			s.shake(rng)
 		}
 	}
@@ -129,7 +130,8 @@ func (h *joinHistory) deliver(count int, faulty bool) {
 			case t.through <- d:
 			case <-t.ctx.Done():
 			}
-			if more = !h.exact && h.rng.IntN(3) > 0; more {
+			more = !h.exact && h.rng.IntN(3) > 0
+			if more {
 				t, d = h.choose(faulty)
 			}
 		}
@@ -155,7 +157,8 @@ func (h *joinHistory) choose(faulty bool) (*tap, delivery) {
 	}
 	t := pick(h.rng, ready)
 	d := t.waiting[0]
-	if t.waiting = t.waiting[1:]; faulty && t.onDemand && h.rng.IntN(15) == 0 {
+	t.waiting = t.waiting[1:]
+	if faulty && t.onDemand && h.rng.IntN(15) == 0 {
 		d = delivery{err: errKilled}
 	}
 	if d.batch == nil {
@@ -184,7 +187,8 @@ func (h *joinHistory) join(plan *joinPlan) stream.Pipeline[fact] {
 		o := &joinOracle{plan: plan, watches: map[stream.Key]*mirror{}, adopted: map[int]bool{len(plan.levels) - 1: true}}
 		join := h.build(o)
 		h.locked(func() {
-			if h.oracles = append(h.oracles, o); plan == h.plan {
+			h.oracles = append(h.oracles, o)
+			if plan == h.plan {
 				h.top = o
 			}
 		})

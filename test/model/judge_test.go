@@ -91,7 +91,8 @@ func (j *judge) next(ev event) error {
 	if err := j.checker.Next(ev); err != nil {
 		return err
 	}
-	if j.batch = append(j.batch, ev); ev.Continues {
+	j.batch = append(j.batch, ev)
+	if ev.Continues {
 		return nil
 	}
 	batch := j.batch
@@ -219,7 +220,8 @@ func (j *judge) checkCause(ev *event, at *moment) error {
 		return nil
 	case ev.Cause == stream.Removed:
 		was := at.before.objects[slot]
-		if right = now.uid == "" && was.uid == ev.UID; !was.broken {
+		right = now.uid == "" && was.uid == ev.UID
+		if !was.broken {
 			final = path.final.of(was.state)
 		}
 	case ev.Cause == stream.Missed:
@@ -328,7 +330,8 @@ func (j *judge) checkSkipped() error {
 	for origin, cursor := range j.cursors {
 		for slot, o := range j.truths[origin].at(cursor).objects {
 			key := keys[slot]
-			if key.Origin = origin; o.broken != j.skipped[key] {
+			key.Origin = origin
+			if o.broken != j.skipped[key] {
 				return broken(8, "at %s the server has %v for %v, and that it is skipped is %t", cursor, o, key, j.skipped[key])
 			}
 		}

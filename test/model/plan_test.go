@@ -102,7 +102,8 @@ func (p *path) pass(stage string) {
 	if stage == changing {
 		p.unfiltered = p.shows
 	}
-	if p.stages = append(p.stages, stage); effects[stage] != nil {
+	p.stages = append(p.stages, stage)
+	if effects[stage] != nil {
 		p.shows = p.shows.then(effects[stage])
 	}
 	if stage == mapper || stage == project || stage == rotate {
@@ -240,7 +241,8 @@ func (p *plan) add(stage string, inputs ...*node) *node {
 			p.switches++
 		}
 		for _, path := range in.paths {
-			switch path.pass(stage); stage {
+			path.pass(stage)
+			switch stage {
 			case mergeEach:
 				path.switches = append(path.switches, n.switches[i])
 				fallthrough

@@ -100,7 +100,8 @@ func (r *reader) handle(ctx context.Context, ev event) error {
 		err = r.checkCaughtUp(ev)
 	}
 	delay := r.pause
-	if r.pause = 0; r.pace > 0 && !r.hurried {
+	r.pause = 0
+	if r.pace > 0 && !r.hurried {
 		delay += time.Duration(r.rng.Int64N(int64(r.pace)))
 	}
 	r.dawdled = r.dawdled || delay > 0
@@ -146,7 +147,8 @@ func (r *reader) checkSkippedNow(origins []string) error {
 	for _, origin := range origins {
 		head, _, _ := r.truths[origin].now()
 		for slot, key := range keys {
-			if key.Origin = origin; head.objects[slot].broken != (now.Skipped(key) != nil) {
+			key.Origin = origin
+			if head.objects[slot].broken != (now.Skipped(key) != nil) {
 				return broken(8, "the server has %v for %v, and the store's reason to skip it is %v", head.objects[slot], key, now.Skipped(key))
 			}
 		}

@@ -125,7 +125,8 @@ func (s *server) shake(rng *rand.Rand) (what string) {
 			what = "the open responses meet " + m.kind.String()
 		case n < 9:
 			s.outage = pick(rng, []error{errDown, errDown, errHang, errThrottled, errForbidden})
-			if what = "outage: " + s.outage.Error(); errors.Is(s.outage, errHang) {
+			what = "outage: " + s.outage.Error()
+			if errors.Is(s.outage, errHang) {
 				s.strike(mishap{kind: stall})
 			} else {
 				s.strike(mishap{kind: cut})
