@@ -65,7 +65,11 @@ func requestCost(b *testing.B, transport http.RoundTripper, urls []string) figur
 		for caller := range callers {
 			running.Go(func() {
 				for i := range requestsEach {
-					resp := must.Get(transport.RoundTrip(must.Get(http.NewRequestWithContext(b.Context(), http.MethodGet, urls[(caller+i)%len(urls)], nil))))
+					resp, err := transport.RoundTrip(must.Get(http.NewRequestWithContext(b.Context(), http.MethodGet, urls[(caller+i)%len(urls)], nil)))
+					if err != nil {
+						b.Error(err)
+						return
+					}
 					must.Get(io.Copy(io.Discard, resp.Body))
 					resp.Body.Close()
 				}

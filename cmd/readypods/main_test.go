@@ -38,7 +38,9 @@ func TestItFollowsTheReadyPodsThroughAnOutage(t *testing.T) {
 		time.AfterFunc(20*time.Second, func() {
 			must.Get(server.Delete(readyPod("web-0", "web", "")))
 			must.Get(server.Put(readyPod("web-1", "web", "10.0.0.3")))
-			server.Up()
+			if err := server.Up(); err != nil {
+				t.Error(err)
+			}
 		})
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

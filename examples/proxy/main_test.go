@@ -49,7 +49,8 @@ func TestTheProxyFollowsTheService(t *testing.T) {
 	client := &http.Client{Transport: new(http.Transport)}
 	defer client.CloseIdleConnections()
 	post := func() string {
-		resp := must.Get(client.Do(must.Get(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+listener.Addr().String(), strings.NewReader("hello")))))
+		resp, err := client.Do(must.Get(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+listener.Addr().String(), strings.NewReader("hello"))))
+		must.OK(t, err)
 		defer resp.Body.Close()
 		return fmt.Sprintf("%d %s", resp.StatusCode, must.Get(io.ReadAll(resp.Body)))
 	}

@@ -30,7 +30,11 @@ func Example() {
 	defer web.Close()
 	client := &http.Client{Transport: web} // for URLs such as http://web.prod.svc/path
 
-	resp := must.Get(client.Do(must.Get(http.NewRequestWithContext(ctx, http.MethodGet, "http://web.prod.svc/path", nil))))
+	resp, err := client.Do(must.Get(http.NewRequestWithContext(ctx, http.MethodGet, "http://web.prod.svc/path", nil)))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
 	defer resp.Body.Close()
 	must.Get(io.Copy(os.Stdout, resp.Body))
 	// Output: web-0 has served web.prod.svc/path
