@@ -61,6 +61,10 @@ var subjects = []subject{
 }
 
 func TestSeededWritesGetTheRealServersAnswersAndEvents(t *testing.T) {
+	compareHistories(t, subjects, (*history).step)
+}
+
+func compareHistories(t *testing.T, subjects []subject, step func(*history)) {
 	cp := plane.Get(t)
 	cp.InstallCRD(t, controlplane.CRD{Group: widgets.Group, Kind: widgets.Kind})
 	cp.InstallCRD(t, controlplane.CRD{Group: widgets.Group, Kind: "Gadget", Status: true})
@@ -72,8 +76,8 @@ func TestSeededWritesGetTheRealServersAnswersAndEvents(t *testing.T) {
 			t.Run(fmt.Sprint(subject.plural, "/", seed), func(t *testing.T) {
 				t.Parallel()
 				ns := cp.Namespace(t)
-				want := playHistory(t, cp.Config(), subject, ns, rand.NewPCG(seed, uint64(i)))
-				got := playHistory(t, fake.Config(), subject, ns, rand.NewPCG(seed, uint64(i)))
+				want := playHistory(t, cp.Config(), subject, ns, rand.NewPCG(seed, uint64(i)), step)
+				got := playHistory(t, fake.Config(), subject, ns, rand.NewPCG(seed, uint64(i)), step)
 				for line := range min(len(got), len(want)) {
 					if got[line] != want[line] {
 						t.Fatalf("after\n%s\n    real: %s\nkubetest: %s", strings.Join(want[max(0, line-4):line], "\n"), want[line], got[line])
@@ -98,7 +102,7 @@ type history struct {
 	log    []string
 }
 
-func playHistory(t *testing.T, cfg *rest.Config, s subject, ns string, seed rand.Source) []string {
+func playHistory(t *testing.T, cfg *rest.Config, s subject, ns string, seed rand.Source, step func(*history)) []string {
 	h := &history{
 		subject: s, Rand: rand.New(seed), t: t, client: must.Get(rest.HTTPClientFor(cfg)),
 		url: cfg.Host + s.prefix + "/namespaces/" + ns + "/" + s.plural, seen: map[string][]object{}, alias: map[string]string{},
@@ -109,7 +113,7 @@ func playHistory(t *testing.T, cfg *rest.Config, s subject, ns string, seed rand
 	must.OK(t, err)
 	defer watch.Body.Close()
 	for range 200 {
-		h.step()
+		step(h)
 	}
 	h.send(http.MethodPost, "", "", h.named("last"))
 	for decoder := json.NewDecoder(watch.Body); ; {
@@ -221,7 +225,11 @@ func (h *history) step() {
 		if guard := pick(h, "", "", "resourceVersion", "uid"); guard != "" {
 			opts["preconditions"] = object{guard: meta[guard]}
 		}
-		h.send(http.MethodDelete, "/"+name, "", opts)
+		if h.plural == "pods" && h.oneIn(2) {
+			h.send(http.MethodPost, "/"+name+"/eviction", "", object{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": object{"name": name}, "deleteOptions": opts})
+		} else {
+			h.send(http.MethodDelete, "/"+name, "", opts)
+		}
 	default:
 		if h.oneIn(3) {
 			h.send(http.MethodDelete, "?fieldSelector=metadata.name%3D"+name, "", object{})
@@ -242,7 +250,7 @@ func (h *history) create(name, query string) {
 	h.send(http.MethodPost, query, "", h.edit(o))
 	if h.plural == "gadgets" {
 		// A write to /status that tries to edit the metadata changes the managed fields, and nothing else.
-		// kubetest has none, so they are cleared, which stops the real server from keeping them.
+		// kubetest has none before an apply, so they are cleared, which stops the real server from keeping them.
 		metadata := object{"managedFields": []object{{}}, "annotations": object{"cleared": fmt.Sprint(len(h.log))}}
 		h.send(http.MethodPatch, "/"+name, types.MergePatchType, object{"metadata": metadata})
 	}
@@ -299,5 +307,5 @@ func (h *history) summary(o object) string {
 	if h.status != nil {
 		fields = append(fields, "status="+text(o, h.status...))
 	}
-	return strings.Join(fields, " ")
+	return strings.Join(append(fields, appliedFields(o)...), " ")
 }

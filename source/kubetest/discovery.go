@@ -59,6 +59,11 @@ func (s *Server) discovery(path string) any {
 				Name: t.Name, SingularName: strings.ToLower(t.Kind), Kind: t.Kind, ShortNames: t.ShortNames,
 				Namespaced: !t.ClusterScoped, Verbs: servedVerbs, Categories: t.Categories,
 			})
+			if t.isPod() { // a drainer evicts only if it finds this
+				list.APIResources = append(list.APIResources, metav1.APIResource{
+					Name: t.Name + "/" + evictionSubresource, Group: "policy", Version: "v1", Kind: "Eviction", Namespaced: true, Verbs: metav1.Verbs{string(Create)},
+				})
+			}
 		}
 	}
 	if list.GroupVersion == "" {

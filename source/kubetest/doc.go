@@ -8,14 +8,18 @@
 // # Writes
 //
 // Clients can create, update, patch and delete, also as a dry run, and write /status.
-// Patches are JSON, merge or strategic. Conflicts, preconditions, generateName,
-// generations, finalizers and the grace period of pods work as on a real server, and
-// a write that changes nothing gives no event.
+// Patches are JSON, merge, strategic or server-side apply. Conflicts, preconditions,
+// generateName, generations, finalizers, eviction and the grace period of pods work as
+// on a real server, and a write that changes nothing gives no event.
 //
-// Only an object's metadata is validated. There are no defaults, admission, garbage
-// collection or managed fields, and namespaces need not exist. A propagation policy is
-// ignored, and an update never creates. Server-side apply gets 415, and subresources
-// other than /status get 404.
+// Apply uses the real server's field manager. An object has managed fields from its
+// first apply on, and what was written before belongs to "before-first-apply". The lists
+// of a custom resource are atomic, unless its Go type has patchMergeKey tags for them.
+//
+// Only an object's metadata is validated. There are no defaults, admission or garbage
+// collection, and namespaces need not exist. A propagation policy is ignored, and an
+// update never creates. Other subresources, such as /scale, get 501. So does an eviction
+// in a namespace that has a PodDisruptionBudget.
 //
 // # Faults
 //

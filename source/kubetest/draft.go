@@ -27,6 +27,12 @@ func (d *draft) equal(other *draft) bool {
 	return equality.Semantic.DeepEqual(d.ObjectMeta, other.ObjectMeta) && reflect.DeepEqual(d.content, other.content)
 }
 
+func (d *draft) equalApartFromOwners(other *draft) bool {
+	with := *d
+	with.ManagedFields = other.ManagedFields
+	return with.equal(other)
+}
+
 // takeStatus gives d the status of another draft, or its lack of one.
 func (d *draft) takeStatus(from *draft) {
 	delete(d.content, "status")

@@ -14,10 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-const (
-	readyPath         = "/readyz"
-	statusSubresource = "status"
-)
+const readyPath = "/readyz"
 
 // route is a parsed URL path. Discovery paths have no resource.
 type route struct {
@@ -36,7 +33,7 @@ func parseRoute(path string) route {
 	default:
 		return r
 	}
-	if parts[0] == "namespaces" && len(parts) > 2 && parts[2] != statusSubresource {
+	if parts[0] == "namespaces" && len(parts) > 2 && parts[2] != statusSubresource && parts[2] != "finalize" {
 		r.namespace, parts = parts[1], parts[2:]
 	}
 	parts = append(parts, "", "")
@@ -62,7 +59,8 @@ func describe(r *http.Request, route route) Request {
 	case route.Resource != "" && route.name == "":
 		values, watch := req.Query["watch"], false
 		_ = runtime.Convert_Slice_string_To_bool(&values, &watch, nil) // never fails
-		if req.Verb = List; watch {
+		req.Verb = List
+		if watch {
 			req.Verb = Watch
 		}
 	}
@@ -166,12 +164,15 @@ func (x *exchange) dispatch(route route) error {
 		builtInGroup = slices.ContainsFunc(x.s.tables, func(t *table) bool { return t.builtIn && t.Group == route.Group })
 	})
 	t := x.table
-	if t == nil || !t.serves(route.subresource) || (t.ClusterScoped && route.namespace != "") ||
+	if t == nil || (t.ClusterScoped && route.namespace != "") ||
 		(!t.ClusterScoped && route.namespace == "" && route.name != "") {
 		if builtInGroup || (t != nil && route.subresource != "") {
 			return newStatus(http.StatusNotFound, "the server could not find the requested resource")
 		}
 		return x.pageNotFound()
+	}
+	if err := x.checkSubresource(); err != nil {
+		return err
 	}
 	if err := x.negotiate(); err != nil {
 		return err
@@ -195,10 +196,6 @@ func (x *exchange) dispatch(route route) error {
 		return x.watch(q)
 	}
 	return x.list(q)
-}
-
-func (k *kind) serves(subresource string) bool {
-	return subresource == "" || (subresource == statusSubresource && k.hasStatus())
 }
 
 func (x *exchange) pageNotFound() error {

@@ -27,8 +27,8 @@ func (k *kind) patcher(mediaType string) (patcher, error) {
 		return func(object, patch []byte) ([]byte, error) {
 			return strategicpatch.StrategicMergePatch(object, patch, k.Type)
 		}, nil
-	case types.ApplyYAMLPatchType, types.ApplyCBORPatchType:
-		return nil, newStatus(http.StatusUnsupportedMediaType, "kubetest does not imitate server-side apply: use another kind of patch, or test on a real API server")
+	case types.ApplyCBORPatchType:
+		return nil, newStatus(http.StatusUnsupportedMediaType, "the server does not take CBOR: apply YAML or JSON")
 	default:
 		return nil, newStatus(http.StatusUnsupportedMediaType, fmt.Sprintf("%q is no type of patch", mediaType))
 	}
@@ -51,7 +51,8 @@ func (r registry) patched(old *draft, apply patcher, patch []byte) (*draft, erro
 	if err != nil {
 		return nil, err
 	}
-	if data, err = apply(data, patch); apierrors.IsInvalid(err) {
+	data, err = apply(data, patch)
+	if apierrors.IsInvalid(err) {
 		return nil, err
 	} else if err != nil {
 		return nil, apierrors.NewBadRequest("the patch is not valid: " + err.Error())

@@ -33,7 +33,7 @@ const (
 // CM, WG and NS stand for collections and their namespace, FIRST for the version
 // of the first of three config maps, NEXT for a continue token.
 var rawRequests = []string{
-	"CM", "CM/a", "CM/absent", "CM/a/nothing", "CM/a?watch=1", "CM/a?resourceVersion=0", "CM/a?resourceVersion=x",
+	"CM", "CM/a", "CM/absent", "CM/a/status", "CM/a?watch=1", "CM/a?resourceVersion=0", "CM/a?resourceVersion=x",
 	"/api/v1/configmaps/a", "/api/v1/namespaces/absent/configmaps", "/api/v1/namespaces/NS/nodes",
 	"/api/v1/nothing", "/apis/nothing.example.com/v1/things", "/apis/example.com/v1/things", "/apis/nothing.example.com/v1",
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -127,13 +126,12 @@ func (r registry) update(d, old *draft, status bool) (*object, error) {
 	d.UID, d.CreationTimestamp = cmp.Or(d.UID, old.UID), old.CreationTimestamp
 	d.DeletionTimestamp = cmp.Or(old.DeletionTimestamp, d.DeletionTimestamp)
 	d.DeletionGracePeriodSeconds = cmp.Or(d.DeletionGracePeriodSeconds, old.DeletionGracePeriodSeconds)
-	if len(d.ManagedFields) == 0 {
+	if sameOwners(d.ManagedFields, old.ManagedFields) && d.equalApartFromOwners(old) {
 		d.ManagedFields = old.ManagedFields
-	} else if slices.Equal(d.ManagedFields, []metav1.ManagedFieldsEntry{{}}) { // the way to clear them
-		d.ManagedFields = nil
 	}
 	errs := validation.ValidateObjectMeta(&d.ObjectMeta, !r.ClusterScoped, anyPathSegment, metadataPath)
-	if errs = append(errs, validation.ValidateObjectMetaUpdate(&d.ObjectMeta, &old.ObjectMeta, metadataPath)...); len(errs) > 0 {
+	errs = append(errs, validation.ValidateObjectMetaUpdate(&d.ObjectMeta, &old.ObjectMeta, metadataPath)...)
+	if len(errs) > 0 {
 		return nil, r.invalid(d.Name, errs...)
 	}
 	// The write that removes the last finalizer is not stored: watches see only the deletion.
@@ -176,10 +174,12 @@ func (r registry) delete(old *draft, opts *metav1.DeleteOptions) (last *object, 
 	case old.DeletionTimestamp != nil && asked != nil && *asked < graceLeft(old):
 		mark(d, old.DeletionTimestamp.Add(-time.Duration(graceLeft(old))*time.Second), *asked)
 	}
-	if last, err = r.save(d, old); err != nil || len(d.Finalizers) > 0 || graceLeft(d) > 0 {
+	last, err = r.save(d, old)
+	if err != nil || len(d.Finalizers) > 0 || graceLeft(d) > 0 {
 		return last, false, err
 	}
-	if r.remove(d); !r.dryRun {
+	r.remove(d)
+	if !r.dryRun {
 		d.ResourceVersion = formatVersion(r.s.version)
 	}
 	last, err = r.encode(d)

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -16,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/structured-merge-diff/v6/typed"
 )
 
 // Resource describes a kind of object to serve.
@@ -86,10 +88,12 @@ type kind struct {
 	gvk        schema.GroupVersionKind
 	builtIn    bool
 	selectable []fieldPath
+	schema     func() typed.ParseableType // for server-side apply; made on first use
 }
 
 func newKind(r Resource) (*kind, error) {
 	k := &kind{Resource: r}
+	k.schema = sync.OnceValue(k.mergeSchema)
 	k.ShortNames, k.SelectableFields = slices.Clone(r.ShortNames), slices.Clone(r.SelectableFields)
 	k.Categories = slices.Clone(r.Categories)
 	if r.Type != nil {

@@ -92,6 +92,7 @@ func (k *kind) prepareUpdate(d, old *draft) {
 func (k *kind) prepareStatusUpdate(d, old *draft) {
 	next := old.clone()
 	next.takeStatus(d)
+	next.ManagedFields = d.ManagedFields
 	if k.builtIn {
 		next.ObjectMeta = d.ObjectMeta
 	}

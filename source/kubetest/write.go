@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -38,6 +39,8 @@ func (x *exchange) serveWrite() error {
 		write = x.update
 	case x.Verb == Patch && onObject:
 		write = x.patch
+	case x.Subresource == evictionSubresource:
+		write = x.evict
 	case x.Subresource != "", x.Namespace == "" && !x.table.ClusterScoped:
 	case x.Verb == Create && !onObject:
 		write = x.create
@@ -47,7 +50,7 @@ func (x *exchange) serveWrite() error {
 		write = x.deleteCollection
 	}
 	if write == nil {
-		return newStatus(http.StatusMethodNotAllowed, "the server does not allow this method on the requested resource")
+		return errMethodNotAllowed()
 	}
 	body, err := x.readPayload()
 	if err != nil {
@@ -62,7 +65,8 @@ func (x *exchange) serveWrite() error {
 	var answer reply
 	var lost bool
 	x.locked(func() {
-		if lost = x.hitBy(LoseResponse) != nil; x.table.removed {
+		lost = x.hitBy(LoseResponse) != nil
+		if x.table.removed {
 			err = newStatus(http.StatusNotFound, "the server could not find the requested resource")
 			return
 		}
@@ -75,6 +79,10 @@ func (x *exchange) serveWrite() error {
 		return err
 	}
 	return answer()
+}
+
+func errMethodNotAllowed() error {
+	return newStatus(http.StatusMethodNotAllowed, "the server does not allow this method on the requested resource")
 }
 
 func invalidOptions(kind string, errs field.ErrorList) error {
@@ -95,6 +103,27 @@ func (x *exchange) readPayload() (payload, error) {
 
 func (p payload) unsupported() error {
 	return newStatus(http.StatusUnsupportedMediaType, fmt.Sprintf("the body has the type %q: send JSON, or protobuf for a built-in kind", p.mediaType))
+}
+
+// decodeInto reads a body that is not an object of the resource, such as options.
+func (p payload) decodeInto(value interface{ Unmarshal([]byte) error }) error {
+	var err error
+	switch p.mediaType {
+	case runtime.ContentTypeJSON:
+		err = utiljson.Unmarshal(p.data, value)
+	case runtime.ContentTypeProtobuf:
+		var envelope *runtime.Unknown
+		envelope, err = unwrap(p.data)
+		if err == nil {
+			err = value.Unmarshal(envelope.Raw)
+		}
+	default:
+		return p.unsupported()
+	}
+	if err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	return nil
 }
 
 // decode returns the object in the body of a create or an update.
@@ -124,7 +153,8 @@ func (x *exchange) place(d *draft) error {
 	if d.Namespace != "" && d.Namespace != x.Namespace && !x.table.ClusterScoped {
 		return apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
 	}
-	if d.Namespace = x.Namespace; x.Name != "" && d.Name != x.Name {
+	d.Namespace = x.Namespace
+	if x.Name != "" && d.Name != x.Name {
 		return apierrors.NewBadRequest(fmt.Sprintf("the name of the object (%s) does not match the name on the URL (%s)", d.Name, x.Name))
 	}
 	return nil
@@ -133,6 +163,17 @@ func (x *exchange) place(d *draft) error {
 func (x *exchange) replyWith(code int, o *object) reply {
 	return func() error {
 		data, err := x.codec.object(o, o.version)
+		if err != nil {
+			return err
+		}
+		x.writeHeader(code, x.codec.contentType())
+		return x.send(data, true)
+	}
+}
+
+func (x *exchange) replyWithStatus(code int, status *metav1.Status) reply {
+	return func() error {
+		data, err := x.codec.status(status)
 		if err != nil {
 			return err
 		}
@@ -162,11 +203,29 @@ func (x *exchange) update(r registry, body payload) (reply, error) {
 	if err != nil {
 		return nil, err
 	}
+	return x.replace(r, d, old)
+}
+
+// replace ends an update, and any patch but an apply.
+func (x *exchange) replace(r registry, d, old *draft) (reply, error) {
+	if err := x.trackOwners(d, old); err != nil {
+		return nil, err
+	}
 	o, err := r.update(d, old, x.Subresource != "")
 	return x.replyWith(http.StatusOK, o), err
 }
 
 func (x *exchange) patch(r registry, body payload) (reply, error) {
+	opts, patchType := &metav1.PatchOptions{}, types.PatchType(body.mediaType)
+	if err := metascheme.ParameterCodec.DecodeParameters(x.Query, metav1.SchemeGroupVersion, opts); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	if errs := validation.ValidatePatchOptions(opts, patchType); len(errs) > 0 {
+		return nil, invalidOptions("PatchOptions", errs)
+	}
+	if patchType == types.ApplyYAMLPatchType {
+		return x.apply(r, body.data, opts)
+	}
 	apply, err := r.patcher(body.mediaType)
 	if err != nil {
 		return nil, err
@@ -182,27 +241,17 @@ func (x *exchange) patch(r registry, body payload) (reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	o, err := r.update(d, old, x.Subresource != "")
-	return x.replyWith(http.StatusOK, o), err
+	return x.replace(r, d, old)
 }
 
 // deleteOptions come from the body, or from the query if there is no body.
-func (x *exchange) deleteOptions(body payload) (opts *metav1.DeleteOptions, err error) {
-	opts = &metav1.DeleteOptions{}
-	switch {
-	case len(body.data) == 0:
-		err = metascheme.ParameterCodec.DecodeParameters(x.Query, metav1.SchemeGroupVersion, opts)
-	case body.mediaType == runtime.ContentTypeJSON:
-		err = utiljson.Unmarshal(body.data, opts)
-	case body.mediaType == runtime.ContentTypeProtobuf:
-		var envelope *runtime.Unknown
-		if envelope, err = unwrap(body.data); err == nil {
-			err = opts.Unmarshal(envelope.Raw)
+func (x *exchange) deleteOptions(body payload) (*metav1.DeleteOptions, error) {
+	opts := &metav1.DeleteOptions{}
+	if len(body.data) > 0 {
+		if err := body.decodeInto(opts); err != nil {
+			return nil, err
 		}
-	default:
-		return nil, body.unsupported()
-	}
-	if err != nil {
+	} else if err := metascheme.ParameterCodec.DecodeParameters(x.Query, metav1.SchemeGroupVersion, opts); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	if errs := validation.ValidateDeleteOptions(opts); len(errs) > 0 {
@@ -225,15 +274,8 @@ func (x *exchange) delete(r registry, body payload) (reply, error) {
 	if !gone || r.isPod() {
 		return x.replyWith(http.StatusOK, last), err
 	}
-	return func() error {
-		details := &metav1.StatusDetails{Name: old.Name, Group: r.Group, Kind: r.Name, UID: old.UID}
-		data, err := x.codec.status(&metav1.Status{Status: metav1.StatusSuccess, Details: details})
-		if err != nil {
-			return err
-		}
-		x.beginBody(len(data))
-		return x.send(data, true)
-	}, nil
+	details := &metav1.StatusDetails{Name: old.Name, Group: r.Group, Kind: r.Name, UID: old.UID}
+	return x.replyWithStatus(http.StatusOK, &metav1.Status{Status: metav1.StatusSuccess, Details: details}), nil
 }
 
 func (x *exchange) deleteCollection(r registry, body payload) (reply, error) {

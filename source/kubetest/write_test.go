@@ -133,7 +133,11 @@ func TestABadWriteIsToldWhyAndChangesNothing(t *testing.T) {
 			code                            int32
 			says                            string
 		}{
-			{http.MethodPatch, pods + "/a", string(types.ApplyPatchType), `{}`, 415, "server-side apply"},
+			{http.MethodPatch, pods + "/a", string(types.ApplyPatchType), `{}`, 422, "fieldManager"},
+			{http.MethodGet, pods + "/a/log", asJSON, ``, 501, "does not imitate the subresource pods/log"},
+			{http.MethodPut, "/api/v1/namespaces/a/finalize", asJSON, `{}`, 501, "namespaces/finalize"},
+			{http.MethodGet, pods + "/a/eviction", asJSON, ``, 405, "method"},
+			{http.MethodPost, pods + "/a/eviction", asJSON, `{}`, 400, "name in URL"},
 			{http.MethodPatch, pods + "/a", asJSON, `{}`, 415, "no type of patch"},
 			{http.MethodPatch, pods + "/a", string(types.MergePatchType), `{`, 400, "patch is not valid"},
 			{http.MethodPatch, pods + "/a", string(types.JSONPatchType), `{}`, 400, "patch is not valid"},
@@ -147,7 +151,7 @@ func TestABadWriteIsToldWhyAndChangesNothing(t *testing.T) {
 			{http.MethodPost, pods, asJSON, strings.Repeat(" ", 3<<20+1), 413, "limit is"},
 			{http.MethodPost, "/api/v1/pods", asJSON, `{}`, 405, "does not allow"},
 			{http.MethodPut, pods, asJSON, `{}`, 405, "does not allow"},
-			{http.MethodPut, pods + "/a/resize", asJSON, `{}`, 404, "could not find"},
+			{http.MethodPut, pods + "/a/resize", asJSON, `{}`, 501, "does not imitate"},
 			{http.MethodDelete, pods + "/a/status", asJSON, `{}`, 405, "does not allow"},
 			{http.MethodDelete, pods + "/a", asJSON, `{"dryRun":["Some"]}`, 422, "dryRun"},
 		} {
