@@ -11,6 +11,7 @@ import (
 	"github.com/kubestream/kubestream/backoff"
 	"github.com/kubestream/kubestream/internal/discovery"
 	"github.com/kubestream/kubestream/internal/pipe"
+	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 )
@@ -35,6 +36,7 @@ type Kinds struct {
 //
 // The set follows the server's discovery, which is read every few seconds. A CRD that is installed later joins,
 // and one that is removed leaves. A kind comes once, in the version that was preferred when it joined.
+// A checkpoint keeps that version across a restart.
 // An aggregated API that is down, and may have some of the kinds, is a Stale member with the name of its group.
 //
 // Open may return nil to leave a kind out. It may be called several times for one kind, and concurrently.
@@ -44,24 +46,25 @@ func OfKinds[T any](cfg *rest.Config, set Kinds, open func(kube.Resource) stream
 	if err != nil {
 		return refuse[T](err)
 	}
-	roster := func(ctx context.Context, out chan<- stream.Event[discovery.Member]) error {
+	return func(ctx context.Context, out chan<- stream.Event[T]) error {
 		client, err := discovery.NewClient(cfg)
 		if err != nil {
 			return err
 		}
 		defer client.Close()
+		members := discovery.Follow(client, names, set.KeepTrying, scope.Of(ctx).SavedMembers())
 		// Discovery is cheap, and the whole stream is Stale until it is back.
 		soon := backoff.Policy{Initial: 500 * time.Millisecond, Max: 5 * time.Second}
-		opts := Options[discovery.Member]{KeepTrying: set.KeepTrying, Lost: soon}
-		return Pipeline(discovery.Follow(client, names, set.KeepTrying), opts)(ctx, out)
+		roster := Pipeline(members, Options[discovery.Member]{KeepTrying: set.KeepTrying, Lost: soon})
+
+		isWanted := func(m discovery.Member) bool { return m.Fault != "" || open(m.Resource) != nil }
+		return stream.MergeEachOf(stream.Filter(roster, isWanted), func(_ stream.Key, m discovery.Member) stream.Pipeline[T] {
+			if m.Fault != "" {
+				return staleFor[T](errors.New(m.Fault))
+			}
+			return open(m.Resource)
+		})(ctx, out)
 	}
-	wanted := stream.Filter(roster, func(m discovery.Member) bool { return m.Fault != "" || open(m.Resource) != nil })
-	return stream.MergeEachOf(wanted, func(_ stream.Key, m discovery.Member) stream.Pipeline[T] {
-		if m.Fault != "" {
-			return staleFor[T](errors.New(m.Fault))
-		}
-		return open(m.Resource)
-	})
 }
 
 // staleFor is a member that has no objects, and is Stale until it is stopped.

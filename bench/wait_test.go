@@ -40,7 +40,8 @@ type waiter func(ctx context.Context, cfg *rest.Config, refs []readiness.Ref, li
 
 // BenchmarkWait waits for Deployments, Services and ConfigMaps in equal shares. In the job "ready"
 // they are ready from the start. In "rollout", the Deployments become ready once the client has seen
-// them. The time runs from the call to the verdict. Neither client has a rate limit.
+// them. The time runs from the call to the verdict. The CPU time includes that of the
+// server, which is in the same process. Neither client has a rate limit.
 func BenchmarkWait(b *testing.B) {
 	waiters := map[string]waiter{"kstatus": waitWithKstatus, "kubestream": waitWithKubestream}
 	for _, job := range []string{"ready", "rollout"} {
@@ -102,8 +103,11 @@ func measureWait(tb testing.TB, wait waiter, rollsOut bool) figures {
 	ctx, cancel := context.WithTimeout(tb.Context(), 5*time.Minute)
 	defer cancel()
 	begun := time.Now()
-	must.OK(tb, wait(ctx, cfg, refs, rollOut))
-	return figures{"time-ms": time.Since(begun).Seconds() * 1000, "requests": float64(requests.Load()), "watches": float64(watches.Load())}
+	spent := cost(tb, len(refs), func() { must.OK(tb, wait(ctx, cfg, refs, rollOut)) })
+	return figures{
+		"cpu-ns/object": spent[cpuUnit], "time-ms": time.Since(begun).Seconds() * 1000,
+		"requests": float64(requests.Load()), "watches": float64(watches.Load()),
+	}
 }
 
 type requestCounter struct {

@@ -109,7 +109,7 @@ func (c *Checkpoint[T]) Run(ctx context.Context, p stream.Pipeline[T], handle fu
 	defer s.medium.close()
 
 	// Unbuffered, since a queue of old events would undo Coalesce.
-	err = pipe.Connect(scope.Checkpointed(ctx, c, s.sources), p, func(events <-chan stream.Event[T]) error {
+	err = pipe.Connect(scope.Checkpointed(ctx, c, s.sources, s.loadedQueries), p, func(events <-chan stream.Event[T]) error {
 		return newRun(s, c.opts, handle).consume(ctx, events)
 	})
 	if errors.Is(err, ErrNotDelivered) {

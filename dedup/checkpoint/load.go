@@ -60,7 +60,12 @@ func (s *saver[T]) restore(x *index, data *io.SectionReader) error {
 		return err
 	}
 
+	s.loadedQueries = map[string]string{}
+	for origin := range x.cursors {
+		s.loadedQueries[origin] = ""
+	}
 	for origin, source := range x.sources {
+		s.loadedQueries[origin] = source.head.Query
 		switch {
 		case source.head.Cursor == "":
 		case !source.head.sameType(own):

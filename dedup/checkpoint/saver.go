@@ -24,6 +24,8 @@ type saver[T any] struct {
 	inBatch  bool                // the reader has finished only a part of the oldest batch
 	baseline baseline
 
+	loadedQueries map[string]string // for each origin that was loaded, the Query of its source, or ""
+
 	// What has happened since the last save.
 	unsaved         bool
 	queueSaved      int // how many events of the queue are in the storage

@@ -36,14 +36,25 @@ type Member struct {
 // name of its resource, as in "deployments.apps", or of its group. The backend is for one stream.
 //
 // The first list fails for a name that is unknown, unless keepTrying is set or the name may well be installed later.
-func Follow(client *Client, names []string, keepTrying bool) source.Backend[Member] {
-	return &follower{client: client, names: names, keepTrying: keepTrying}
+//
+// Saved has the members of an earlier run, each with the Query of its source's description if that is known.
+func Follow(client *Client, names []string, keepTrying bool, saved map[string]string) source.Backend[Member] {
+	f := &follower{client: client, names: names, keepTrying: keepTrying, savedVersions: map[string]string{}}
+	for resource, query := range saved {
+		// The query of kube.HTTP starts with the resource and its version.
+		version, _, _ := strings.Cut(strings.TrimPrefix(query, resource+" "), " ")
+		f.savedVersions[resource] = version
+	}
+	return f
 }
 
 type follower struct {
 	client     *Client
 	names      []string
 	keepTrying bool
+
+	// savedVersions has the kinds of an earlier run that have not joined yet.
+	savedVersions map[string]string
 
 	chosen  map[string][]kube.Resource // by name; nil before the first list
 	members map[string]Member
@@ -110,7 +121,7 @@ func (f *follower) adopt(catalog *Catalog) {
 		kept := slices.DeleteFunc(slices.Clone(f.chosen[name]), catalog.hasLost)
 		match, err := catalog.Resolve(name)
 		if match.IsSet || len(kept) == 0 {
-			kept = Distinct(append(kept, match.Resources...))
+			kept = Distinct(append(kept, f.inSavedVersions(catalog, match.Resources)...))
 			mayLack = mayLack || match.IsSet || err != nil
 		}
 		chosen[name] = kept
@@ -121,11 +132,35 @@ func (f *follower) adopt(catalog *Catalog) {
 	f.pause = min(max(time.Duration(catalog.requests)*pollPerRequest, shortestPoll), longestPoll)
 	for _, resource := range Distinct(all) {
 		f.members[resource.String()] = Member{Resource: resource}
+		delete(f.savedVersions, resource.String())
 	}
 	for version := range catalog.broken {
 		isFollowed := slices.ContainsFunc(all, func(r kube.Resource) bool { return r.Group == version.Group })
 		if mayLack && !isFollowed && !isMetrics(version.Group) && f.mayName(version.Group) {
-			f.members[version.Group] = Member{Fault: fmt.Sprintf("the API group %s does not answer, so its kinds are not known", version.Group)}
+			f.addStandIns(version.Group)
+		}
+	}
+}
+
+// inSavedVersions replaces the preferred version by that of an earlier run, if the server still has it.
+func (f *follower) inSavedVersions(catalog *Catalog, resources []kube.Resource) []kube.Resource {
+	for i, saved := range resources {
+		saved.Version = f.savedVersions[saved.String()]
+		if saved.Version != "" && !catalog.hasLost(saved) {
+			resources[i] = saved
+		}
+	}
+	return resources
+}
+
+// addStandIns is for a group that does not answer. Each kind of an earlier run gets a
+// stand-in too. Otherwise a checkpoint would take it for gone, and withdraw its objects.
+func (f *follower) addStandIns(group string) {
+	standIn := Member{Fault: fmt.Sprintf("the API group %s does not answer, so its kinds are not known", group)}
+	f.members[group] = standIn
+	for resource := range f.savedVersions {
+		if _, itsGroup, _ := strings.Cut(resource, "."); itsGroup == group {
+			f.members[resource] = standIn
 		}
 	}
 }

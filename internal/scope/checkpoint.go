@@ -1,8 +1,10 @@
 package scope
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 )
 
 // A Checkpoint is a running checkpoint, as one of the sources before it sees it.
@@ -15,13 +17,16 @@ type Checkpoint struct {
 	Origin string
 
 	id any
+
+	// saved has the origins that the checkpoint has loaded, each with the Query of its source, or with "". It never changes.
+	saved map[string]string
 }
 
 // Checkpointed returns the context for the pipeline that the checkpoint id runs. This checkpoint sends its
 // own saved view, which may be newer than what a later checkpoint has saved. So no source may resume from a later one.
-func Checkpointed(ctx context.Context, id, run any) context.Context {
+func Checkpointed(ctx context.Context, id, run any, saved map[string]string) context.Context {
 	link := Of(ctx)
-	link.checkpoints = append(withoutRuns(link.checkpoints), Checkpoint{id: id, Run: run})
+	link.checkpoints = append(withoutRuns(link.checkpoints), Checkpoint{id: id, Run: run, saved: saved})
 	return with(ctx, link)
 }
 
@@ -33,6 +38,21 @@ func (l Link) Checkpoint(id any) (Checkpoint, bool) {
 		}
 	}
 	return Checkpoint{}, false
+}
+
+// SavedMembers is for a merge. It returns the members that a checkpoint has saved of it, each with the
+// Query of one of its sources, or with "". The names of the members must not contain a slash.
+func (l Link) SavedMembers() map[string]string {
+	members := map[string]string{}
+	for _, c := range l.checkpoints {
+		for origin, query := range c.saved {
+			inner, isInside := strings.CutPrefix(origin, c.Origin+"/")
+			if name, _, _ := strings.Cut(inner, "/"); isInside || c.Origin == "" {
+				members[name] = cmp.Or(members[name], query)
+			}
+		}
+	}
+	return members
 }
 
 // withoutRuns returns a copy from which no source can resume.

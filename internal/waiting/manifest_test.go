@@ -78,14 +78,14 @@ func TestAWaitForAMisspeltKindEnds(t *testing.T) {
 		inKind.Kind, inGroup.APIVersion = "Widgte", "toys.exmaple.com/v1"
 		for _, ref := range []readiness.Ref{inKind, inGroup, {Kind: "widgtes.toys.example.com", Name: "a"}} {
 			c.wait(ref).ends(time.Minute, readiness.ErrFailed, "but it has widgets.toys.example.com")
-			c.start(kubestream.WaitOptions{KeepTrying: true}, ref).ends(timeout, context.DeadlineExceeded)
+			c.start(kubestream.WaitOptions{KeepTrying: true}, ref).goesOnFor(time.Minute)
 		}
 		c.start(kubestream.WaitOptions{Gone: true}, inKind).ends(time.Minute, readiness.ErrFailed)
 		c.wait(readiness.Ref{Kind: "gizmo", Name: "a"}).ends(10*time.Second, kubestream.ErrUnknownKind)
 
 		other := toy
 		other.Kind = "Gadget"
-		c.wait(other).ends(timeout, context.DeadlineExceeded)
+		c.wait(other).goesOnFor(time.Minute)
 	})
 }
 
@@ -103,7 +103,7 @@ func TestAClaimThatWaitsForItsFirstConsumerIsNoObstacle(t *testing.T) {
 
 		bound, err := readiness.JSONPath("status.phase=Bound")
 		c.must(err)
-		c.start(kubestream.WaitOptions{Rule: readiness.Default().And(bound)}, data).ends(timeout, context.DeadlineExceeded)
+		c.start(kubestream.WaitOptions{Rule: readiness.Default().And(bound)}, data).goesOnFor(time.Minute)
 
 		allow := c.Inject(kubetest.Fault{Code: 403, Resource: "storageclasses"})
 		c.wait(data).ends(timeout, context.DeadlineExceeded, "its StorageClass cannot be read")
@@ -140,7 +140,7 @@ func TestFailFastEndsOnLastingTroubleOfTheNewestRevision(t *testing.T) {
 
 		pod := readiness.Ref{APIVersion: "v1", Kind: "Pod", Namespace: "prod", Name: "web-old"}
 		c.start(opts, pod).goesOnFor(25*time.Second).ends(10*time.Second, readiness.ErrFailed, "CrashLoopBackOff")
-		c.wait(web).ends(timeout, context.DeadlineExceeded)
+		c.wait(web).goesOnFor(time.Minute)
 	})
 }
 

@@ -26,9 +26,9 @@ func TestAPathIsCheckedAgainstTheSchema(t *testing.T) {
 	for path, want := range map[string]string{
 		"spec.size,spec.parts.name,spec.parts[0].name,spec.parts[name=a].name": "<nil>",
 		"spec.labels.example.com/a,status.anything.goes,spec.loop.a":           "<nil>",
-		"spec.szie":          `Widget.spec has no field "szie"; its fields are labels, loop, parts, size`,
-		"spec.parts[*].nmae": `Widget.spec.parts has no field "nmae"; its fields are name`,
-		"status.phase.a":     "Widget.status.phase is of the type string, which has no fields",
+		"spec.szie":           `Widget.spec has no field "szie"; its fields are labels, loop, parts, size`,
+		"spec.parts[*].label": `Widget.spec.parts has no field "label"; its fields are name`,
+		"status.phase.a":      "Widget.status.phase is of the type string, which has no fields",
 	} {
 		filter := must.Get(diff.NewFilter([]string{path}, nil))
 		if got := fmt.Sprint(filter.Check([]byte(openAPI), widget)); got != want {

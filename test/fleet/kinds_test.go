@@ -196,6 +196,40 @@ func TestKindsComposeWithClustersNamespacesAndACheckpoint(t *testing.T) {
 	})
 }
 
+func TestARestartKeepsTheVersionOfAKindAndTheObjectsOfAGroupThatIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, beta := serve(t), widgets
+		beta.Version = "v1beta1"
+		must.OK(t, server.Install(beta))
+		put(t, server, widget("v1beta1", "w"))
+		file := checkpoint.File(filepath.Join(t.TempDir(), "state"))
+		run := func() string {
+			saved := checkpoint.New(file, checkpoint.Options[anyObject]{ChangesOnly: true})
+			return changesOfOneRun(t, saved, kubestream.InClusters(map[string]*rest.Config{"east": server.Config()}, func(cfg *rest.Config) stream.Pipeline[anyObject] {
+				return ofKinds(cfg, "prod", "all", kubestream.Options[anyObject]{Checkpoint: saved})
+			}))
+		}
+		run()
+
+		mend := server.Inject(kubetest.Fault{Code: 503, Match: isAbout("toys")})
+		if got := run(); got != "" {
+			t.Errorf("while the group is down, got %q", got)
+		}
+		put(t, server, widget("v1beta1", "new"))
+		time.AfterFunc(5*time.Second, mend)
+		if got := run(); got != "added east/widgets.toys.example.com:prod/new" {
+			t.Errorf("when it returns, got %q", got)
+		}
+
+		// The server prefers the version that was installed first. Its versions do not share their objects.
+		must.OK(t, errors.Join(server.Uninstall(beta), server.Install(widgets), server.Install(beta)))
+		put(t, server, widget("v1", "of-v1"), widget("v1beta1", "of-beta"))
+		if got := run(); !strings.Contains(got, "of-beta") || strings.Contains(got, "of-v1") {
+			t.Errorf("with a new preferred version, got %q", got)
+		}
+	})
+}
+
 // changesOfOneRun is for a synctest bubble.
 func changesOfOneRun(t *testing.T, saved *checkpoint.Checkpoint[anyObject], p stream.Pipeline[anyObject]) string {
 	t.Helper()
