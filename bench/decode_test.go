@@ -7,63 +7,73 @@ import (
 	"reflect"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	kjson "sigs.k8s.io/json"
 
 	"github.com/kubestream/kubestream/bench/internal/workload"
-	"github.com/kubestream/kubestream/internal/podfields"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/test/rig/must"
 )
 
-// BenchmarkDecode decodes pods as in a first list, so no pod has an earlier version to reuse.
+// BenchmarkDecode decodes the history of each kind with no network, and keeps each object's last version.
+// The peer is what client-go calls: the generated Unmarshal, or the API server's JSON parser.
 func BenchmarkDecode(b *testing.B) {
-	const pods = 1000
-	var binary, text [][]byte
-	for i := range pods {
-		pod := workload.Pod(i, pods, true, i)
-		message, err := pod.Marshal()
-		must.OK(b, err)
-		object, err := json.Marshal(pod)
-		must.OK(b, err)
-		binary, text = append(binary, message), append(text, object)
-	}
-	run := func(name string, bodies [][]byte, decode func(body []byte) error) {
-		b.Run(name, func(b *testing.B) {
-			report(b, nil, func() figures {
-				f := cost(b, pods, func() {
-					for _, body := range bodies {
-						must.OK(b, decode(body))
-					}
-				})
-				f["MB/cpu-s"] = 1000 * float64(len(bodies[0])) / f[cpuUnit]
-				return f
-			})
-		})
-	}
-	into := func(want reflect.Type, format wire.Format) func([]byte) error {
-		plan, err := wire.NewPlan(want, reflect.TypeFor[corev1.Pod](), wire.Options{})
-		must.OK(b, err)
-		decoder, object := plan.NewDecoder(), reflect.New(want).Elem()
-		return func(body []byte) error {
-			object.SetZero()
-			return decoder.Decode(wire.Raw{Format: format, Body: body}, object)
+	for _, kind := range workload.Kinds {
+		typed := reflect.TypeOf(kind.Object(0, 1))
+		if !kind.IsCustom() {
+			b.Run("kind="+kind.Name+"/format=protobuf", func(b *testing.B) { compareDecoders(b, kind, wire.Protobuf, typed) })
+		}
+		if kind.IsCustom() || kind.Name == "pods" {
+			b.Run("kind="+kind.Name+"/format=json", func(b *testing.B) { compareDecoders(b, kind, wire.JSON, typed) })
+			b.Run("kind="+kind.Name+"/format=unstructured", func(b *testing.B) { compareDecoders(b, kind, wire.JSON, reflect.TypeFor[map[string]any]()) })
 		}
 	}
-
-	summary, whole := reflect.TypeFor[podfields.Summary](), reflect.TypeFor[*corev1.Pod]()
-	run("format=protobuf/into=summary", binary, into(summary, wire.Protobuf))
-	run("format=protobuf/into=pod", binary, into(whole, wire.Protobuf))
-	run("format=protobuf/into=pod-generated", binary, func(body []byte) error { return new(corev1.Pod).Unmarshal(body) })
-
-	run("format=json/into=nothing", text, into(reflect.TypeFor[struct{}](), wire.JSON))
-	run("format=json/into=summary", text, into(summary, wire.JSON))
-	run("format=json/into=pod", text, into(whole, wire.JSON))
-	run("format=json/into=pod-standard", text, standardJSON[corev1.Pod])
-	run("format=json/into=map", text, into(reflect.TypeFor[map[string]any](), wire.JSON))
-	run("format=json/into=map-standard", text, standardJSON[map[string]any])
 }
 
-func standardJSON[T any](body []byte) error {
-	return kjson.UnmarshalCaseSensitivePreserveInts(body, new(T))
+func compareDecoders(b *testing.B, kind workload.Kind, format wire.Format, want reflect.Type) {
+	var history []wire.Raw
+	spec := kind.Spec(*kindScale / 5)
+	kind.History(spec.Pods, spec.Updates, func(object workload.Object, _ bool) {
+		raw := wire.Raw{Format: format, UID: string(object.GetUID()), Name: object.GetName()}
+		if format == wire.Protobuf {
+			raw.Body = must.Get(object.(interface{ Marshal() ([]byte, error) }).Marshal())
+		} else {
+			raw.Body = must.Get(json.Marshal(object))
+		}
+		history = append(history, raw)
+	})
+
+	peers := map[string]figures{}
+	run := func(name string, newDecoder func() func(wire.Raw, reflect.Value) error) {
+		b.Run("client="+name, func(b *testing.B) {
+			mean := report(b, peers, func() figures {
+				decode, kept := newDecoder(), reflect.MakeSlice(reflect.SliceOf(want), spec.Pods, spec.Pods)
+				return cost(b, len(history), func() {
+					for _, raw := range history {
+						place := kept.Index(workload.Number(raw.Name))
+						place.SetZero()
+						if err := decode(raw, place); err != nil {
+							b.Fatal(err)
+						}
+					}
+				})
+			})
+			if name == "standard" {
+				peers[name] = mean
+			}
+		})
+	}
+	run("standard", func() func(wire.Raw, reflect.Value) error { return decodeAsClientGo })
+	for _, name := range []string{"kubestream", "kubestream-unshared"} {
+		run(name, func() func(wire.Raw, reflect.Value) error {
+			return must.Get(wire.NewPlan(want, nil, wire.Options{Unshared: name != "kubestream"})).NewDecoder().Decode
+		})
+	}
+}
+
+func decodeAsClientGo(raw wire.Raw, place reflect.Value) error {
+	if raw.Format == wire.JSON {
+		return kjson.UnmarshalCaseSensitivePreserveInts(raw.Body, place.Addr().Interface())
+	}
+	place.Set(reflect.New(place.Type().Elem()))
+	return place.Interface().(interface{ Unmarshal([]byte) error }).Unmarshal(raw.Body)
 }

@@ -56,6 +56,21 @@ func (d *Decoder) setString(b *block, offset uintptr, text []byte) {
 	}
 }
 
+// setPointer stores a pointer to a number or a flag.
+func setPointer[T bool | int32](d *Decoder, b *block, offset uintptr, value T) error {
+	if old := *(**T)(b.read(offset)); old == nil || *old != value {
+		*(**T)(d.write(b, offset)) = new(value)
+	}
+	return d.spend(1, unsafe.Sizeof(value))
+}
+
+func (d *Decoder) setStringPointer(b *block, offset uintptr, text []byte) error {
+	if old := *(**string)(b.read(offset)); old == nil || *old != string(text) {
+		*(**string)(d.write(b, offset)) = new(d.strings.intern(text))
+	}
+	return d.spend(1, unsafe.Sizeof(""))
+}
+
 // setInt stores the low bytes of n in an integer of this size.
 func (d *Decoder) setInt(b *block, offset, size uintptr, n int64) {
 	switch size {

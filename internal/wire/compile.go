@@ -125,9 +125,9 @@ func (c *compiler) add(m *node, number int, f field) {
 		c.jsonOnly = true
 		return
 	}
-	m.fields = append(m.fields, f)
-	m.byNumber = append(m.byNumber, make([]uint16, max(0, number+1-len(m.byNumber)))...)
-	m.byNumber[number], m.wanted = uint16(len(m.fields)), m.wanted.with(number)
+	m.byNumber = append(m.byNumber, make([]numbered, max(0, number+1-len(m.byNumber)))...)
+	m.byNumber[number] = numberedField(f, len(m.fields))
+	m.addField(f)
 }
 
 func (c *compiler) value(want, api reflect.Type, selected *fieldpath.Set, path string) (*node, error) {

@@ -97,7 +97,7 @@ func (c jsonCompiler) members(n *node) {
 	}
 	for _, member := range members {
 		if inner, wanted := n.selected.Member(member.name); wanted {
-			n.fields = append(n.fields, field{node: c.value(member.typ, inner), place: pieceOf(member.typ, member.offset), name: member.name})
+			n.addField(field{node: c.value(member.typ, inner), place: pieceOf(member.typ, member.offset), name: member.name})
 		}
 	}
 	n.findUnbound()

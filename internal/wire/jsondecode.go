@@ -168,8 +168,8 @@ func (d *Decoder) jsonStruct(n *node, b *block, offset uintptr) error {
 			c.skip()
 			continue
 		}
-		b.blank = b.blank && !seen.has(i) // of a member that comes twice, the last counts
-		seen.add(i)
+		b.blank = b.blank && !seen.has(uint8(i)) // of a member that comes twice, the last counts
+		seen.add(uint8(i))
 		f := &n.fields[i]
 		if f.op == opString && c.peek() == '"' {
 			d.setString(b, offset+f.place.offset, c.text())

@@ -1,8 +1,11 @@
 package wire
 
 import (
+	"math/bits"
 	"reflect"
 	"unsafe"
+
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/kubestream/kubestream/internal/fieldpath"
 )
@@ -19,10 +22,10 @@ type node struct {
 
 	// These are for a struct.
 	fields   []field
-	unbound  []piece  // what no field fills, and so must be zero
-	byNumber []uint16 // in protobuf: the place in fields, plus one
-	wanted   fieldSet // in protobuf
-	byName   []uint16 // in JSON: a hash table of the same places
+	unbound  []piece // what no field fills, and so must be zero
+	all      fieldMarks
+	byNumber []numbered // in protobuf
+	byName   []uint16   // in JSON: a hash table of the places in fields, plus one
 
 	bits     int            // of an integer in protobuf
 	selected *fieldpath.Set // in JSON, where the type does not say which members there are
@@ -77,9 +80,61 @@ const mostFields = 256
 // fieldMarks has one bit for each place in a node's fields.
 type fieldMarks [mostFields / 64]uint64
 
-func (m *fieldMarks) has(i int) bool { return m[uint8(i)/64]&(1<<(i&63)) != 0 }
+func (m *fieldMarks) has(i uint8) bool { return m[i/64]&(1<<(i%64)) != 0 }
 
-func (m *fieldMarks) add(i int) { m[uint8(i)/64] |= 1 << (i & 63) }
+func (m *fieldMarks) add(i uint8) { m[i/64] |= 1 << (i % 64) }
+
+func (n *node) addField(f field) {
+	n.all.add(uint8(len(n.fields)))
+	n.fields = append(n.fields, f)
+}
+
+// A numbered has all that the protobuf decoder needs of a usual field, close together in memory.
+type numbered struct {
+	node     *node // nil if the field is not wanted
+	offset   uint32
+	index    uint8 // in fields
+	wireType protowire.Type
+	shortcut shortcut
+}
+
+// A shortcut names one of the commonest types of field.
+type shortcut uint8
+
+const (
+	noShortcut shortcut = iota
+	toString
+	toStruct
+	toBool
+	toInt32
+	toStringPointer
+	toBoolPointer
+	toInt32Pointer
+)
+
+// numberedField may be given a node that is still being compiled, which then goes without a shortcut.
+func numberedField(f field, index int) numbered {
+	entry, value := numbered{node: f.node, offset: uint32(f.place.offset), index: uint8(index)}, f.node
+	if f.op == opPointer && f.elem != nil {
+		value = f.elem
+	}
+	var plain, pointed shortcut
+	switch {
+	case value.op == opString:
+		plain, pointed = toString, toStringPointer
+	case value.op == opStruct:
+		plain = toStruct
+	case value.op == opBool:
+		plain, pointed = toBool, toBoolPointer
+	case value.op == opInt && value.size == 4:
+		plain, pointed = toInt32, toInt32Pointer
+	}
+	entry.wireType, entry.shortcut = value.op.wireType(), plain
+	if value != f.node {
+		entry.shortcut = pointed
+	}
+	return entry
+}
 
 // findUnbound notes the parts of the struct that none of its fields fills.
 func (n *node) findUnbound() {
@@ -112,13 +167,15 @@ func (n *node) addPlaces(places map[piece]bool) {
 
 // clearAbsent empties what the base has in a struct, and the input has not.
 func (d *Decoder) clearAbsent(n *node, seen *fieldMarks, b *block, offset uintptr) {
-	for i := range n.fields {
-		switch f := &n.fields[i]; {
-		case seen.has(i):
-		case f.flat:
-			d.clearAbsent(f.node, new(fieldMarks), b, offset)
-		case !f.place.isNil(b.read(offset)):
-			d.clear(f.place, b, offset)
+	for word := 0; word*64 < len(n.fields); word++ {
+		for absent := n.all[word] &^ seen[word]; absent != 0; absent &= absent - 1 {
+			switch f := &n.fields[word*64+bits.TrailingZeros64(absent)]; {
+			case f.place.isNil(b.read(offset)):
+			case f.flat:
+				d.clearAbsent(f.node, new(fieldMarks), b, offset)
+			default:
+				d.clear(f.place, b, offset)
+			}
 		}
 	}
 	for i := range n.unbound {

@@ -16,49 +16,83 @@ import (
 
 var errWireType = errors.New("the protobuf value does not have the type of this field")
 
+// protoStruct is where the time goes. So it reads the usual fields itself: those with a tag of up to
+// two bytes, and then a length or a number of up to two. And it compares the usual values itself.
 func (d *Decoder) protoStruct(n *node, data []byte, b *block, offset uintptr) error {
 	d.depth++
 	if d.depth > MaxDepth {
 		return errTooDeep
 	}
-	var (
-		seen fieldMarks
-		err  error
-	)
-	s := scanner{data: data}
-	for s.seek(n.wanted) {
-		if s.number >= len(n.byNumber) || n.byNumber[s.number] == 0 {
+	var seen fieldMarks
+	for at := 0; at < len(data); {
+		tag, from := shortVarint(data, at)
+		short, from := shortVarint(data, from)
+		scalar, end := uint64(short), from
+		if tag&7 == int(protowire.BytesType) {
+			end += short
+		}
+		if tag < 8 || short < 0 || end > len(data) || tag&5 != 0 {
+			s := scanner{data: data, at: at}
+			if !s.nextInGeneral() {
+				return s.err
+			}
+			tag, scalar, from, end = s.number<<3|int(s.wireType), s.scalar, s.from, s.at
+		}
+		at = end
+		if tag>>3 >= len(n.byNumber) {
 			continue
 		}
-		i := int(n.byNumber[s.number]) - 1
-		f, again := &n.fields[i], seen.has(i)
-		seen.add(i)
-		switch {
-		case f.op == opString && s.wireType == protowire.BytesType:
-			d.setString(b, offset+f.place.offset, s.bytes())
+		f := &n.byNumber[tag>>3]
+		if f.node == nil {
 			continue
-		case again:
-			err = d.protoAgain(f, &s, b, offset)
+		}
+		place, again := offset+uintptr(f.offset), seen.has(f.index)
+		seen.add(f.index)
+
+		var err error
+		switch shortcut := f.shortcut; {
+		case again || f.wireType != protowire.Type(tag&7):
+			s := scanner{data: data, at: end, from: from, number: tag >> 3, wireType: protowire.Type(tag & 7), scalar: scalar}
+			err = d.protoUnusual(f.node, again, &s, b, place)
+			data, at = s.data, s.at
+		case shortcut == toString:
+			if old := *(*string)(b.read(place)); len(old) != end-from || len(old) > 0 && old != string(data[from:end]) {
+				*(*string)(d.write(b, place)) = d.strings.intern(data[from:end])
+			}
+		case shortcut == toStruct:
+			err = d.protoStruct(f.node, data[from:end], b, place)
+		case shortcut == toBool:
+			set(d, b, place, scalar != 0)
+		case shortcut == toInt32:
+			set(d, b, place, int32(scalar))
+		case shortcut == toBoolPointer:
+			err = setPointer(d, b, place, scalar != 0)
+		case shortcut == toInt32Pointer:
+			err = setPointer(d, b, place, int32(scalar))
+		case shortcut == toStringPointer:
+			err = d.setStringPointer(b, place, data[from:end])
 		default:
-			err = d.protoValue(f.node, &s, b, offset+f.place.offset)
+			s := scanner{data: data, at: end, from: from, number: tag >> 3, wireType: f.wireType, scalar: scalar}
+			err = d.protoValue(f.node, &s, b, place)
+			at = s.at
 		}
 		if err != nil {
-			return inField(f.name, err)
+			return inField(n.fields[f.index].name, err)
 		}
 	}
 	if !b.blank {
 		d.clearAbsent(n, &seen, b, offset)
 	}
 	d.depth--
-	return s.err
+	return nil
 }
 
-// protoAgain decodes a field that has come before, which no server's encoder causes. The last value
-// counts, but all parts of a list or a map do: they are gathered, and decoded as one.
-func (d *Decoder) protoAgain(f *field, s *scanner, b *block, offset uintptr) error {
-	b.blank = false
-	if f.op < opList {
-		return d.protoValue(f.node, s, b, offset+f.place.offset)
+// protoUnusual decodes a field that has another wire type than expected, or has come before. No server's
+// encoder causes the latter. The last value counts, but all parts of a list or a map do: they are gathered.
+func (d *Decoder) protoUnusual(n *node, again bool, s *scanner, b *block, offset uintptr) error {
+	b.blank = b.blank && !again
+	if !again || n.op < opList {
+		return d.protoValue(n, s, b, offset)
 	}
 	if err := d.spend(2, uintptr(len(s.data))); err != nil {
 		return err
@@ -76,7 +110,7 @@ func (d *Decoder) protoAgain(f *field, s *scanner, b *block, offset uintptr) err
 	s.data = append(s.data[:s.at:s.at], others...)
 	run := scanner{data: parts}
 	run.next()
-	return cmp.Or(all.err, d.protoValue(f.node, &run, b, offset+f.place.offset))
+	return cmp.Or(all.err, d.protoValue(n, &run, b, offset))
 }
 
 // protoValue decodes the field that s has stopped at. For a list or a map it moves s to the last of their fields.
@@ -190,7 +224,11 @@ func (d *Decoder) protoList(n *node, s *scanner, b *block, offset uintptr) error
 			err = d.protoPacked(&l, scanner{data: s.bytes(), wireType: packedAs})
 		} else {
 			elem, at := l.next(d)
-			err = d.protoValue(elem, s, &l.block, at)
+			if elem.op == opStruct && s.wireType == protowire.BytesType {
+				err = d.protoStruct(elem, s.bytes(), &l.block, at)
+			} else {
+				err = d.protoValue(elem, s, &l.block, at)
+			}
 		}
 		if err != nil {
 			return err

@@ -28,43 +28,18 @@ func (s *scanner) is(number int) bool {
 	return s.number == number && s.wireType == protowire.BytesType
 }
 
-// A fieldSet has bit n%64 set for each field number n in it, so it may seem to have more.
-type fieldSet uint64
-
-func (f fieldSet) with(number int) fieldSet { return f | 1<<(number%64) }
-
 // next moves to the next field, and reports whether there is one.
-func (s *scanner) next() bool { return s.seek(^fieldSet(0)) }
-
-// seek moves to the next field that is in wanted, and reports whether there is one.
-//
-// This loop is where the time goes. It handles the fields that are nearly all there
-// are: a tag of up to two bytes, and then a length or a number of up to two.
-func (s *scanner) seek(wanted fieldSet) bool {
-	data, at := s.data, s.at
-	for at < len(data) {
-		tag, afterTag := shortVarint(data, at)
-		value, end := shortVarint(data, afterTag)
-		from, wireType := end, protowire.Type(tag&7)
-		if wireType == protowire.BytesType {
-			end += value
-		}
-		if tag < 8 || value < 0 || end > len(data) || wireType != protowire.BytesType && wireType != protowire.VarintType {
-			if s.at = at; !s.nextInGeneral() {
-				return false
-			}
-			if at = s.at; wanted&(1<<(s.number%64)) != 0 {
-				return true
-			}
-			continue
-		}
-		if at = end; wanted&(1<<(tag>>3&63)) != 0 {
-			s.number, s.wireType, s.scalar, s.from, s.at = tag>>3, wireType, uint64(value), from, end
-			return true
-		}
+func (s *scanner) next() bool {
+	if s.at >= len(s.data) {
+		return false
 	}
-	s.at = at
-	return false
+	tag, from := shortVarint(s.data, s.at)
+	length, from := shortVarint(s.data, from)
+	if tag < 8 || tag&7 != int(protowire.BytesType) || length < 0 || from+length > len(s.data) {
+		return s.nextInGeneral()
+	}
+	s.number, s.wireType, s.from, s.at = tag>>3, protowire.BytesType, from, from+length
+	return true
 }
 
 // shortVarint returns -1 for a varint that is longer than two bytes, or cut short.
@@ -121,8 +96,20 @@ func (s *scanner) fail() bool {
 
 // runLength counts the present field and those of the same number that follow it at once.
 func (s *scanner) runLength() int {
-	ahead, count := *s, 1
-	for ahead.again() {
+	data, at, count := s.data, s.at, 1
+	for at < len(data) {
+		tag, from := shortVarint(data, at)
+		if tag >= 0 && tag>>3 != s.number {
+			break
+		}
+		length, from := shortVarint(data, from)
+		if tag&7 == int(protowire.BytesType) && length >= 0 && from+length <= len(data) {
+			at = from + length
+		} else if ahead := (scanner{data: data, at: at}); ahead.next() && ahead.number == s.number {
+			at = ahead.at
+		} else {
+			break
+		}
 		count++
 	}
 	return count
@@ -147,7 +134,17 @@ func (s *scanner) entry() (key, value []byte, err error) {
 	if s.wireType != protowire.BytesType {
 		return nil, nil, errWireType
 	}
-	inner := scanner{data: s.bytes()}
+	data := s.bytes()
+	// Nearly every entry is a short key and then a value.
+	const keyTag, valueTag = 1<<3 | 2, 2<<3 | 2
+	if len(data) > 2 && data[0] == keyTag && data[1] < 0x80 {
+		keyEnd := 2 + int(data[1])
+		length, from := shortVarint(data, keyEnd+1)
+		if length >= 0 && data[keyEnd] == valueTag && from+length == len(data) {
+			return data[2:keyEnd], data[from:], nil
+		}
+	}
+	inner := scanner{data: data}
 	for inner.next() {
 		switch {
 		case inner.is(1):
