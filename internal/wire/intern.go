@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 const (
@@ -22,6 +24,11 @@ type interner struct {
 	boxed     []any                // the text of each slot again, since putting a string in an interface allocates
 	sightings *[maxInterned]uint16 // a few bits of each recent string that was not taken
 	misses    int
+
+	quantities []parsedQuantity // a cache too, which comes with the first table
+
+	// own has the name, the UID and the version of the present object, which the stream holds anyway.
+	own [3]string
 }
 
 type internSlot struct {
@@ -55,6 +62,11 @@ func (k textKey) spread() uint64 {
 }
 
 func (in *interner) intern(text []byte) string {
+	for i := range in.own {
+		if in.own[i] == string(text) {
+			return in.own[i]
+		}
+	}
 	if i := in.place(text); i >= 0 {
 		return in.slots[i].text
 	}
@@ -110,4 +122,34 @@ func (in *interner) miss() {
 	if in.sightings == nil {
 		in.sightings = new([maxInterned]uint16)
 	}
+}
+
+type parsedQuantity struct {
+	text  string
+	value resource.Quantity
+}
+
+// quantity parses a text, unless it has done so lately.
+func (in *interner) quantity(text []byte) (resource.Quantity, error) {
+	const cached = 64
+	var slot *parsedQuantity
+	if in.slots != nil && len(text) > 0 {
+		if in.quantities == nil {
+			in.quantities = make([]parsedQuantity, cached)
+		}
+		slot = &in.quantities[maphash.Bytes(seed, text)%cached]
+		if slot.text == string(text) {
+			return slot.value, nil
+		}
+	}
+	if err := checkQuantity(text); err != nil {
+		return resource.Quantity{}, err
+	}
+	own := in.intern(text)
+	q, err := resource.ParseQuantity(own)
+	// A copy differs if the number is too long for an int64, and so is behind a pointer that must not be shared.
+	if slot != nil && err == nil && q == q.DeepCopy() {
+		*slot = parsedQuantity{own, q}
+	}
+	return q, err
 }

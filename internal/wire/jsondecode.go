@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
 	"encoding"
 	"encoding/base64"
 	"encoding/json"
@@ -85,16 +84,17 @@ func (d *Decoder) jsonString(n *node, b *block, offset uintptr) (err error) {
 
 func (d *Decoder) jsonQuantity() (q resource.Quantity, err error) {
 	value := d.json.skip()
-	switch err = cmp.Or(d.json.err, checkQuantity(value)); {
-	case err != nil:
-		return q, err
+	switch {
+	case d.json.err != nil:
+		return q, d.json.err
 	case value[0] == '"':
-		return resource.ParseQuantity(d.strings.intern(bytes.TrimSpace(value[1 : len(value)-1])))
+		return d.strings.quantity(bytes.TrimSpace(value[1 : len(value)-1]))
 	case !json.Valid(value):
 		return q, errBadJSON
+	case string(value) == "null":
+		return q, nil
 	default:
-		err = q.UnmarshalJSON(value)
-		return q, err
+		return d.strings.quantity(value)
 	}
 }
 

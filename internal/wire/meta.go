@@ -36,12 +36,14 @@ func (d *Decoder) Identify(object Raw) (Identity, error) {
 	}
 	// The name and the UID are kept or dropped together, so they share an allocation.
 	both := string(raw.name) + string(raw.uid)
-	return Identity{
+	id := Identity{
 		Namespace: d.strings.intern(raw.namespace),
 		Name:      both[:len(raw.name)],
 		UID:       both[len(raw.name):],
 		Version:   string(raw.version),
-	}, nil
+	}
+	d.strings.own = [...]string{id.Name, id.UID, id.Version}
+	return id, nil
 }
 
 func (id *rawIdentity) readProtobuf(body []byte) error {

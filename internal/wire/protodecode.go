@@ -202,10 +202,10 @@ func (d *Decoder) protoLeaf(n *node, data []byte, b *block, offset uintptr) (err
 
 func (d *Decoder) protoQuantity(message []byte) (resource.Quantity, error) {
 	text, _, err := pair(message)
-	if err = cmp.Or(err, checkQuantity(text)); err != nil || text == nil {
+	if err != nil || text == nil {
 		return resource.Quantity{}, err
 	}
-	return resource.ParseQuantity(d.strings.intern(text))
+	return d.strings.quantity(text)
 }
 
 func (d *Decoder) protoList(n *node, s *scanner, b *block, offset uintptr) error {

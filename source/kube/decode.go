@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"reflect"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubestream/kubestream/internal/apigroup"
@@ -72,7 +71,6 @@ func accept(plan *wire.Plan, watch bool) string {
 type itemDecoder[T any] struct {
 	decoder *wire.Decoder
 	shard   *hashRange
-	named   bool   // the objects are a metav1.Object
 	kind    string // that the objects must have; empty if it cannot be told
 
 	object  T             // decoded into and then copied, since a local one would escape
@@ -87,7 +85,6 @@ func newItemDecoder[T any](plan *wire.Plan, s *selection) *itemDecoder[T] {
 	if d.dynamic = d.value.Kind() == reflect.Interface; d.dynamic {
 		d.value = reflect.New(plan.Target()).Elem()
 	}
-	d.named = plan.Target().Kind() == reflect.Pointer && plan.Target().Implements(reflect.TypeFor[metav1.Object]()) && plan.API() != nil
 	d.scratch, _ = any(&d.object).(wire.Scratch)
 	if plan.ReadsProtobuf() && !plan.MetadataOnly() {
 		d.kind = plan.API().Name()
@@ -112,17 +109,7 @@ func (d *itemDecoder[T]) decode(op source.Op, object wire.Raw) (source.Item[T], 
 	if op == source.Delete {
 		d.decoder.Forget()
 	}
-	if d.named && item.Err == nil {
-		useOwnNames(&item)
-	}
 	return item, nil
-}
-
-// useOwnNames makes an item's name and UID those in its object, so that a stream keeps only one copy.
-func useOwnNames[T any](item *source.Item[T]) {
-	if object := any(item.Object).(metav1.Object); object.GetName() == item.Name && string(object.GetUID()) == item.UID {
-		item.Name, item.UID = object.GetName(), string(object.GetUID())
-	}
 }
 
 // checkKind catches the Go type of another kind, which would be filled with nonsense or stay empty.
