@@ -33,16 +33,19 @@ func (p *projection[A, B]) item(from *Item[A]) Item[B] {
 	return item
 }
 
+// mayEdit is false of this library's own functions.
+func (p *projection[A, B]) mayEdit() bool { return p.name == "" }
+
 // isZero is true of the object of a Delete that has only a name.
 func isZero[T any](object T) bool { return reflect.ValueOf(&object).Elem().IsZero() }
 
 func (p *projection[A, B]) List(ctx context.Context, req ListRequest, visit func(Item[B]) error) (Page, error) {
-	req.Unshared = true
+	req.Unshared = req.Unshared || p.mayEdit()
 	return p.from.List(ctx, req, func(item Item[A]) error { return visit(p.item(&item)) })
 }
 
 func (p *projection[A, B]) Watch(ctx context.Context, req WatchRequest) (Watcher[B], error) {
-	req.Unshared = true
+	req.Unshared = req.Unshared || p.mayEdit()
 	from, err := p.from.Watch(ctx, req)
 	if err != nil || from == nil {
 		return nil, err

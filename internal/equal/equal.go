@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"sync"
 	"time"
+	"unsafe"
 )
 
 // For returns the comparison for T. It is for one goroutine at a time, because
@@ -91,9 +92,20 @@ func compile(t reflect.Type) *compareFunc {
 
 func identical(_ *comparer, a, b reflect.Value) bool { return a.Equal(b) }
 
+// identicalAs is identical, without the cost of visiting each field by reflection.
+func identicalAs[T comparable](_ *comparer, a, b reflect.Value) bool {
+	if !a.CanAddr() || !b.CanAddr() {
+		return a.Equal(b)
+	}
+	return *(*T)(unsafe.Pointer(a.UnsafeAddr())) == *(*T)(unsafe.Pointer(b.UnsafeAddr()))
+}
+
 func build(t reflect.Type) compareFunc {
-	if t == reflect.TypeFor[netip.Addr]() {
-		return identical
+	switch t {
+	case reflect.TypeFor[netip.Addr]():
+		return identicalAs[netip.Addr]
+	case reflect.TypeFor[netip.AddrPort]():
+		return identicalAs[netip.AddrPort]
 	}
 	if isQuantity(t) {
 		return quantities
@@ -114,6 +126,8 @@ func build(t reflect.Type) compareFunc {
 		return (*comparer).interfaces
 	case reflect.String:
 		return func(_ *comparer, a, b reflect.Value) bool { return a.String() == b.String() }
+	case reflect.Bool:
+		return func(_ *comparer, a, b reflect.Value) bool { return a.Bool() == b.Bool() }
 	case reflect.Float32, reflect.Float64:
 		return func(_ *comparer, a, b reflect.Value) bool {
 			return a.Float() == b.Float() || math.IsNaN(a.Float()) && math.IsNaN(b.Float())
@@ -212,7 +226,9 @@ func listsOf(t reflect.Type) compareFunc {
 	if t.Elem() == reflect.TypeFor[byte]() {
 		return func(_ *comparer, a, b reflect.Value) bool { return string(a.Bytes()) == string(b.Bytes()) }
 	}
-	return func(c *comparer, a, b reflect.Value) bool { return a.Len() == b.Len() && c.follow(a, b, contents) }
+	return func(c *comparer, a, b reflect.Value) bool {
+		return a.Len() == b.Len() && (a.Len() == 0 || c.follow(a, b, contents))
+	}
 }
 
 func mapsOf(t reflect.Type) compareFunc {

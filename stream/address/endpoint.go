@@ -2,7 +2,6 @@ package address
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -62,47 +61,34 @@ func (e *Endpoint) usefulness() int {
 // As in kube-proxy, the entry that is not terminating wins, since its pod has taken the address over.
 func EndpointsOf(service []Slice, port string) []Endpoint {
 	choice, _ := choosePort(service, port)
-	return endpointsOf(service, choice)
+	return pairUp(new(merger).listingsOf(service, choice))
 }
 
-func endpointsOf(service []Slice, port portChoice) []Endpoint {
-	byAddress := map[netip.AddrPort]*Endpoint{}
-	for _, slice := range service {
-		number, ok := port(&slice)
-		if !ok {
-			continue
-		}
-		for i := range slice.Endpoints {
-			e := &slice.Endpoints[i]
-			for _, listed := range e.Addresses {
-				target := netip.AddrPortFrom(listed.Addr(), number)
-				if other := byAddress[target]; other == nil || preference(e, other) > 0 {
-					byAddress[target] = e
-				}
-			}
-		}
-	}
-
+// pairUp makes one endpoint of the two listings of a dual-stack pod, and one of each other listing.
+func pairUp(listings []listing) []Endpoint {
 	type identity struct {
 		pod        stream.Key
 		uid        string
 		usefulness int
 	}
-	endpoints := make([]Endpoint, 0, len(byAddress))
+	endpoints, targets := make([]Endpoint, 0, len(listings)), make([]netip.AddrPort, len(listings))
+	hasIPv6 := len(listings) > 0 && listings[len(listings)-1].target.Addr().Is6()
 	unpaired := map[identity]int{} // where the IPv4 endpoint of each pod is
-	for _, target := range slices.SortedFunc(maps.Keys(byAddress), netip.AddrPort.Compare) {
-		e := *byAddress[target]
-		id := identity{e.Pod, e.PodUID, e.usefulness()}
-		if i, found := unpaired[id]; found && target.Addr().Is6() {
-			endpoints[i].Addresses = append(endpoints[i].Addresses, target)
-			delete(unpaired, id)
-			continue
+	for n, l := range listings {
+		if hasIPv6 {
+			id := identity{l.entry.Pod, l.entry.PodUID, l.entry.usefulness()}
+			if i, found := unpaired[id]; found && l.target.Addr().Is6() {
+				endpoints[i].Addresses = append(endpoints[i].Addresses, l.target)
+				delete(unpaired, id)
+				continue
+			}
+			if id.pod.Name != "" && l.target.Addr().Is4() {
+				unpaired[id] = len(endpoints)
+			}
 		}
-		if e.Pod.Name != "" && target.Addr().Is4() {
-			unpaired[id] = len(endpoints)
-		}
-		e.Addresses = []netip.AddrPort{target}
-		endpoints = append(endpoints, e)
+		targets[n] = l.target
+		endpoints = append(endpoints, *l.entry)
+		endpoints[len(endpoints)-1].Addresses = targets[n : n+1 : n+1]
 	}
 	return endpoints
 }

@@ -3,7 +3,6 @@ package address
 import (
 	"cmp"
 	"net/netip"
-	"path"
 
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
@@ -34,13 +33,8 @@ func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.Addr
 func Endpoints(in stream.Pipeline[Slice], port string, policy func([]Endpoint) []Endpoint) stream.Pipeline[Endpoint] {
 	pipe.NotNil("address.Endpoints", in == nil)
 	return rewrite(in, port, func(ports *portCheck) rewriter[Slice, Endpoint] {
-		all := services{}
-		return func(batch []stream.Event[Slice]) (changes []stream.Event[Endpoint]) {
-			for key, changed := range all.apply(batch, ports) {
-				changes = append(changes, changed.announce(key, policy)...)
-			}
-			return changes
-		}
+		all, a := services{}, newAnnouncer(policy)
+		return func(batch []stream.Event[Slice]) []stream.Event[Endpoint] { return a.announce(all.apply(batch, ports)) }
 	})
 }
 
@@ -56,7 +50,7 @@ type service struct {
 	detached bool
 
 	counted   map[*heldSlice]uint16 // for OfSlices: what is in the set, and with which port
-	announced stream.View[Endpoint] // for Endpoints
+	announced []announced           // for Endpoints
 }
 
 // A heldSlice is one state of a slice.
@@ -131,38 +125,4 @@ func (s *service) recount(in *set) {
 			s.counted[held] = number
 		}
 	}
-}
-
-// announce works out the endpoints again, and returns how they differ from those announced.
-// So an endpoint that moves to another slice within a batch causes no event.
-func (s *service) announce(key stream.Key, policy func([]Endpoint) []Endpoint) []stream.Event[Endpoint] {
-	endpoints := endpointsOf(s.present(), s.port)
-	if policy != nil && len(endpoints) > 0 {
-		endpoints = policy(endpoints)
-	}
-	var next stream.View[Endpoint]
-	for _, e := range endpoints {
-		if len(e.Addresses) == 0 {
-			continue // a policy has removed them
-		}
-		if e.Pod.Name != "" {
-			e.Pod.Origin = key.Origin // so that the key finds the pod in a merge of the same clusters
-		}
-		name := path.Join(key.Name, e.Addresses[0].String())
-		next.Apply(stream.Event[Endpoint]{Type: stream.Added, Key: key.WithName(name), UID: e.PodUID, Object: e})
-	}
-
-	changes := s.announced.Diff(&next, nil)
-	s.announced = next
-	for i := range changes {
-		ev := &changes[i]
-		ev.Cursor = s.cursor
-		switch {
-		case ev.Cause == stream.Missed && s.detached:
-			ev.Cause = stream.Detached
-		case ev.Cause == stream.Missed:
-			ev.Cause = stream.Removed
-		}
-	}
-	return changes
 }

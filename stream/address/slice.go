@@ -33,13 +33,7 @@ func SummarizeSlice(from *discoveryv1.EndpointSlice) Slice {
 	if from.AddressType == discoveryv1.AddressTypeFQDN {
 		return s
 	}
-	s.Endpoints = slices.Grow(s.Endpoints, len(from.Endpoints))
-	for i := range from.Endpoints {
-		if e, ok := summarizeEndpoint(&from.Endpoints[i], from.Namespace); ok {
-			s.Endpoints = append(s.Endpoints, e)
-		}
-	}
-	slices.SortStableFunc(s.Endpoints, func(a, b Endpoint) int { return a.Addresses[0].Compare(b.Addresses[0]) })
+	s.Endpoints = summarizeEndpoints(from)
 	for _, port := range from.Ports {
 		if valueOr(port.Port, 0) != 0 { // kube-proxy too ignores a port without a number
 			s.Ports = append(s.Ports, pod.Port{Name: valueOr(port.Name, ""), Number: uint16(*port.Port), Protocol: valueOr(port.Protocol, "")})
@@ -48,20 +42,39 @@ func SummarizeSlice(from *discoveryv1.EndpointSlice) Slice {
 	return s
 }
 
-func summarizeEndpoint(from *discoveryv1.Endpoint, namespace string) (Endpoint, bool) {
-	if len(from.Addresses) == 0 {
-		return Endpoint{}, false
+// summarizeEndpoints sorts the addresses before it makes the endpoints, which are large.
+func summarizeEndpoints(from *discoveryv1.EndpointSlice) []Endpoint {
+	type place struct {
+		ip    netip.Addr
+		index int
 	}
-	// By the API's rules only the first address has a meaning, and a missing "ready" or "serving" is true.
-	ip, ok := ipaddr.Parse(from.Addresses[0])
-	e := Endpoint{
-		Addresses:   []netip.AddrPort{netip.AddrPortFrom(ip, 0)},
-		Node:        valueOr(from.NodeName, ""),
-		Zone:        valueOr(from.Zone, ""),
-		Ready:       valueOr(from.Conditions.Ready, true),
-		Serving:     valueOr(from.Conditions.Serving, true),
-		Terminating: valueOr(from.Conditions.Terminating, false),
+	places := make([]place, 0, len(from.Endpoints))
+	for i := range from.Endpoints {
+		// By the API's rules only the first address has a meaning.
+		if addresses := from.Endpoints[i].Addresses; len(addresses) > 0 {
+			if ip, ok := ipaddr.Parse(addresses[0]); ok {
+				places = append(places, place{ip, i})
+			}
+		}
 	}
+	if len(places) == 0 {
+		return nil
+	}
+	slices.SortFunc(places, func(a, b place) int { return cmp.Or(a.ip.Compare(b.ip), a.index-b.index) })
+	endpoints, targets := make([]Endpoint, len(places)), make([]netip.AddrPort, len(places))
+	for i, p := range places {
+		targets[i] = netip.AddrPortFrom(p.ip, 0)
+		endpoints[i].Addresses = targets[i : i+1 : i+1]
+		endpoints[i].summarize(&from.Endpoints[p.index], from.Namespace)
+	}
+	return endpoints
+}
+
+// summarize fills in all but the addresses. By the API's rules, a missing "ready" or "serving" is true.
+func (e *Endpoint) summarize(from *discoveryv1.Endpoint, namespace string) {
+	e.Node, e.Zone = valueOr(from.NodeName, ""), valueOr(from.Zone, "")
+	e.Ready, e.Serving = valueOr(from.Conditions.Ready, true), valueOr(from.Conditions.Serving, true)
+	e.Terminating = valueOr(from.Conditions.Terminating, false)
 	if ref := from.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" {
 		e.Pod, e.PodUID = stream.Key{Namespace: cmp.Or(ref.Namespace, namespace), Name: ref.Name}, string(ref.UID)
 	}
@@ -73,7 +86,6 @@ func summarizeEndpoint(from *discoveryv1.Endpoint, namespace string) (Endpoint, 
 			e.ForNodes = append(e.ForNodes, node.Name)
 		}
 	}
-	return e, ok
 }
 
 // ready returns the addresses of the ready endpoints, with this port.

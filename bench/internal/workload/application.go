@@ -109,9 +109,12 @@ func service(i, _ int) *corev1.Service {
 const slicesPerService = 2
 
 // endpointSlice has from 1 to 100 endpoints.
-func endpointSlice(i, n int) *discoveryv1.EndpointSlice {
+func endpointSlice(i, n int) *discoveryv1.EndpointSlice { return sliceOf(i/slicesPerService, i, n) }
+
+func sliceOfOneService(i, n int) *discoveryv1.EndpointSlice { return sliceOf(0, i, n) }
+
+func sliceOf(owner, i, n int) *discoveryv1.EndpointSlice {
 	const mostEndpoints = 100
-	owner := i / slicesPerService
 	name, ownerUID := fmt.Sprint("checkout-", owner), uid(rand.New(rand.NewPCG(8, uint64(owner))))
 	meta, own := metadata(project(owner), name+"-", i, "kube-controller-manager", `{"f:addressType":{},"f:endpoints":{},"f:metadata":{"f:annotations":{`+
 		fieldSet(corev1.EndpointsLastChangeTriggerTime)+`},"f:generateName":{},"f:labels":{`+fieldSet("app", discoveryv1.LabelManagedBy, discoveryv1.LabelServiceName)+
@@ -126,7 +129,7 @@ func endpointSlice(i, n int) *discoveryv1.EndpointSlice {
 	for _, e := range own.Perm(1 + own.IntN(mostEndpoints)) { // the controller keeps them in no order
 		node := own.IntN(n + 1)
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
-			Addresses:  []string{address(0, i*mostEndpoints+e)},
+			Addresses:  []string{address(0, e*n+i)},
 			Conditions: discoveryv1.EndpointConditions{Ready: new(true), Serving: new(true), Terminating: new(false)},
 			TargetRef:  &corev1.ObjectReference{Kind: "Pod", Namespace: meta.Namespace, Name: name + "-" + string(ownerUID[:8]) + "-" + hex(own, 5), UID: uid(own)},
 			NodeName:   new(fmt.Sprintf("node-%04d", node)), Zone: new(zone(node)),

@@ -57,6 +57,9 @@ var Kinds = []Kind{
 	newKind("certificates", Custom.GroupVersion().WithKind("Certificate"), 1000, 3000, certificate, reissue),
 }
 
+// OneService has the EndpointSlices of one Service.
+var OneService = newKind("one-service", discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), 3, 3000, sliceOfOneService, flipEndpoint)
+
 func newKind[T Object](name string, gvk schema.GroupVersionKind, objects, updates int, create func(i, n int) T, update func(T, change)) Kind {
 	return Kind{
 		Name: name, GVK: gvk, objects: objects, updates: updates,
@@ -65,8 +68,11 @@ func newKind[T Object](name string, gvk schema.GroupVersionKind, objects, update
 	}
 }
 
-// KindNamed returns one of [Kinds].
+// KindNamed returns one of [Kinds], or [OneService].
 func KindNamed(name string) Kind {
+	if name == OneService.Name {
+		return OneService
+	}
 	return Kinds[slices.IndexFunc(Kinds, func(k Kind) bool { return k.Name == name })]
 }
 
