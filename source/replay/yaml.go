@@ -77,32 +77,48 @@ func (s *yamlScanner) next() (value, error) {
 	}
 }
 
-func toJSON(document []byte, linesBefore int) ([]byte, error) {
-	if err := checkDocument(document); err != nil {
+// toJSON parses a document once, unless it has a fault.
+func toJSON(text []byte, linesBefore int) ([]byte, error) {
+	var first, second document
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	switch err := decoder.Decode(&first); {
+	case errors.Is(err, io.EOF):
+		return nil, nil
+	case err != nil || first.repeatsKey:
+		return nil, describeFault(text, linesBefore, first.repeatsKey)
+	case yamlsize.Of(first.value) > maxDocument: // aliases can stand for any size
+		return nil, errDocumentTooLarge
+	case !errors.Is(decoder.Decode(&second), io.EOF):
+		return nil, errSeparator
+	}
+	value, err := withTextKeys(first.value)
+	if err != nil {
 		return nil, err
 	}
-	data, err := convert(document)
-	if err == nil {
-		return data, nil
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, fmt.Errorf("it cannot be converted to JSON: %w", err)
 	}
-	// Parse it again at its place in the file, so that the error has the file's line numbers.
-	_, err = convert(append(bytes.Repeat([]byte("\n"), linesBefore), document...))
-	problem := strings.TrimPrefix(fmt.Sprint(err), "error converting YAML to JSON: ")
-	problem, _, repeated := strings.Cut(strings.TrimPrefix(problem, "yaml: "), " already set in map")
-	if repeated {
-		problem = strings.TrimPrefix(problem, "unmarshal errors:\n  ") + " appears twice; put a line with --- between documents"
-	}
-	return nil, fmt.Errorf("it is neither JSON nor valid YAML: %.200s", problem)
+	return data, nil
 }
 
-// convert refuses a key that is repeated at the top. Two files that were joined without a separator
-// have such keys, and the objects of the first would be lost in silence. Further in, the last value
-// wins, as in kubectl, because charts often repeat a label.
-func convert(document []byte) (data json.RawMessage, err error) {
-	if err := utilyaml.Unmarshal(document, &data); err != nil || !bytes.HasPrefix(data, []byte("{")) {
-		return data, err
+// A document is a YAML value that must not repeat a key at its top. Two files that were joined without a
+// separator have such keys, and the objects of the first would be lost in silence. Further in, the
+// last value wins, as in kubectl, because charts often repeat a label.
+type document struct {
+	value      any
+	repeatsKey bool
+}
+
+func (d *document) UnmarshalYAML(unmarshal func(any) error) error {
+	if err := unmarshal(&d.value); err != nil {
+		return err
 	}
-	return data, yaml.UnmarshalStrict(document, new(map[string]unread))
+	if top, isMap := d.value.(map[any]any); isMap {
+		var written map[*string]unread // no two pointers are equal
+		d.repeatsKey = unmarshal(&written) == nil && len(written) > len(top)
+	}
+	return nil
 }
 
 // unread takes any YAML value, and does not look into it.
@@ -110,22 +126,45 @@ type unread struct{}
 
 func (*unread) UnmarshalYAML(func(any) error) error { return nil }
 
-// checkDocument finds two faults that the conversion to JSON would not. It would stop
-// after the first value in silence, and would write out aliases to any size. Syntax
-// errors are left for the conversion to report.
-func checkDocument(document []byte) error {
-	var first, second any
-	decoder := yaml.NewDecoder(bytes.NewReader(document))
-	switch {
-	case decoder.Decode(&first) != nil:
-		return nil
-	case yamlsize.Of(first) > maxDocument:
-		return errDocumentTooLarge
-	case !errors.Is(decoder.Decode(&second), io.EOF):
-		return errSeparator
-	default:
-		return nil
+// describeFault parses a document again at its place in the file, so that the error has the file's line numbers.
+func describeFault(text []byte, linesBefore int, repeatsKey bool) error {
+	text = append(bytes.Repeat([]byte("\n"), linesBefore), text...)
+	var problem string
+	if repeatsKey {
+		problem = fmt.Sprint(yaml.UnmarshalStrict(text, new(map[string]unread)))
+		problem, _, _ = strings.Cut(strings.TrimPrefix(problem, "yaml: unmarshal errors:\n  "), " already set in map")
+		problem += " appears twice; put a line with --- between documents"
+	} else {
+		problem = strings.TrimPrefix(fmt.Sprint(yaml.Unmarshal(text, new(any))), "yaml: ")
 	}
+	return fmt.Errorf("it is neither JSON nor valid YAML: %.200s", problem)
+}
+
+// withTextKeys makes the maps in a YAML value fit for JSON. As in kubectl, a key may be a number or a boolean.
+func withTextKeys(value any) (_ any, err error) {
+	switch value := value.(type) {
+	case []any:
+		for i := 0; i < len(value) && err == nil; i++ {
+			value[i], err = withTextKeys(value[i])
+		}
+	case map[any]any:
+		object := make(map[string]any, len(value))
+		for key, member := range value {
+			if key == nil {
+				return nil, errors.New("it cannot be converted to JSON: a key is null")
+			}
+			name, isText := key.(string)
+			if !isText {
+				name = fmt.Sprint(key)
+			}
+			object[name], err = withTextKeys(member)
+			if err != nil {
+				return nil, err
+			}
+		}
+		return object, nil
+	}
+	return value, err
 }
 
 // splitItems gives a converted document the shape that the JSON scanner gives its values.
