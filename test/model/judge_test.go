@@ -88,6 +88,9 @@ func (j *judge) next(ev event) error {
 			return err
 		}
 	}
+	if len(j.interrupted) > 0 && ev.Type == stream.Progress && ev.Continues {
+		return nil // it says nothing, and may be of the interrupted batch, whose changes must be judged first
+	}
 	if err := j.checker.Next(ev); err != nil {
 		return err
 	}
