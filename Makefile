@@ -1,9 +1,13 @@
-.PHONY: test test-between compat fuzz lint api api-release pin controlplane
+.PHONY: test test-full test-between compat fuzz lint api api-release pin controlplane
 
-# Builds, vets, lints and tests every module, against a real API server too, and repeats the library's
-# tests on the oldest Kubernetes modules. Then installs the modules as a user would, and compiles
-# them for macOS and Windows.
+# Tests every package of every module, with fewer seeds and without a real API server. It needs only Go.
 test:
+	GOWORK='$(CURDIR)/go.work' KUBEBUILDER_ASSETS= KUBESTREAM_REQUIRE_CONTROLPLANE= go test -short -vet=off work
+
+# Builds, vets, lints and tests every module with -race, against a real API server too, and repeats the
+# library's tests on the oldest Kubernetes modules. Then installs the modules as a user would, and compiles
+# them for macOS and Windows. It installs its linter and Kubernetes with micromamba.
+test-full:
 	@scripts/check.sh
 
 # Tests the library and the two bridges on the Kubernetes releases between the oldest and the newest.

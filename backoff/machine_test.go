@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubestream/kubestream/internal/listwatch"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -26,7 +27,7 @@ func TestEveryTransition(t *testing.T) {
 		now     = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 		fresh   = start("")
 		healthy = state{phase: live{}, synced: true}
-		stale   = state{phase: resuming{Cursor: "7", Behind: true}, synced: true, reported: lost}
+		stale   = state{phase: resuming{}, synced: true, reported: lost}
 	)
 	with := func(s state, change func(*state)) state {
 		change(&s)
@@ -35,83 +36,83 @@ func TestEveryTransition(t *testing.T) {
 	downFor := func(outage time.Duration) state {
 		return with(stale, func(s *state) { s.pace.downSince, s.pace.downUntil = now.Add(-outage), now })
 	}
-	failed := func(err error, cursor string, watch source.WatchResult) source.Outcome {
-		return source.Outcome{End: source.Failed, Err: err, Cursor: cursor, Watch: watch}
+	failed := func(err error, cursor string, watch listwatch.WatchResult) listwatch.Outcome {
+		return listwatch.Outcome{End: listwatch.Failed, Err: err, Cursor: cursor, Watch: watch}
 	}
 	for name, c := range map[string]struct {
 		from    state
-		outcome source.Outcome
+		outcome listwatch.Outcome
 		opts    Options
 		to      phase
 		report  error
 		wait    time.Duration // at most
 	}{
-		"a list goes live":   {from: fresh, outcome: source.Outcome{End: source.Live, Cursor: "7"}, to: live{}},
-		"a resume goes live": {from: stale, outcome: source.Outcome{End: source.Live, Cursor: "9"}, to: live{}},
+		"a list goes live":   {from: fresh, outcome: listwatch.Outcome{End: listwatch.Live, Cursor: "7"}, to: live{}},
+		"a resume goes live": {from: stale, outcome: listwatch.Outcome{End: listwatch.Live, Cursor: "9"}, to: live{}},
 		"a routine end is resumed in silence": {
-			from: healthy, outcome: source.Outcome{End: source.Closed, Cursor: "9", Watch: source.Served}, to: resuming{Cursor: "9"}, wait: 250 * ms,
+			from: healthy, outcome: listwatch.Outcome{End: listwatch.Closed, Cursor: "9", Watch: listwatch.Served}, to: resuming{}, wait: 250 * ms,
 		},
 		"a routine end without a cursor is listed": {
-			from: healthy, outcome: source.Outcome{End: source.Closed, Watch: source.Served}, to: listing{}, wait: 250 * ms,
+			from: healthy, outcome: listwatch.Outcome{End: listwatch.Closed, Watch: listwatch.Served}, to: listing{}, wait: 250 * ms,
 		},
 		"a routine end does not let a stale stream skip the replay": {
-			from: stale, outcome: source.Outcome{End: source.Closed, Cursor: "9", Watch: source.Served}, to: resuming{Cursor: "9", Behind: true}, wait: 250 * ms,
+			from: stale, outcome: listwatch.Outcome{End: listwatch.Closed, Cursor: "9", Watch: listwatch.Served}, to: resuming{}, wait: 250 * ms,
 		},
 		"a list is made on request": {
-			from: healthy, outcome: source.Outcome{End: source.NeedsList, Cursor: "9"}, to: listing{After: "9"}, wait: 250 * ms,
+			from: healthy, outcome: listwatch.Outcome{End: listwatch.NeedsList, Cursor: "9"}, to: listing{After: "9"}, wait: 250 * ms,
 		},
 		"a wrong view is listed from the store": {
-			from: healthy, outcome: source.Outcome{End: source.Wrong, Err: wrong, Cursor: "9"}, to: listing{After: "9", Uncached: true}, report: wrong, wait: 500 * ms,
+			from: healthy, outcome: listwatch.Outcome{End: listwatch.Wrong, Err: wrong, Cursor: "9"}, to: listing{After: "9", Uncached: true}, report: wrong, wait: 500 * ms,
 		},
 		"and so is every later list": {
-			from: with(healthy, func(s *state) { s.distrust = true }), outcome: failed(expired, "9", source.Served),
+			from: with(healthy, func(s *state) { s.viewWasWrong = true }), outcome: failed(expired, "9", listwatch.Served),
 			to: listing{After: "9", Uncached: true}, report: expired, wait: 500 * ms,
 		},
 		"a lost watch is resumed": {
-			from: healthy, outcome: failed(lost, "9", source.Served), to: resuming{Cursor: "9", Behind: true}, report: lost, wait: 500 * ms,
+			from: healthy, outcome: failed(lost, "9", listwatch.Served), to: resuming{}, report: lost, wait: 500 * ms,
 		},
 		"a known reason is not reported again": {
-			from: with(stale, func(s *state) { s.pace.lost = 2 }), outcome: failed(lost, "7", 0), to: resuming{Cursor: "7", Behind: true}, wait: 2 * s,
+			from: with(stale, func(s *state) { s.pace.lost = 2 }), outcome: failed(lost, "7", 0), to: resuming{}, wait: 2 * s,
 		},
-		"a new reason is": {from: stale, outcome: failed(busy, "7", 0), to: resuming{Cursor: "7", Behind: true}, report: busy, wait: s},
+		"a new reason is": {from: stale, outcome: failed(busy, "7", 0), to: resuming{}, report: busy, wait: s},
 		"an expiry at the end of an outage is no news": {
-			from: stale, outcome: failed(expired, "7", source.Unanswered), to: listing{After: "7"}, wait: 500 * ms,
+			from: stale, outcome: failed(expired, "7", listwatch.Unanswered), to: listing{After: "7"}, wait: 500 * ms,
 		},
 		"the relists after an outage are spread over a third of it": {
-			from: downFor(30 * s), outcome: failed(expired, "7", source.Unanswered), to: listing{After: "7"}, wait: 10 * s,
+			from: downFor(30 * s), outcome: failed(expired, "7", listwatch.Unanswered), to: listing{After: "7"}, wait: 10 * s,
 		},
 		"but over no more than 20 s": {
-			from: downFor(time.Hour), outcome: source.Outcome{End: source.NeedsList, Cursor: "7"}, to: listing{After: "7"}, wait: 20 * s,
+			from: downFor(time.Hour), outcome: listwatch.Outcome{End: listwatch.NeedsList, Cursor: "7"}, to: listing{After: "7"}, wait: 20 * s,
 		},
 		"a resume after an outage is not put off": {
-			from: downFor(time.Hour), outcome: failed(busy, "7", 0), to: resuming{Cursor: "7", Behind: true}, report: busy, wait: s,
+			from: downFor(time.Hour), outcome: failed(busy, "7", 0), to: resuming{}, report: busy, wait: s,
 		},
 		"a server that went back is listed as a reset": {
-			from: healthy, outcome: failed(rewound, "9", source.Served), to: listing{After: "9", Rewound: true}, report: rewound, wait: 500 * ms,
+			from: healthy, outcome: failed(rewound, "9", listwatch.Served), to: listing{After: "9", Rewound: true}, report: rewound, wait: 500 * ms,
 		},
 		"a failed list remembers the reset": {
 			from: with(stale, func(s *state) { s.phase = listing{After: "9", Rewound: true} }), outcome: failed(lost, "", 0),
 			to: listing{After: "9", Rewound: true}, wait: 500 * ms,
 		},
 		"a list is not repeated because its watch failed": {
-			from: fresh, outcome: failed(lost, "7", source.Unanswered), to: resuming{Cursor: "7", Behind: true}, report: lost, wait: 500 * ms,
+			from: fresh, outcome: failed(lost, "7", listwatch.Unanswered), to: resuming{}, report: lost, wait: 500 * ms,
 		},
 		"a rejected cursor is tried once more": {
-			from: stale, outcome: failed(lost, "7", source.Rejected), to: resuming{Cursor: "7", Behind: true, Rejected: true}, wait: s,
+			from: stale, outcome: failed(lost, "7", listwatch.Rejected), to: resuming{Rejected: true}, wait: s,
 		},
 		"and is then given up": {
-			from: with(stale, func(s *state) { s.rejections = 1 }), outcome: failed(lost, "7", source.Rejected), to: listing{After: "7"}, wait: s,
+			from: with(stale, func(s *state) { s.rejections = 1 }), outcome: failed(lost, "7", listwatch.Rejected), to: listing{After: "7"}, wait: s,
 		},
 		"but not for an overloaded server": {
-			from: with(stale, func(s *state) { s.rejections = 1 }), outcome: failed(shed, "7", source.Rejected),
-			to: resuming{Cursor: "7", Behind: true, WatchFirst: true}, report: shed, wait: 6 * s, // twice the first delay, for two requests
+			from: with(stale, func(s *state) { s.rejections = 1 }), outcome: failed(shed, "7", listwatch.Rejected),
+			to: resuming{}, report: shed, wait: 3 * s,
 		},
 		"one empty watch is no failure": {
-			from: healthy, outcome: source.Outcome{End: source.Closed, Err: busy, Cursor: "9", Watch: source.Rejected},
-			to: resuming{Cursor: "9", Rejected: true}, wait: 250 * ms,
+			from: healthy, outcome: listwatch.Outcome{End: listwatch.Closed, Err: busy, Cursor: "9", Watch: listwatch.Rejected},
+			to: resuming{Rejected: true}, wait: 250 * ms,
 		},
 		"two are": {
-			from: with(healthy, func(s *state) { s.rejections = 1 }), outcome: source.Outcome{End: source.Closed, Err: busy, Cursor: "9", Watch: source.Rejected},
+			from: with(healthy, func(s *state) { s.rejections = 1 }), outcome: listwatch.Outcome{End: listwatch.Closed, Err: busy, Cursor: "9", Watch: listwatch.Rejected},
 			to: listing{After: "9"}, report: busy, wait: s,
 		},
 		"a refusal before the first sync is the end": {from: fresh, outcome: failed(refused, "", 0), to: ended{refused}},
@@ -123,10 +124,10 @@ func TestEveryTransition(t *testing.T) {
 			from: with(fresh, func(s *state) { s.pace.graceStarted = now.Add(-startUpGrace) }), outcome: failed(booting, "", 0), to: ended{booting},
 		},
 		"a refusal after the first sync is retried": {
-			from: healthy, outcome: failed(refused, "9", source.Unanswered), to: resuming{Cursor: "9", Behind: true}, report: refused, wait: s,
+			from: healthy, outcome: failed(refused, "9", listwatch.Unanswered), to: resuming{}, report: refused, wait: s,
 		},
-		"a fatal error is the end":       {from: healthy, outcome: failed(fatal, "9", source.Served), to: ended{fatal}},
-		"a finite backend ends in peace": {from: healthy, outcome: failed(source.ErrDone, "9", source.Served), to: ended{}},
+		"a fatal error is the end":       {from: healthy, outcome: failed(fatal, "9", listwatch.Served), to: ended{fatal}},
+		"a finite backend ends in peace": {from: healthy, outcome: failed(source.ErrDone, "9", listwatch.Served), to: ended{}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			to, move := next(c.from, c.outcome, c.opts, now)

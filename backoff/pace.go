@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/kubestream/kubestream/internal/listwatch"
 	"github.com/kubestream/kubestream/source"
 )
 
@@ -12,9 +13,6 @@ const (
 	// sustainedHealth resets the delays. Any success would not do: a server that lists
 	// and then fails every watch would be listed again and again at the shortest delay.
 	sustainedHealth = time.Minute
-
-	// maxRetryAfter bounds what a server may ask for, so that one wrong header cannot stop a stream for good.
-	maxRetryAfter = 10 * time.Minute
 
 	// startUpGrace is for how long a new stream quietly retries a failure that is common while
 	// a server or a CRD is starting.
@@ -72,7 +70,7 @@ func (p pace) failed(err error, opts Options, now time.Time) (pace, span) {
 	case class == source.Expired && p.expired == 1:
 		// One expiry is routine after a restart. Only more of them are a sign of trouble.
 		wait = opts.Lost.span(0)
-	case overloaded(err) || opts.Busy != Policy{}:
+	case listwatch.Overloaded(err) || opts.Busy != Policy{}:
 		wait = busy.span(p.overloaded)
 		p.overloaded++
 	default:
@@ -80,14 +78,14 @@ func (p pace) failed(err error, opts Options, now time.Time) (pace, span) {
 		wait = Policy{Initial: time.Second, Max: busy.Max}.span(p.failing / 2)
 		p.failing++
 	}
-	return p, wait.atLeast(spread(retryAfter(err)))
+	return p, wait.atLeast(spread(listwatch.RetryAfter(err)))
 }
 
 // starting reports whether a failure before the first sync gets a quiet retry. That is so for a few
 // seconds: after a refusal from a server that may not have loaded its roles yet, and after a request
 // to come back soon, which the first watch of a new CRD gets.
 func (p pace) starting(err error, opts Options, now time.Time) (_ pace, wait span, quiet bool) {
-	failure, asked := classed(err), retryAfter(err)
+	failure, asked := listwatch.Details(err), listwatch.RetryAfter(err)
 	switch {
 	case failure.Class == source.Refused && failure.Unconfirmed && !opts.KeepTrying:
 		wait = Policy{Initial: time.Second}.span(0)
@@ -100,21 +98,6 @@ func (p pace) starting(err error, opts Options, now time.Time) (_ pace, wait spa
 		p.graceStarted = now
 	}
 	return p, wait, now.Sub(p.graceStarted) < startUpGrace
-}
-
-// classed returns the first source.Error in err's chain, or the zero one.
-func classed(err error) source.Error {
-	if failure, ok := errors.AsType[*source.Error](err); ok {
-		return *failure
-	}
-	return source.Error{}
-}
-
-func retryAfter(err error) time.Duration { return min(max(classed(err).RetryAfter, 0), maxRetryAfter) }
-
-func overloaded(err error) bool {
-	failure := classed(err)
-	return failure.Overloaded || failure.RetryAfter > 0 && failure.Class != source.Expired
 }
 
 // spread parts the clients, which the server has all told to wait for the same time.

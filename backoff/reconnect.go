@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/kubestream/kubestream/internal/listwatch"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
 	"github.com/kubestream/kubestream/source"
@@ -37,35 +38,36 @@ type Options struct {
 // The feed ends only with its context, with a Fatal error, with a Refused error
 // before the first sync, or when a finite backend is done.
 func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
-	pipe.NotNil("backoff.Reconnect", src == nil)
+	pipe.NotNil("backoff.Reconnect", src.Backend == nil)
 	return Resume(src, "", opts)
 }
 
 // Resume is [Reconnect] for a reader that already has the objects as they were at cursor. The feed
 // starts with the changes since then, and lists only if it must. Most programs use a checkpoint, which does this for them.
 func Resume[T any](src source.Source[T], cursor string, opts Options) source.Feed[T] {
-	pipe.NotNil("backoff.Resume", src == nil)
+	pipe.NotNil("backoff.Resume", src.Backend == nil)
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
-		session, err := src(ctx, out)
+		session, err := listwatch.NewSession(ctx, src, cursor, out)
 		if err != nil {
 			return err
 		}
 		defer session.Close()
 
 		meters := scope.Of(ctx).Meters()
-		for now := start(cursor); ; {
-			outcome := step(session, now.phase)
+		current := start(cursor)
+		for {
+			outcome := step(session, current.phase)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			before := now
+			before := current
 			var move move
-			now, move = next(now, outcome, opts, time.Now())
-			if end, ok := now.phase.(ended); ok {
+			current, move = next(current, outcome, opts, time.Now())
+			if end, ok := current.phase.(ended); ok {
 				return end.err
 			}
-			if _, listed := before.phase.(listing); listed && before.synced && outcome.End == source.Live {
+			if _, listed := before.phase.(listing); listed && before.synced && outcome.End == listwatch.Live {
 				meters.Add(scope.Relisted, 1)
 			}
 
@@ -73,10 +75,10 @@ func Resume[T any](src source.Source[T], cursor string, opts Options) source.Fee
 			switch {
 			case move.report != nil:
 				opts.Logger.Warn("the view is stale", zap.Error(move.report), zap.Duration("retryIn", delay))
-				err = pipe.Send(ctx, out, source.Item[T]{Op: source.Failure, Err: move.report})
+				err = session.Report(move.report)
 			case outcome.Err != nil:
 				opts.Logger.Debug("still failing", zap.Error(outcome.Err), zap.Duration("retryIn", delay))
-			case before.reported != nil && now.reported == nil:
+			case before.reported != nil && current.reported == nil:
 				opts.Logger.Info("reconnected", zap.NamedError("after", before.reported))
 			}
 			if err == nil && delay > 0 {
@@ -85,7 +87,7 @@ func Resume[T any](src source.Source[T], cursor string, opts Options) source.Fee
 			if err != nil {
 				return err
 			}
-			if now.reported != nil {
+			if current.reported != nil {
 				meters.Add(scope.Reconnects, 1)
 			}
 		}
@@ -93,12 +95,12 @@ func Resume[T any](src source.Source[T], cursor string, opts Options) source.Fee
 }
 
 // step does what a phase stands for.
-func step[T any](session *source.Session[T], p phase) source.Outcome {
+func step(session *listwatch.Session, p phase) listwatch.Outcome {
 	switch p := p.(type) {
 	case listing:
-		return session.List(source.Listing(p))
+		return session.List(listwatch.Listing(p))
 	case resuming:
-		return session.Resume(source.Resuming(p))
+		return session.Resume(listwatch.Resuming(p))
 	default:
 		return session.Follow()
 	}

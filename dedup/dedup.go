@@ -132,6 +132,8 @@ func (d *deduper[T]) apply(item *source.Item[T]) error {
 		d.beginList()
 	case source.ListEnd:
 		d.endList(item)
+	case source.ListAbandoned:
+		d.list = nil
 	case source.Restored:
 		return d.restore()
 	case source.Watching:

@@ -49,5 +49,5 @@ for version; do
   if ((minor >= 37)); then sharding=true; fi
   echo "== Kubernetes $version"
   KUBEBUILDER_ASSETS=$prefix/bin KUBESTREAM_REQUIRE_CONTROLPLANE=1 \
-    go test ./test/compat -count=1 -v -parallel 12 -command "$work/kubestream" -sharding=$sharding
+    go test ./test/compat -count=1 -v -parallel 16 -command "$work/kubestream" -sharding=$sharding
 done

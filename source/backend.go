@@ -1,8 +1,8 @@
 // Package source defines what a stream needs of a server, the [Backend], and
 // holds the List/Watch stage that drives one.
 //
-// The stage makes one attempt at a time, and says why it stopped. Package backoff chooses the
-// attempts. Together they produce a [Feed]: what the server said, before anything has been
+// The stage follows the server until a list or a watch fails. Package backoff chooses what
+// to do then. Together they produce a [Feed]: what the server said, before anything has been
 // compared. Package dedup turns the feed into events.
 package source
 
@@ -61,6 +61,9 @@ type WatchRequest struct {
 	// Timeout is how the stream tells a quiet server from a lost one: a watch must
 	// end with io.EOF after this long, or else yield Progress at least this often.
 	Timeout time.Duration
+
+	// Lifetime, if set, takes the place of Timeout for a backend with the ability Overlap. Others ignore it.
+	Lifetime time.Duration
 
 	// Unshared is as in [ListRequest].
 	Unshared bool

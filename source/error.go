@@ -37,7 +37,8 @@ type Error struct {
 	Overloaded bool
 
 	// Unconfirmed marks a refusal that may come from a server that is still starting.
-	// It ends a new stream only once it has lasted for a few seconds.
+	// It ends a new stream only once it has lasted for a few seconds. With [ErrRewound], it
+	// marks a store that may be behind only for a moment, and the stream checks once more.
 	Unconfirmed bool
 
 	// Verb names the request that failed, if that is not "list" for List or "watch" for Watch.

@@ -2,8 +2,6 @@ package source
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/kubestream/kubestream/stream"
 )
@@ -59,14 +57,6 @@ const (
 	Failure
 	// Restored makes a list of saved objects take effect, before the feed has caught up. No backend may yield it.
 	Restored
+	// ListAbandoned voids a list that has broken off. The changes after it come from a watch that was still open.
+	ListAbandoned
 )
-
-func (item *Item[T]) validate() error {
-	switch {
-	case item.Op < Put || item.Op > Failure:
-		return &Error{Class: Fatal, Err: fmt.Errorf("the backend's item %q has no valid Op", item.Name)}
-	case item.Op <= Delete && item.Name == "":
-		return &Error{Class: Fatal, Err: errors.New("the backend's item has no Name")}
-	}
-	return nil
-}

@@ -106,6 +106,9 @@ func (r *relay) pass(it *item) error {
 	case source.Watching:
 		r.listing, r.awaiting = false, false
 		return nil
+	case source.ListAbandoned:
+		r.listing = false
+		return nil
 	case source.Failure:
 		return nil
 	case source.Progress:

@@ -21,7 +21,6 @@ import (
 	"github.com/kubestream/kubestream/internal/equal"
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/scope"
-	"github.com/kubestream/kubestream/internal/silence"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 )
@@ -135,12 +134,11 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stalled := silence.New()
-	stalled.Start(listPatience, func() { cancel(fmt.Errorf("%w for %v", source.ErrStalled, listPatience)) })
+	stalled := time.AfterFunc(listPatience, func() { cancel(fmt.Errorf("%w for %v", source.ErrStalled, listPatience)) })
 	defer stalled.Stop()
 	// An object that shared its parts with the view's would be equal to it, whatever had happened to those parts.
 	page, err := b.List(ctx, source.ListRequest{Cursor: cursor, Uncached: true, Unshared: true}, func(item source.Item[T]) error {
-		stalled.Heard()
+		stalled.Reset(listPatience)
 		judge(item)
 		return nil
 	})

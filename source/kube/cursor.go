@@ -22,3 +22,9 @@ func older(a, b string) bool {
 	order, err := CompareCursors(a, b)
 	return err == nil && order < 0
 }
+
+// ordered reports whether a version can be compared with others.
+func ordered(version string) bool {
+	_, err := CompareCursors(version, version)
+	return err == nil
+}

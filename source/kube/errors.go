@@ -19,6 +19,7 @@ import (
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube/internal/transport"
 )
 
 func fatal(err error) error { return &source.Error{Class: source.Fatal, Err: err} }
@@ -36,6 +37,13 @@ func (b misconfigured[T]) Describe() source.Description { return b.description }
 func classify(err error) error {
 	if _, classed := errors.AsType[*source.Error](err); classed || err == nil {
 		return err
+	}
+	if _, misconfigured := errors.AsType[*transport.ConfigError](err); misconfigured {
+		return &source.Error{Class: source.Refused, Err: err}
+	}
+	if plugin, ok := errors.AsType[*transport.PluginError](err); ok {
+		// A plugin may call a cloud's login service, or open a browser, so retries must be sparing.
+		return &source.Error{Class: source.Refused, Overloaded: true, Err: steady(plugin.Err)}
 	}
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
@@ -74,6 +82,15 @@ func forbidden(err error) bool {
 	return ok && failure.Class == source.Refused && !failure.Overloaded
 }
 
+func isRewound(err error) bool { return errors.Is(err, source.ErrRewound) }
+
+func retryAfterOf(err error) time.Duration {
+	if failure, ok := errors.AsType[*source.Error](err); ok {
+		return failure.RetryAfter
+	}
+	return 0
+}
+
 func unreachable(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial"
@@ -89,7 +106,7 @@ func costly(err error) error {
 
 func statusClass(err error, code int32) source.Class {
 	switch {
-	case code == http.StatusGone, apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
+	case code == http.StatusGone, tooLarge(err):
 		return source.Expired
 	case code == http.StatusTooManyRequests, code == http.StatusRequestTimeout, code == http.StatusConflict:
 		return source.Busy
@@ -134,7 +151,8 @@ func responseError(resp *http.Response) error {
 			status.Message += fmt.Sprintf(": %.*q", mostShown, withoutCredentials(text, resp.Request))
 		}
 	}
-	if status.Code = int32(resp.StatusCode); status.Code == http.StatusNotFound {
+	status.Code = int32(resp.StatusCode)
+	if status.Code == http.StatusNotFound {
 		status.Message += ": it has no such resource; check the group, the version and the lower-case plural name, " +
 			"and give no namespace if the resource has none"
 	}

@@ -70,7 +70,8 @@ func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err
 	if err := res.validate(); err != nil {
 		return err
 	}
-	if b.selection, err = q.parse(); err != nil {
+	b.selection, err = q.parse()
+	if err != nil {
 		return err
 	}
 	if b.plan, err = planFor[T](res, q); err != nil {
@@ -99,7 +100,7 @@ func (b *httpBackend[T]) List(ctx context.Context, req source.ListRequest, visit
 	defer release()
 	req.Run.Use(r.abilities())
 	r.dropParked()
-	return r.list(ctx, req, visit, func() (string, error) { return r.listPresent(ctx, req, visit) })
+	return r.lister.list(ctx, req, visit, func() (string, error) { return r.listPresent(ctx, req, visit) })
 }
 
 func (b *httpBackend[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {

@@ -3,9 +3,11 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,82 +15,124 @@ import (
 
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube/internal/transport"
 )
 
+// connectionAttempts is after how many failures in a row a stream connects again, even if none pointed to the connection.
+const connectionAttempts = 3
+
+// connections is the pool of the whole process.
+var connections transport.Pool[connectionState]
+
+// connectionState is what the streams of one connection share.
+type connectionState struct {
+	reads   sharedReads
+	readyAt atomic.Pointer[time.Time] // when the server last said that it had finished starting
+}
+
 // An httpRun is what the HTTP backend remembers for one run of a pipeline.
+//
+// A stream makes one list or one check at a time, but up to three watches may be open beside
+// either. So lister, checker and streaming need no lock, and the rest is safe for concurrent use.
 type httpRun[T any] struct {
-	*httpBackend[T]
-	lister[T]
-	connector
-	selection *selection
+	backend *httpBackend[T]
+	run     *source.Run // may be nil
+	client  *transport.Client[connectionState]
 
-	streaming     streaming
-	startingSince time.Time       // when the server was first found to be starting
-	parked        *httpWatcher[T] // a streaming list that has ended, and waits to go on as the watch
-	watching      *httpWatcher[T] // the open watch
+	lister    lister[T]
+	checker   *checker
+	streaming streamingState
 
-	// These are what the last watch has shown.
-	heartbeats bool          // it had regular bookmarks, over HTTP/2
-	overdue    bool          // it was long, and its first bookmark did not come
-	lastCut    time.Duration // the silence before the last one that broke off
-
-	earlier    string   // the cursor before the latest bookmark
-	provedOver net.Conn // the connection of the last health check
+	route         route
+	parked        atomic.Pointer[httpWatcher[T]] // a streaming list that has ended, and waits to go on as the watch
+	failures      atomic.Int32                   // since a watch last worked
+	startingSince atomic.Pointer[time.Time]      // when the server was first found to be starting
 }
 
 func (b *httpBackend[T]) start(run *source.Run) *httpRun[T] {
-	r := &httpRun[T]{httpBackend: b, connector: connector{config: b.config}, selection: b.selection}
-	r.lister = lister[T]{selection: b.selection, run: run, readPage: r.readHTTPPage}
+	r := &httpRun[T]{backend: b, run: run, route: route{run: run}, client: connections.NewClient(b.config)}
+	r.checker = &checker{
+		selection: b.selection,
+		resource:  b.resource.String(),
+		readPage:  func(ctx context.Context, req pageRequest) (metav1.ListMeta, error) { return r.readPage(ctx, req, nil) },
+		mayWatch:  func(ctx context.Context) error { return r.watchNothing(ctx).err },
+		shared:    r.sharedReads,
+		placeOf:   r.placeOf,
+	}
+	r.lister = lister[T]{selection: b.selection, run: run, checker: r.checker, readPage: r.readPage}
 	return r
 }
 
 func (r *httpRun[T]) abilities() source.Abilities {
-	return source.Abilities{Name: r.description.Name, Compare: CompareCursors, Head: r.head, Lags: r.watchLags, Prove: r.prove, Failed: r.failed}
+	return source.Abilities{
+		Name: r.backend.description.Name, Compare: CompareCursors, Overlap: true, Buffered: r.route.buffers,
+		Head: r.checker.head, Lags: r.checker.lags, Prove: r.checker.prove, Failed: r.failed,
+	}
 }
 
-// watchLags has to ask the replica that serves the watch. Over HTTP/1.1 that works only between two watches, so it ends the open one.
-func (r *httpRun[T]) watchLags(ctx context.Context, head string) (bool, error) {
-	if w := r.watching; w != nil && r.overHTTP1() {
-		w.exchange.cancel(source.ErrRenew)
-		w.renew, r.watching = true, nil
+func (r *httpRun[T]) sharedReads() *sharedReads {
+	if shared := r.client.Shared(); shared != nil {
+		return &shared.reads
 	}
-	return r.lags(ctx, head)
+	return new(sharedReads) // the read will say what is wrong with the config
+}
+
+func (r *httpRun[T]) placeOf(conn net.Conn) place {
+	switch {
+	case !r.client.Multiplexed():
+		return besideProbes
+	case r.route.watchesOver(conn):
+		return besideWatch
+	default:
+		return elsewhere
+	}
+}
+
+// failed is [source.Abilities.Failed]. It leaves the connection, since another may lead to a better replica.
+// A server that says "list again" or "slow down" is working, so it gets a few more chances. Silence counts
+// for more than an error, which may concern only this stream: the connection's other streams leave it too.
+func (r *httpRun[T]) failed(err error) {
+	working := source.ClassOf(err) == source.Expired || overloaded(err)
+	if r.failures.Add(1) < connectionAttempts && working {
+		return
+	}
+	r.failures.Store(0)
+	r.client.Leave(errors.Is(err, source.ErrStalled))
 }
 
 func (r *httpRun[T]) close() {
 	r.dropParked()
-	r.connector.close()
+	r.client.Close()
 }
 
 func (r *httpRun[T]) dropParked() {
-	if r.parked != nil {
-		r.parked.Close()
-		r.parked = nil
+	if parked := r.parked.Swap(nil); parked != nil {
+		parked.Close()
 	}
 }
 
-func (r *httpRun[T]) readHTTPPage(ctx context.Context, req pageRequest, visit func(source.Item[T]) error) (metav1.ListMeta, error) {
-	x, began := r.newExchange(ctx), time.Now()
-	defer x.close()
-	if x.stay = r.watching != nil; req.proof {
-		x.run = nil // the answer to a check must not hide a watch that has stalled
-		defer func() { r.provedOver = x.connection() }()
-	}
-	target := r.url
+// readPage makes one list request. If visit is nil, the objects are not wanted.
+func (r *httpRun[T]) readPage(ctx context.Context, req pageRequest, visit func(source.Item[T]) error) (metav1.ListMeta, error) {
+	x, began := r.newExchange(ctx, req.extra), time.Now()
+	defer x.cancel(nil)
+	target := r.backend.url
 	if req.namespace != "" {
-		target = r.urlOf(r.resource.path(req.namespace))
+		target = r.backend.urlOf(r.backend.resource.path(req.namespace))
 	}
-	a, err := r.get(x, target, req.ListOptions)
 	defer func() { metrics.RequestLatency.Observe(ctx, http.MethodGet, target, time.Since(began)) }()
+	resp, err := r.get(x, target, req.ListOptions)
 	if err != nil {
 		return metav1.ListMeta{}, err
 	}
-	defer a.body.Close()
+	defer resp.Close()
+	if req.connected != nil {
+		req.connected(x.connection())
+	}
 
 	var stopped error
 	each := func(wire.Raw) error { return nil }
 	if visit != nil {
-		items := r.decoder(req.unshared)
+		items := r.backend.decoder(req.unshared)
 		each = func(object wire.Raw) error {
 			item, err := items.decode(source.Put, object)
 			if err != nil {
@@ -98,13 +142,17 @@ func (r *httpRun[T]) readHTTPPage(ctx context.Context, req pageRequest, visit fu
 			return stopped
 		}
 	}
-	page, err := wire.ReadList(a.body, a.format, each)
+	page, err := wire.ReadList(resp, resp.format, each)
 	if err != nil {
 		return metav1.ListMeta{}, cmp.Or(stopped, x.explain(classify(err)))
 	}
-	// Reading to the end lets HTTP/1.1 use the connection again.
-	const mostTrailing = 1 << 10
-	_, _ = io.CopyN(io.Discard, a.body, mostTrailing)
-	metrics.ResponseSize.Observe(ctx, http.MethodGet, target.Host, float64(a.body.size))
+	resp.discardRest()
+	metrics.ResponseSize.Observe(ctx, http.MethodGet, target.Host, float64(resp.size))
 	return metav1.ListMeta{ResourceVersion: page.ResourceVersion, Continue: page.Continue}, nil
+}
+
+// discardRest reads to the end, which lets HTTP/1.1 use the connection again.
+func (r *response) discardRest() {
+	const mostTrailing = 1 << 10
+	_, _ = io.CopyN(io.Discard, r, mostTrailing)
 }

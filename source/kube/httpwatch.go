@@ -3,93 +3,77 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubestream/kubestream/internal/wire"
 	"github.com/kubestream/kubestream/source"
 )
 
-// An httpWatcher is one watch request, which may begin with a streaming list.
+// An httpWatcher is one watch request, which may begin with a streaming list. It reports what
+// the server has sent, and leaves it to the stream to decide why the watch has ended.
 type httpWatcher[T any] struct {
 	run      *httpRun[T]
 	exchange *exchange
+	opening  *opening
 	unbind   func() bool // parts the exchange from the context of List or Watch
 	release  func()      // may be nil
-	opening  *opening
-	life     lifetime
-	wanted   time.Duration // the lifetime that the stream asked for
-	began    time.Time
+	timing   watchTiming
 
 	// These are set once the watch is open.
-	answer
-	held   bool // the headers came late
-	events *wire.WatchReader
-	items  *itemDecoder[T]
+	response *response
+	events   *wire.WatchReader
+	items    *itemDecoder[T]
 
-	cursor   string
-	listing  bool      // a streaming list has not reached its closing bookmark
-	streamed bool      // it began with a streaming list
-	fruitful bool      // it has had an object
-	renew    bool      // it should give way to a new watch
-	beat     time.Time // when it opened, or had its last bookmark
-	regular  bool      // that bookmark came within about a minute of the one before it, or of the start
-	unpushed bool      // the last event was a bookmark, and nothing had arrived behind it
+	version    string // of the last event, or else where the watch began
+	long       bool   // the stream probes it when it is silent
+	listing    bool   // a streaming list has not reached its closing bookmark
+	hadObjects bool   // and not only bookmarks
 }
 
 // watch opens a watch, or takes over the response of the streaming list that has just ended.
 func (r *httpRun[T]) watch(ctx context.Context, req source.WatchRequest) (*httpWatcher[T], error) {
-	w := r.parked
-	if w != nil && w.cursor == req.Cursor && req.Timeout > time.Second {
-		r.parked = nil
+	length, long := lengthOf(req)
+	isProbe := req.Lifetime == 0
+	w := r.parked.Swap(nil)
+	if w != nil && w.version == req.Cursor && long {
 		w.bind(ctx)
 	} else {
-		r.dropParked()
-		var err error
-		if w, err = r.openWatch(ctx, req); err != nil {
+		if w != nil {
+			w.Close()
+		}
+		w = r.newWatcher(ctx, r.backend.selection.watchOptions(req.Cursor, length), isProbe, req.Unshared)
+		if err := w.opening.awaitBriefly(req); err != nil {
+			w.Close()
 			return nil, err
 		}
 	}
-	if w.life.long {
-		w.exchange.expectWithin(bookmarkPatience(r.run.StallTimeout))
-	}
-	w.wanted, w.cursor = req.Timeout, req.Cursor
-	r.watching, r.earlier, r.overdue = w, req.Cursor, false
-	return w, nil
-}
-
-func (r *httpRun[T]) openWatch(ctx context.Context, req source.WatchRequest) (*httpWatcher[T], error) {
-	life := r.nextLifetime(req.Timeout)
-	w := r.newWatcher(ctx, r.selection.watchOptions(req.Cursor, life.length), life, req.Unshared)
-	late, err := w.opening.awaitBriefly(req)
-	if err != nil {
-		w.Close()
-		return nil, err
-	}
-	if late && r.forStream() && w.exchange.connection() != nil && !r.route().buffers() {
-		r.learn(func(route *route) { route.heldAt = time.Now() })
-		if brief := r.nextLifetime(req.Timeout); r.route().buffers() && brief.length < life.length {
-			r.logger().Warn("the watch's headers are late: if a proxy buffers responses, changes are delayed by several seconds")
-			w.Close()
-			w = r.newWatcher(ctx, r.selection.watchOptions(req.Cursor, brief.length), brief, req.Unshared)
-		}
+	w.long, w.timing.short = long, !long
+	if !isProbe {
+		r.route.addWatch(openWatch{w.opening, w.exchange.connection})
 	}
 	return w, nil
 }
 
-func (r *httpRun[T]) newWatcher(ctx context.Context, opts metav1.ListOptions, life lifetime, unshared bool) *httpWatcher[T] {
-	streamed := opts.SendInitialEvents != nil
-	w := &httpWatcher[T]{run: r, exchange: r.newExchange(context.WithoutCancel(ctx)), life: life, began: time.Now(), listing: streamed, streamed: streamed}
+func (r *httpRun[T]) newWatcher(ctx context.Context, opts metav1.ListOptions, isProbe, unshared bool) *httpWatcher[T] {
+	w := &httpWatcher[T]{
+		run: r, exchange: r.newExchange(context.WithoutCancel(ctx), isProbe),
+		timing: r.route.newTiming(opts), version: opts.ResourceVersion, listing: opts.SendInitialEvents != nil,
+	}
 	w.bind(ctx)
 	w.opening = open(func() (err error) {
-		if w.answer, err = r.get(w.exchange, r.url, opts); err != nil {
+		w.response, err = r.get(w.exchange, r.backend.url, opts)
+		if err != nil {
 			return err
 		}
-		w.held, w.beat = w.exchange.waiting.Silence() >= min(openWait, life.length/2), time.Now()
-		w.exchange.waiting.Pause()
-		w.events, w.items = wire.NewWatchReader(w.body, w.format), r.decoder(unshared)
+		w.timing.headersAt = time.Now()
+		w.events = wire.NewWatchReader(w.response, w.response.format)
+		w.items = r.backend.decoder(unshared)
 		return nil
 	})
 	return w
@@ -106,13 +90,14 @@ func (w *httpWatcher[T]) bind(ctx context.Context) {
 
 func (w *httpWatcher[T]) Close() {
 	w.unbind()
-	w.exchange.close()
+	w.exchange.cancel(nil)
 	if w.opening.await() == nil {
-		_ = w.body.Close()
+		_ = w.response.Close()
+		if w.long && (w.hadObjects || time.Since(w.timing.headersAt) >= streamPatience) {
+			w.run.failures.Store(0)
+		}
 	}
-	if w.run.watching == w {
-		w.run.watching = nil
-	}
+	w.run.route.removeWatch(w.opening)
 	if w.release != nil {
 		w.release()
 	}
@@ -120,68 +105,76 @@ func (w *httpWatcher[T]) Close() {
 
 func (w *httpWatcher[T]) Next() (source.Item[T], error) {
 	if err := w.opening.await(); err != nil {
-		return source.Item[T]{}, w.ended(err)
+		return source.Item[T]{}, err
 	}
-	if w.renew {
-		return source.Item[T]{}, w.ended(source.ErrRenew)
-	}
-	item, isBookmark, err := w.read()
-	if err != nil {
-		return item, w.ended(err)
-	}
-	w.run.earlier = item.Cursor
-	if isBookmark {
-		w.run.earlier = w.cursor
-		if w.regular {
-			w.exchange.waiting.Stop() // once bookmarks come they keep coming, so silence is now a stall
-			// A streaming list was given time for the slowest list. That is longer than a watch should go without being authorized again.
-			w.renew = w.streamed
+	for {
+		before := w.version
+		item, isBookmark, err := w.read()
+		if err != nil || !isBookmark {
+			return item, err
+		}
+		w.run.checker.bookmarks.note(item.Cursor)
+		// Over HTTP/1.1 no health check can reach the replica of a watch. A bookmark that stands still
+		// might come from one that has lost etcd, so it is left out, and the stream sends a probe.
+		if !w.long || w.response.multiplexed || older(before, item.Cursor) {
+			return item, nil
 		}
 	}
-	w.cursor = item.Cursor
-	return item, nil
 }
 
-// ranItsTime allows for a server whose timer is a little early.
-func (w *httpWatcher[T]) ranItsTime() bool { return time.Since(w.began) >= w.life.length*9/10 }
+// read turns the next event of an open watch into an item. The object of another shard is Progress, as a bookmark is.
+func (w *httpWatcher[T]) read() (item source.Item[T], isBookmark bool, err error) {
+	w.timing.beginWait()
+	kind, object, err := w.events.Next()
+	w.timing.endWait(err)
+	switch {
+	case err != nil && w.exchange.ctx.Err() != nil:
+		return item, false, w.exchange.explain(err)
+	case err == io.EOF: //nolint:errorlint // a wrapped one is a broken connection, not the end of the body
+		return item, false, err
+	case w.run.client.Rotated(err):
+		return item, false, io.EOF
+	case err != nil:
+		return item, false, classify(err)
+	case kind == watch.Error:
+		return item, false, w.failure(object)
+	case kind == watch.Bookmark:
+		item, err = w.bookmark(object)
+	case w.listing && kind != watch.Added:
+		err = fmt.Errorf("changes came before the streaming list's closing bookmark: %w", errors.ErrUnsupported)
+	case kind == watch.Deleted:
+		w.hadObjects = true
+		item, err = w.items.decode(source.Delete, object)
+	default:
+		w.hadObjects = true
+		item, err = w.items.decode(source.Put, object)
+		item.Created = kind == watch.Added
+	}
+	w.version = item.Cursor
+	return item, kind == watch.Bookmark, err
+}
 
-// ended learns from a watch that has stopped with err, and returns what the stream should be told.
-func (w *httpWatcher[T]) ended(err error) error {
-	r, age := w.run, time.Since(w.began)
-	if !r.forStream() {
-		return err
-	}
-	// Events that fill a proxy's buffer bring the headers with them, so prompt headers count only without events.
-	if w.held {
-		r.learn(func(route *route) { route.heldAt = time.Now() })
-	} else if w.body != nil && !w.fruitful && errors.Is(err, io.EOF) && w.ranItsTime() {
-		r.learn(func(route *route) { route.heldAt = time.Time{} })
-	}
-	if w.life.length > time.Second {
-		r.heartbeats = w.multiplexed && w.regular && (w.life.long || w.began.Add(w.life.length).Sub(w.beat) > lastBookmarkLead)
-	}
-	if w.fruitful && !w.streamed || age >= streamPatience {
-		r.failures = 0
-	}
-
-	switch class := source.ClassOf(err); {
-	case errors.Is(err, source.ErrRenew):
-		return err
-	case errors.Is(err, errOverdue):
-		r.overdue = true
-		return source.ErrRenew
-	case w.exchange.ctx.Err() != nil:
-		return err
-	case errors.Is(err, io.EOF):
-		// A watch that ends much too late was held up by the reader, and the server may be another one by now.
-		if w.life.length == w.wanted || !w.ranItsTime() || age > w.life.length+r.run.StallTimeout/4 {
-			return io.EOF
+func (w *httpWatcher[T]) bookmark(object wire.Raw) (source.Item[T], error) {
+	version, endsList, err := wire.Bookmark(object)
+	item := source.Item[T]{Op: source.Progress, Cursor: version}
+	w.timing.afterBookmark = w.events.Drained()
+	if endsList && w.listing {
+		if version == "" || version == "0" {
+			return item, fmt.Errorf("the streaming list's closing bookmark has no version: %w", errors.ErrUnsupported)
 		}
-	case class != source.Lost && (class != source.Busy || w.body != nil):
-		return err // a proxy's timeout breaks the response off, or gives an error in place of its headers
-	case !r.noteCut(w.exchange.waiting.Silence()):
-		return err
+		w.listing = false
 	}
-	r.run.Alive()
-	return source.ErrRenew
+	return item, classify(err)
+}
+
+func (w *httpWatcher[T]) failure(object wire.Raw) error {
+	status, err := wire.Status(object)
+	if err == nil {
+		err = &apierrors.StatusError{ErrStatus: status}
+	}
+	if w.listing && !w.hadObjects && apierrors.IsInternalError(err) {
+		// This is how a server says that its etcd is too old for streaming lists.
+		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	return classify(err)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"net"
 
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,15 +30,14 @@ var errEndless = errors.New("the list does not end")
 type lister[T any] struct {
 	selection *selection
 	run       *source.Run // may be nil
+	checker   *checker
 
 	// readPage makes one request. If visit is nil, the objects are not wanted.
 	readPage func(ctx context.Context, req pageRequest, visit func(source.Item[T]) error) (metav1.ListMeta, error)
 
-	unpaged       bool   // paged lists do not work
-	pagedFailures int    // in a row
-	clusterScoped bool   // the resource is known to have no namespaces
-	silentHeads   int    // reads of the server's version in a row that got no answer
-	undone        string // a version that a restore has undone, until the server's cache is known to be rid of it
+	unpaged       bool       // paged lists do not work
+	pagedFailures int        // in a row
+	witness       *objectKey // an object that the server's cache has wrong since a restore
 }
 
 // A pageRequest is one list request.
@@ -45,17 +45,18 @@ type pageRequest struct {
 	metav1.ListOptions
 	namespace string // if set, it narrows a query of all namespaces
 	unshared  bool
-	proof     bool // the request is a health check of the open watch
+	extra     bool           // the request is a health check, or reads the head
+	connected func(net.Conn) // if set, it is told the connection of a good answer
 }
 
 // forStream reports whether the caller is a stream, which knows what to do with source.ErrRenew.
 func (l *lister[T]) forStream() bool { return l.run != nil && l.run.StallTimeout > 0 }
 
-func (l *lister[T]) logger() *zap.Logger {
-	if l.run == nil || l.run.Logger == nil {
+func loggerOf(run *source.Run) *zap.Logger {
+	if run == nil || run.Logger == nil {
 		return zap.NewNop()
 	}
-	return l.run.Logger
+	return run.Logger
 }
 
 // list serves a request. It calls present for an ordinary list of the present state.
@@ -72,6 +73,9 @@ func (l *lister[T]) list(ctx context.Context, req source.ListRequest, visit func
 		cursor, _, err = l.listPages(ctx, req, visit)
 	default:
 		cursor, err = present()
+	}
+	if err == nil && req.Cursor == "" {
+		l.checker.listed(cursor)
 	}
 	return source.Page{Cursor: cursor}, err
 }
@@ -93,7 +97,8 @@ func (l *lister[T]) listPlainly(ctx context.Context, req source.ListRequest, vis
 		l.giveUpPaging(err)
 		return "", source.ErrRenew
 	default:
-		if l.pagedFailures++; l.pagedFailures >= listAttempts || errors.Is(err, errEndless) {
+		l.pagedFailures++
+		if l.pagedFailures >= listAttempts || errors.Is(err, errEndless) {
 			l.giveUpPaging(err)
 		}
 		return "", costly(err)
@@ -102,7 +107,7 @@ func (l *lister[T]) listPlainly(ctx context.Context, req source.ListRequest, vis
 }
 
 func (l *lister[T]) giveUpPaging(reason error) {
-	l.logger().Info("falling back to unpaged lists", zap.Error(reason))
+	loggerOf(l.run).Info("falling back to unpaged lists", zap.Error(reason))
 	l.unpaged, l.pagedFailures = true, 0
 }
 
@@ -112,10 +117,12 @@ func (l *lister[T]) listPages(ctx context.Context, req source.ListRequest, visit
 	if req.Cursor != "" {
 		next.ResourceVersion, next.ResourceVersionMatch = req.Cursor, metav1.ResourceVersionMatchExact
 	}
-	if next.Limit = defaultPageSize; l.unpaged {
-		next.Limit = 0
-	} else if l.run != nil {
-		next.Limit = cmp.Or(int64(l.run.PageSize), next.Limit)
+	switch {
+	case l.unpaged:
+	case l.run != nil && l.run.PageSize != 0:
+		next.Limit = int64(l.run.PageSize)
+	default:
+		next.Limit = defaultPageSize
 	}
 
 	seed, tokens := maphash.MakeSeed(), map[uint64]bool{}
@@ -135,7 +142,8 @@ func (l *lister[T]) listPages(ctx context.Context, req source.ListRequest, visit
 		case pages >= mostPages:
 			return "", pages, fmt.Errorf("%w: it has more than %d pages", errEndless, mostPages)
 		}
+		tokens[token] = true
 		// A continue token holds the version, and the server refuses a request that has both.
-		tokens[token], next.Continue, next.ResourceVersion, next.ResourceVersionMatch = true, page.Continue, "", ""
+		next.Continue, next.ResourceVersion, next.ResourceVersionMatch = page.Continue, "", ""
 	}
 }

@@ -1,10 +1,7 @@
 package kube
 
 import (
-	"cmp"
 	"fmt"
-	"net/url"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -62,16 +59,19 @@ type selection struct {
 func (q Query) parse() (*selection, error) {
 	s := &selection{Query: q}
 	var err error
-	if s.labels, err = labels.Parse(q.Labels); err != nil {
+	s.labels, err = labels.Parse(q.Labels)
+	if err != nil {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the label selector %q is not valid: %v", q.Labels, err))
 	}
-	if s.fields, err = fields.ParseSelector(q.Fields); err != nil {
+	s.fields, err = fields.ParseSelector(q.Fields)
+	if err != nil {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the field selector %q is not valid: %v", q.Fields, err))
 	}
 	if q.Name != "" {
 		s.fields = withName(s.fields, q.Name)
 	}
-	if s.shard, err = q.Shard.hashRange(); err != nil {
+	s.shard, err = q.Shard.hashRange()
+	if err != nil {
 		return nil, err
 	}
 	return s, checkSegment("the namespace", q.Namespace)
@@ -109,6 +109,13 @@ func (s *selection) watchOptions(cursor string, timeout time.Duration) metav1.Li
 	return opts
 }
 
+// watchOfNothing watches an object that should not exist, for one second.
+func (s *selection) watchOfNothing() metav1.ListOptions {
+	opts := s.named(absent)
+	opts.Watch, opts.ResourceVersion, opts.TimeoutSeconds = true, fromCache.version, new(int64(1))
+	return opts
+}
+
 // describe names the objects of a resource that q selects.
 func (q Query) describe(resource, version string) source.Description {
 	name := resource
@@ -123,24 +130,14 @@ func (q Query) describe(resource, version string) source.Description {
 	return source.Description{Name: name, Query: fmt.Sprintf("%s %s %#v", resource, version, q), Secret: resource == "secrets"}
 }
 
-// encode does by hand what the parameter codec would need a scheme for.
-func (s *selection) encode(opts metav1.ListOptions) string {
-	values := url.Values{}
-	set := func(name string, value any) {
-		if text := fmt.Sprint(value); !slices.Contains([]any{"", false, int64(0)}, value) {
-			values.Set(name, text)
-		}
+// encode returns the query string of a request. Older releases of apimachinery have no option for the shard.
+func (s *selection) encode(opts metav1.ListOptions) (string, error) {
+	values, err := metav1.ParameterCodec.EncodeParameters(&opts, metav1.SchemeGroupVersion)
+	if err != nil {
+		return "", err
 	}
-	set("labelSelector", opts.LabelSelector)
-	set("fieldSelector", opts.FieldSelector)
-	set("shardSelector", s.shard.selector())
-	set("resourceVersion", opts.ResourceVersion)
-	set("resourceVersionMatch", string(opts.ResourceVersionMatch))
-	set("limit", opts.Limit)
-	set("continue", opts.Continue)
-	set("watch", opts.Watch)
-	set("allowWatchBookmarks", opts.AllowWatchBookmarks)
-	set("sendInitialEvents", *cmp.Or(opts.SendInitialEvents, new(false)))
-	set("timeoutSeconds", *cmp.Or(opts.TimeoutSeconds, new(int64)))
-	return values.Encode()
+	if s.shard != nil {
+		values.Set("shardSelector", s.shard.selector())
+	}
+	return values.Encode(), nil
 }

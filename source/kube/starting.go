@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,10 +10,11 @@ import (
 	"time"
 
 	"github.com/kubestream/kubestream/source"
+	"github.com/kubestream/kubestream/source/kube/internal/transport"
 )
 
 const (
-	// readyMemory is for how long the streams of a link trust that their server has started.
+	// readyMemory is for how long the streams of a connection trust that their server has started.
 	readyMemory = 5 * time.Second
 
 	// longestStart is after how long a server counts as started, whatever it says. A cluster may
@@ -28,34 +30,31 @@ const (
 //
 // If the server is starting, the refusal becomes a lost server, which is retried. If the server
 // has started, the refusal is final. If that cannot be told, the refusal stays unconfirmed.
-func (r *httpRun[T]) confirmRefusal(x *exchange, ask func() error) error {
+func (r *httpRun[T]) confirmRefusal(ctx context.Context, ask func() error) error {
 	askedAt := time.Now()
 	err := ask()
 	refusal, _ := errors.AsType[*source.Error](err)
 	if refusal == nil || !refusal.Unconfirmed {
 		return err
 	}
-	l := x.link
-	pool.Lock()
-	readyAt := l.readyAt
-	pool.Unlock()
-	if !readyAt.After(askedAt) && askedAt.Sub(readyAt) < readyMemory {
+	shared := r.client.Shared()
+	if shared == nil {
+		return err
+	}
+	if readyAt := shared.readyAt.Load(); readyAt != nil && !readyAt.After(askedAt) && askedAt.Sub(*readyAt) < readyMemory {
 		return confirmed(err)
 	}
 
-	switch r.askReady(x) {
+	switch r.askReady(ctx) {
 	case started:
-		r.startingSince = time.Time{}
-		pool.Lock()
-		l.readyAt = time.Now()
-		pool.Unlock()
+		r.startingSince.Store(nil)
+		shared.readyAt.Store(new(time.Now()))
 		// The server may have finished starting between the two requests.
 		return confirmed(ask())
 	case starting:
-		if r.startingSince.IsZero() {
-			r.startingSince = askedAt
-		}
-		if time.Since(r.startingSince) < longestStart {
+		since := cmp.Or(r.startingSince.Load(), &askedAt)
+		r.startingSince.Store(since)
+		if time.Since(*since) < longestStart {
 			return &source.Error{Class: source.Lost, Err: fmt.Errorf("the server is still starting: %w", refusal.Err)}
 		}
 	case unknown:
@@ -78,11 +77,11 @@ const (
 	started
 )
 
-func (r *httpRun[T]) askReady(x *exchange) readiness {
-	ctx, cancel := context.WithTimeout(x.ctx, readyPatience)
+func (r *httpRun[T]) askReady(ctx context.Context) readiness {
+	ctx, cancel := context.WithTimeout(ctx, readyPatience)
 	defer cancel()
 	const path = "/readyz"
-	resp, err := r.roundTrip(ctx, x, r.urlOf(path[1:]), "*/*")
+	resp, err := r.client.Get(ctx, transport.Request{URL: r.backend.urlOf(path[1:]), Accept: "*/*", Logger: loggerOf(r.run)})
 	if err != nil {
 		return unknown
 	}

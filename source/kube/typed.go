@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -44,7 +46,8 @@ type Client[L runtime.Object] interface {
 func Typed[T Object, L runtime.Object](client Client[L], q Query) source.Backend[T] {
 	b := &typedBackend[T, L]{client: client, query: q}
 	var err error
-	if b.selection, err = q.parse(); client == nil {
+	b.selection, err = q.parse()
+	if client == nil {
 		err = errors.New("the client is nil")
 	}
 	if err == nil && q.Only != "" {
@@ -61,7 +64,7 @@ type typedBackend[T Object, L runtime.Object] struct {
 	query     Query
 	selection *selection
 	trim      func(Object) // nil unless the query has paths
-	runs      runs[*typedRun[T, L]]
+	runs      runs[*typedRun[T]]
 }
 
 // objectType returns T or, if that is an interface, the type of the items of L.
@@ -86,37 +89,50 @@ func (b *typedBackend[T, L]) Describe() source.Description {
 }
 
 // A typedRun is what the backend remembers for one run of a pipeline.
-type typedRun[T Object, L runtime.Object] struct {
-	lister[T]
-	fake bool // the client is a fake, which has no server whose health could be checked
+type typedRun[T Object] struct {
+	lister  lister[T]
+	checker *checker
+	route   route
+	fake    atomic.Bool // the client is a fake, which has no server whose health could be checked
 }
 
-func (b *typedBackend[T, L]) start(run *source.Run) *typedRun[T, L] {
-	return &typedRun[T, L]{lister: lister[T]{selection: b.selection, run: run, readPage: b.readPage}}
+func (b *typedBackend[T, L]) start(run *source.Run) *typedRun[T] {
+	reads := new(sharedReads) // nothing shows which streams share the client's connections
+	checker := &checker{
+		selection: b.selection,
+		readPage:  func(ctx context.Context, req pageRequest) (metav1.ListMeta, error) { return b.readPage(ctx, req, nil) },
+		mayWatch:  b.watchNothing,
+		shared:    func() *sharedReads { return reads },
+		placeOf:   func(net.Conn) place { return besideProbes },
+	}
+	return &typedRun[T]{
+		lister:  lister[T]{selection: b.selection, run: run, checker: checker, readPage: b.readPage},
+		checker: checker,
+		route:   route{run: run},
+	}
 }
 
-func (*typedRun[T, L]) close() {}
+func (*typedRun[T]) close() {}
 
-func (b *typedBackend[T, L]) runOf(run *source.Run) *typedRun[T, L] {
+func (b *typedBackend[T, L]) runOf(run *source.Run) *typedRun[T] {
 	r, _ := b.runs.of(run, b.start)
-	run.Use(source.Abilities{Name: b.Describe().Name, Compare: CompareCursors, Head: r.head, Lags: r.lags, Prove: r.prove})
+	run.Use(source.Abilities{
+		Name: b.Describe().Name, Compare: CompareCursors, Buffered: r.route.buffers,
+		Head: r.checker.head, Lags: r.checker.lags, Prove: r.prove,
+	})
 	return r
 }
 
-func (r *typedRun[T, L]) prove(ctx context.Context, cursor string, _ time.Time) (time.Time, error) {
-	askedAt := time.Now()
-	if r.fake {
-		return askedAt, nil
+func (r *typedRun[T]) prove(ctx context.Context, cursor string, since time.Time) (time.Time, error) {
+	if r.fake.Load() {
+		return time.Now(), nil
 	}
-	if _, err := r.proveStore(ctx, cursor); !forbidden(err) { // watching may be allowed all the same
-		return askedAt, err
-	}
-	return askedAt, nil
+	return r.checker.prove(ctx, cursor, since)
 }
 
 func (b *typedBackend[T, L]) List(ctx context.Context, req source.ListRequest, visit func(source.Item[T]) error) (source.Page, error) {
-	r := b.runOf(req.Run)
-	return r.list(ctx, req, visit, func() (string, error) { return r.listPlainly(ctx, req, visit) })
+	l := &b.runOf(req.Run).lister
+	return l.list(ctx, req, visit, func() (string, error) { return l.listPlainly(ctx, req, visit) })
 }
 
 func (b *typedBackend[T, L]) readPage(ctx context.Context, req pageRequest, visit func(source.Item[T]) error) (metav1.ListMeta, error) {

@@ -2,11 +2,7 @@ package kube
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubestream/kubestream/source"
@@ -14,8 +10,6 @@ import (
 
 // An API server answers watches and nearly all lists from its watch cache. That cache can miss an
 // event, and it keeps its objects when etcd is restored. This file has the reads that go past it.
-
-var errCacheWrong = errors.New("the server's watch cache still has what a restore of etcd has undone: restart the API server")
 
 type objectKey struct{ namespace, name string }
 
@@ -30,9 +24,11 @@ func (l *lister[T]) listStore(ctx context.Context, req source.ListRequest, visit
 		return page.ResourceVersion, err
 	}
 	// An exact version is the next best: before 1.34, and once the server has found its cache wrong, it reads etcd.
-	if req.Cursor, err = l.readVersion(ctx, "", false); err != nil {
-		return "", err
+	head := l.checker.readVersion(ctx, consistently)
+	if head.err != nil {
+		return "", head.err
 	}
+	req.Cursor = head.version
 	cursor, _, err := l.listPages(ctx, req, visit)
 	return cursor, err
 }
@@ -46,7 +42,8 @@ func (l *lister[T]) listStoreAt(ctx context.Context, req source.ListRequest, vis
 			return nil
 		}
 		key := objectKey{item.Namespace, item.Name}
-		if changed[key] = older(req.Cursor, item.Cursor); changed[key] {
+		changed[key] = older(req.Cursor, item.Cursor)
+		if changed[key] {
 			return nil
 		}
 		return visit(item)
@@ -75,63 +72,4 @@ func (l *lister[T]) listStoreAt(ctx context.Context, req source.ListRequest, vis
 		}
 	})
 	return err
-}
-
-// checkCache fails for as long as the server's cache has what a restore has undone. A list from etcd would not
-// help, since the watch after it would come from that cache. The cache stays wrong even after etcd has passed its version.
-func (l *lister[T]) checkCache(ctx context.Context) error {
-	if l.undone == "" {
-		return nil
-	}
-	cached, err := l.readVersion(ctx, "0", false)
-	if err != nil {
-		return err
-	}
-	rebuilt := older(cached, l.undone)
-	if _, err = l.checkStore(ctx, cached, false); err == nil && !rebuilt {
-		err = l.compareCache(ctx)
-	}
-	switch {
-	case errors.Is(err, source.ErrRewound), errors.Is(err, errCacheWrong):
-		return &source.Error{Class: source.Busy, Err: errCacheWrong}
-	case err == nil:
-		l.undone = ""
-	}
-	return err
-}
-
-// compareCache compares the versions of the objects in the cache with those in etcd.
-func (l *lister[T]) compareCache(ctx context.Context) error {
-	into := func(versions map[objectKey]string) func(source.Item[T]) error {
-		return func(item source.Item[T]) error {
-			if item.Op == source.Put {
-				versions[objectKey{item.Namespace, item.Name}] = item.UID + " " + item.Cursor
-			}
-			return nil
-		}
-	}
-	cached, stored := map[objectKey]string{}, map[objectKey]string{}
-	fromCache := pageRequest{ListOptions: l.selection.options()}
-	fromCache.ResourceVersion = "0"
-	page, err := l.readPage(ctx, fromCache, into(cached))
-	if err != nil {
-		return err
-	}
-	err = l.listStoreAt(ctx, source.ListRequest{Cursor: page.ResourceVersion}, into(stored))
-	if compacted := apierrors.IsResourceExpired(err) || apierrors.IsGone(err); err != nil && !compacted {
-		return err // after a compaction, the objects that have not changed since are still worth comparing
-	}
-	if !maps.Equal(cached, stored) {
-		return errCacheWrong
-	}
-	return nil
-}
-
-func rewound(version string) error {
-	return &source.Error{Class: source.Expired, Err: fmt.Errorf("%w, to before %s", source.ErrRewound, version)}
-}
-
-// notUnderstood is true of the answers of a server that does not offer a kind of read.
-func notUnderstood(err error) bool {
-	return apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
 }

@@ -107,6 +107,38 @@ func TestAServerThatLosesEtcdIsReportedInTime(t *testing.T) {
 	waiting.Wait()
 }
 
+func TestADeleteComesAtOnceFromAServerThatShedsLists(t *testing.T) {
+	cp := controlPlane(t)
+	for name, client := range clients {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			namespace := cp.Namespace(t)
+			cp.LetNobodyFollow(t, namespace)
+			asNobody := func(_ *testing.T, _ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
+				user.Token = cp.NobodyConfig().BearerToken
+			}
+			w, pods := startWatcherIn(t, cp, namespace, client, asNobody)
+			cp.ShedLists(t, namespace)
+			select {
+			case line := <-w.lines:
+				if !isEvent(line, "stale", "") {
+					t.Fatalf("got %q, want stale", line)
+				}
+			case <-time.After(staleWithin + quietSpell):
+				t.Fatal("the health checks were not shed")
+			}
+
+			must.OK(t, pods.Delete(t.Context(), "first", *metav1.NewDeleteOptions(0)))
+			deleted := time.Now()
+			w.expect("deleted", "first")
+			if late := time.Since(deleted); late > 5*time.Second {
+				t.Errorf("the delete came %v late", late)
+			}
+			t.Logf("the delete came after %v", time.Since(deleted))
+		})
+	}
+}
+
 func controlPlane(t *testing.T) *controlplane.ControlPlane {
 	if *command == "" {
 		t.Skip("needs -command; `make compat` runs it")
@@ -133,10 +165,14 @@ type watcher struct {
 
 // startWatcher returns once the client has synced, in a new namespace with the ready pod "first".
 func startWatcher(t *testing.T, cp *controlplane.ControlPlane, client client, route route) (*watcher, corev1client.PodInterface) {
+	return startWatcherIn(t, cp, cp.Namespace(t), client, route)
+}
+
+func startWatcherIn(t *testing.T, cp *controlplane.ControlPlane, namespace string, client client, route route) (*watcher, corev1client.PodInterface) {
 	config, err := clientcmd.LoadFromFile(cp.Kubeconfig())
 	must.OK(t, err)
 	context := config.Contexts[config.CurrentContext]
-	context.Namespace = cp.Namespace(t)
+	context.Namespace = namespace
 	route(t, config.Clusters[context.Cluster], config.AuthInfos[context.AuthInfo])
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	must.OK(t, clientcmd.WriteToFile(*config, kubeconfig))

@@ -33,6 +33,7 @@ func TestARotatedTokenFileIsReadAgain(t *testing.T) {
 
 		s.SetToken("new-secret")
 		equal(t, "the reason is a 401", apierrors.IsUnauthorized(r.expect("stale")[0].Err), true)
+		s.Inject(kubetest.Fault{Effect: kubetest.End, Scope: kubetest.OpenRequests}) // a new token leaves open watches alone
 		s.put("c")
 		r.quietFor(5 * time.Minute)
 		must.OK(t, os.WriteFile(file, []byte("new-secret"), 0o600))
@@ -77,10 +78,15 @@ func TestRevokedRightsMakeTheViewStaleUntilTheyReturn(t *testing.T) {
 		r := s.synced()
 		restore := s.Inject(kubetest.Fault{Code: http.StatusForbidden})
 		equal(t, "the reason is a 403", apierrors.IsForbidden(r.expect("stale")[0].Err), true)
+		s.put("b2")
+		r.expectWithin(0, "added b2") // the server leaves an open watch alone
+		s.Disconnect()
 		s.put("c")
 		s.Expire()
+		r.during(time.Minute)
+		reasons := len(r.stales)
 		r.quietFor(10 * time.Minute)
-		equal(t, "reasons", len(r.stales), 1)
+		equal(t, "new reasons", len(r.stales), reasons)
 		restore()
 		r.expectWithin(62*time.Second, "added c, synced (listed)")
 	})

@@ -114,11 +114,16 @@ func TestFailuresLeaveNoConnectionsBehind(t *testing.T) {
 	simulateAll(t, func(t *testing.T, s *simulation) {
 		open := countConnections(s.cfg)
 		r := s.synced()
-		for range 5 {
+		for i := range 5 {
 			s.BlackHole()
-			r.expect("stale, synced (resumed)")
+			s.put(fmt.Sprint("p", i))
+			r.expect(fmt.Sprint("stale, added p", i, ", synced (resumed)"))
 		}
-		equal(t, "open connections", open.Load(), 1)
+		want := int64(1)
+		if s.http1 {
+			want = 2 // the watch has one to itself, so the health check needs another
+		}
+		equal(t, "open connections", open.Load(), want)
 	})
 }
 

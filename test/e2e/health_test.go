@@ -16,7 +16,7 @@ import (
 func isHead(req kubetest.Request) bool { return req.Verb == kubetest.List && !isPage(req) }
 
 func TestAReplicaThatLostItsStoreIsFoundAndLeft(t *testing.T) {
-	for _, healthyFor := range []time.Duration{0, 111 * time.Second, 17 * time.Minute} {
+	for _, healthyFor := range []time.Duration{0, 111 * time.Second, 23 * time.Minute} {
 		t.Run(healthyFor.String(), func(t *testing.T) {
 			simulateAll(t, func(t *testing.T, s *simulation) {
 				r := s.synced()
@@ -41,14 +41,17 @@ func TestAStreamThatMeetsTheBrokenReplicaAgainLeavesItSoon(t *testing.T) {
 	})
 }
 
-func TestAStreamWithChangesNeedsNoHealthCheck(t *testing.T) {
+// A change is no proof that the view is recent, since it may have been on its way for minutes.
+func TestAStreamWithChangesMakesNoMoreHealthChecksThanAQuietOne(t *testing.T) {
 	simulate(t, kubetest.Options{}, func(t *testing.T, s *simulation) {
 		r := s.synced()
 		for i := range 30 {
 			s.put(fmt.Sprint("p", i))
 			r.during(time.Minute)
 		}
-		equal(t, "checks", s.count(isHead), 0)
+		if checks := s.count(isHead); checks > 1+30/2 {
+			t.Errorf("%d health checks in 30 minutes", checks)
+		}
 	})
 }
 
@@ -82,8 +85,8 @@ func TestTheHealthCheckReadsOneKey(t *testing.T) {
 			return isHead(req) && req.Code == http.StatusOK && req.Query.Get("fieldSelector") == "metadata.name=kubestream-no-such-object" &&
 				(req.Namespace != "") == (req.Resource == "pods")
 		}
-		equal(t, "checks that name one key", s.count(named), 6)
-		equal(t, "checks, with one that found that nodes have no namespace", s.count(isHead), 7)
+		equal(t, "checks that name one key", s.count(named), 2*(1+3))
+		equal(t, "checks, with one that found that nodes have no namespace", s.count(isHead), 2*(1+3)+1)
 	})
 }
 

@@ -8,10 +8,7 @@ import (
 	"testing"
 	"time"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	rbacv1client "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	"github.com/kubestream/kubestream"
 	"github.com/kubestream/kubestream/backoff"
@@ -20,29 +17,14 @@ import (
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/stream/pod"
-	"github.com/kubestream/kubestream/test/rig/controlplane"
 	"github.com/kubestream/kubestream/test/rig/must"
 	"github.com/kubestream/kubestream/test/rig/netproxy"
 )
 
-// letNobodyFollowPods gives the user without rights the two that a stream needs, and waits until they hold.
-func (c *cluster) letNobodyFollowPods() {
-	ctx, rbac, meta := c.t.Context(), rbacv1client.NewForConfigOrDie(c.Config()), metav1.ObjectMeta{Name: "follow"}
-	must.Get(rbac.Roles(c.query.Namespace).Create(ctx, &rbacv1.Role{
-		ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list", "watch"}}},
-	}, metav1.CreateOptions{}))
-	must.Get(rbac.RoleBindings(c.query.Namespace).Create(ctx, &rbacv1.RoleBinding{
-		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: controlplane.Nobody}},
-	}, metav1.CreateOptions{}))
-	r := c.follow(c.NobodyConfig(), podOptions{KeepTrying: true})
-	r.changesUntil(stream.Listed)
-	r.Close()
-}
-
 func TestRealStreamsThatStartWhileTheServerBootsAllSync(t *testing.T) {
 	c := realCluster(t)
 	c.run("a")
-	c.letNobodyFollowPods()
+	c.LetNobodyFollow(t, c.query.Namespace)
 	c.KillAPIServer()
 
 	// They retry ten times a second, so that they cannot miss the moment before the roles have loaded.
@@ -116,10 +98,11 @@ func TestTheRealVersionCheckWorksWithAndWithoutNamespaces(t *testing.T) {
 		var run source.Run
 		page := must.Get(backend.List(t.Context(), source.ListRequest{Run: &run}, func(source.Item[struct{}]) error { return nil }))
 		head, err := run.Abilities().Head(t.Context(), page.Cursor)
+		// Before a watch has had a bookmark, its silence is no evidence.
 		lags, lagsErr := run.Abilities().Lags(t.Context(), head)
 		provedAt, proofErr := run.Abilities().Prove(t.Context(), page.Cursor, time.Now())
 		run.End()
-		if order, unordered := kube.CompareCursors(head, page.Cursor); errors.Join(err, unordered, lagsErr, proofErr) != nil || order < 0 || lags || provedAt.IsZero() {
+		if order, unordered := kube.CompareCursors(head, page.Cursor); errors.Join(err, unordered, lagsErr, proofErr) != nil || order < 0 || !lags || provedAt.IsZero() {
 			t.Errorf("%s: got %+v after %s, and %v", resource, head, page.Cursor, errors.Join(err, unordered, lagsErr, proofErr))
 		}
 	}

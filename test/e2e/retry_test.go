@@ -72,6 +72,9 @@ func TestTheDelayGrowsToItsCapWhileWatchesFail(t *testing.T) {
 				r := s.synced()
 				fault.Verb = kubetest.Watch
 				lift := s.Inject(fault)
+				if fault.Effect == kubetest.Refuse { // which spares the open watch
+					s.Inject(kubetest.Fault{Effect: kubetest.End, Scope: kubetest.OpenRequests})
+				}
 				equal(t, "changes", spell(changes(r.during(15*time.Minute))), "")
 				reachesTheCap(t, s.times(isWatch))
 				if lists := s.count(isList); lists < 2 || lists > s.count(isWatch)*2/3 {

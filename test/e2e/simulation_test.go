@@ -26,8 +26,9 @@ var (
 // A simulation is an in-memory server in simulated time. A goroutine that is left at its end fails the test.
 type simulation struct {
 	*kubetest.Server
-	t   *testing.T
-	cfg *rest.Config
+	t     *testing.T
+	cfg   *rest.Config
+	http1 bool
 }
 
 func simulate(t *testing.T, opts kubetest.Options, test func(*testing.T, *simulation)) {
@@ -39,7 +40,7 @@ func newSimulation(t *testing.T, opts kubetest.Options) *simulation {
 	opts.InMemory = true
 	server := must.Get(kubetest.NewServer(opts))
 	t.Cleanup(server.Close)
-	return &simulation{Server: server, t: t, cfg: server.Config()}
+	return &simulation{Server: server, t: t, cfg: server.Config(), http1: opts.HTTP1}
 }
 
 // simulateAll runs a test on both list paths, protocols and formats.

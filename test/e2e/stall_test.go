@@ -60,11 +60,14 @@ func TestPingsFindADeadHTTP2ConnectionWithin30Seconds(t *testing.T) {
 	})
 }
 
-func TestARenewalThatGetsNoHeadersIsNoticed(t *testing.T) {
-	simulateAll(t, func(_ *testing.T, s *simulation) {
+func TestARenewalThatGetsNoHeadersIsReplaced(t *testing.T) {
+	simulateAll(t, func(t *testing.T, s *simulation) {
 		r := s.synced()
 		s.Inject(kubetest.Fault{Effect: kubetest.Hang, Scope: kubetest.OpenConnections})
-		r.expectWithin(150*time.Second, "stale, synced (resumed)")
+		s.Inject(kubetest.Fault{Effect: kubetest.End, Scope: kubetest.OpenRequests})
+		s.put("c")
+		equal(t, "changes", spell(changes(r.during(90*time.Second))), "added c")
+		equal(t, "healthy", r.Stats().Health.OK(), true)
 	})
 }
 

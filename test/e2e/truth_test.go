@@ -49,7 +49,7 @@ func TestALostOrRestoredStoreIsFoundOnEveryRoute(t *testing.T) {
 			for backendName, backend := range backends {
 				for faultName, fail := range faults {
 					t.Run(strings.Join([]string{serverName, proxyName, backendName, faultName}, "/"), func(t *testing.T) {
-						// A change is proof of the store, so the time since the last one decides when the checks fall.
+						// The fault falls at different times between two checks.
 						for _, quiet := range []time.Duration{0, 59 * time.Second, 7 * time.Minute} {
 							simulate(t, opts, func(_ *testing.T, s *simulation) {
 								for _, fault := range proxy {
@@ -148,7 +148,7 @@ func TestWhatTheServersCacheHasMissedIsRepairedFromTheStoreForGood(t *testing.T)
 		r.expect("added seen")
 		s.put("later")
 		r.expectWithin(80*time.Second, "added later, stale, deleted a (missed), added missed, synced (listed)")
-		r.quietFor(10 * time.Minute)
+		r.quietFor(10*time.Minute + 5*time.Second) // a cut after just a minute of silence would pass for a proxy's
 
 		s.Expire()
 		s.Disconnect()

@@ -133,7 +133,11 @@ func (b *backend) Watch(ctx context.Context, req source.WatchRequest) (w source.
 			w, r.mishap, r.refusal = r, mishap{}, err
 			return nil
 		}
-		w = b.respond(ctx, nil, from, req.Timeout)
+		r := b.respond(ctx, nil, from, req.Timeout)
+		if b.hasty {
+			r.mishap = mishap{kind: lag} // or the replay would be over before the head is known
+		}
+		w = r
 		return nil
 	})
 	return w, err

@@ -78,12 +78,16 @@ func (cp *ControlPlane) config(token string) *rest.Config {
 
 // call makes a JSON request to the API server as the administrator.
 func (cp *ControlPlane) call(method, path string, in, out any) error {
+	return cp.callAs(cp.adminToken, method, path, in, out)
+}
+
+func (cp *ControlPlane) callAs(token, method, path string, in, out any) error {
 	roots, err := cert.NewPoolFromBytes(cp.caPEM)
 	if err != nil {
 		return err
 	}
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
-	return roundTrip(transport, method, "https://"+cp.apiAddr+path, cp.adminToken, in, out)
+	return roundTrip(transport, method, "https://"+cp.apiAddr+path, token, in, out)
 }
 
 // statusError is an answer other than success.

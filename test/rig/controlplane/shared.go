@@ -58,9 +58,9 @@ func (s *Shared) Run(m interface{ Run() int }) int {
 		s.cp.stop()
 		s.cp = nil
 	}
-	if _, err := findAssets(); len(s.skipped) > 0 {
+	if _, err := findAssets(); len(s.skipped) > 0 && !testing.Short() {
 		dir, _ := os.Getwd()
-		announce(fmt.Sprintf("SKIP\t%s: these tests need a real API server (%v; `make test` installs one):\n\t%s\n",
+		announce(fmt.Sprintf("SKIP\t%s: these tests need a real API server (%v; `make test-full` installs one):\n\t%s\n",
 			filepath.Base(dir), err, strings.Join(s.skipped, "\n\t")))
 	}
 	return code
@@ -103,7 +103,7 @@ func requireAssets(tb testing.TB) string {
 		tb.Fatalf("%s=1, but %v", requireVariable, err)
 	}
 	if err != nil {
-		tb.Skipf("needs a real API server: %v; `make test` installs one", err)
+		tb.Skipf("needs a real API server: %v; `make test-full` installs one", err)
 	}
 	return dir
 }

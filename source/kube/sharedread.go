@@ -1,0 +1,88 @@
+package kube
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/kubestream/kubestream/source"
+)
+
+// failureMemory is the least time for which a server's error stands in for the reads of other streams.
+const failureMemory = 2 * time.Second
+
+// A reading is the result of one small read: the server had this version at that time.
+type reading struct {
+	at      time.Time
+	version string
+	cached  bool     // the watch cache had it too
+	conn    net.Conn // over which it was read
+	err     error
+}
+
+// sharedReads lets the streams of one connection share their health checks. They have identical
+// configs, or they would not share the connection. The zero value is ready for use.
+type sharedReads struct {
+	flights singleflight.Group
+
+	mu     sync.Mutex
+	latest map[string]sharedReading
+}
+
+type sharedReading struct {
+	reading
+	answeredAt time.Time
+	reader     *int // tells the callers of get apart
+}
+
+// get returns a reading that accept is content with. That is the latest one with this key, or
+// the one that is being made, or else a new one from read. It may also return an error of the server.
+func (s *sharedReads) get(ctx context.Context, key string, accept func(reading) bool, read func(context.Context) reading) reading {
+	serves := func(r sharedReading) bool {
+		if r.err == nil {
+			return accept(r.reading)
+		}
+		// Any other failure may concern only the stream that met it, as a missing right does.
+		return source.ClassOf(r.err) == source.Busy && time.Since(r.answeredAt) < max(failureMemory, retryAfterOf(r.err))
+	}
+	s.mu.Lock()
+	latest, found := s.latest[key]
+	s.mu.Unlock()
+	if found && serves(latest) {
+		return latest.reading
+	}
+
+	// The first flight may have begun too early for this caller. The second cannot have.
+	const mostFlights = 2
+	me := new(int)
+	for range mostFlights {
+		flight := s.flights.DoChan(key, func() (any, error) {
+			r := sharedReading{reading: read(ctx), reader: me}
+			r.answeredAt = time.Now()
+			s.remember(key, r)
+			return r, nil
+		})
+		select {
+		case result := <-flight:
+			r := result.Val.(sharedReading)
+			if r.reader == me || serves(r) {
+				return r.reading
+			}
+		case <-ctx.Done():
+			return reading{err: context.Cause(ctx)}
+		}
+	}
+	return read(ctx)
+}
+
+func (s *sharedReads) remember(key string, r sharedReading) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest == nil {
+		s.latest = map[string]sharedReading{}
+	}
+	s.latest[key] = r
+}

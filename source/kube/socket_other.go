@@ -1,8 +1,0 @@
-//go:build !linux
-
-package kube
-
-import "net"
-
-// wakeAt is only a saving, and only Linux is known to honour it without harm.
-func wakeAt(*net.TCPConn, int) {}
