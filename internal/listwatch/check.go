@@ -23,6 +23,7 @@ type check struct {
 type headReading struct {
 	cursor              string // empty if the server will not tell
 	lags                bool   // the watch may come from a replica that has not got there
+	probed              bool   // one probe has ended without getting there
 	askedAt, answeredAt time.Time
 }
 

@@ -191,7 +191,7 @@ func (s *Session) probeEnded(now time.Time) Outcome {
 		s.noteRanOut(probe, now)
 	case why == renewed:
 	case errors.Is(probe.err, errMissed):
-		return Outcome{End: Failed, Err: s.named("watch", fmt.Errorf("%w: %w", source.ErrStalled, errMissed)), Watch: Served}
+		return Outcome{End: Failed, Err: s.named("watch", errMissed), Watch: Served}
 	case source.ClassOf(probe.err) == source.Fatal:
 		return failedIf(s.named("watch", probe.err))
 	default:

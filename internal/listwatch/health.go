@@ -108,6 +108,8 @@ func (s *Session) noteHeartbeat(w *watch, now time.Time) {
 		// The head may be newer than all that this watch could bring.
 	case h.head.lags && w.isProbe && !w.ended():
 		// Its bookmark may still come.
+	case h.head.lags && w.isProbe && !h.head.probed:
+		h.head.probed = true // a busy server may miss one bookmark, and a list costs far more than a second probe
 	case h.head.lags:
 		h.needsList = true
 	default:

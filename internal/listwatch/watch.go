@@ -2,6 +2,7 @@ package listwatch
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"sync/atomic"
@@ -23,7 +24,7 @@ const (
 )
 
 // errMissed ends a probe that has brought a change which the main watch lacks.
-var errMissed = errors.New("the watch has missed a change that a consistent read of the server shows")
+var errMissed = fmt.Errorf("%w on the watch, although a second watch has brought a change", source.ErrStalled)
 
 // A watch is one watch of the backend. Its goroutine passes its items on.
 //

@@ -140,7 +140,7 @@ func TestARealConnectionThatIsBlackHoledIsReplaced(t *testing.T) {
 
 			proxy.BlackHole()
 			c.run("b")
-			errorMentions(t, r.expect("stale")[0].Err, "silent for 5s")
+			errorMentions(t, r.expect("stale")[0].Err, "has been silent")
 			equal(t, "changes", spell(r.changesUntil(0)), "added b")
 		})
 	}

@@ -147,7 +147,7 @@ func TestRealPodsAreListedAddedChangedAndDeleted(t *testing.T) {
 			c.remove("c")
 			events := r.expect("added c, modified b, deleted c (filtered)")
 			equal(t, "the addresses", fmt.Sprint(events[1].Old.IPs, events[1].Object.IPs), "[10.0.0.1] [10.0.0.2]")
-			equal(t, "requests", made(), requests)
+			equal(t, "requests", made(), requests+", head")
 			r.Close()
 			equal(t, "open connections", open.Load(), 0)
 		})
