@@ -46,7 +46,8 @@ func (s *Session) tendChecks(now time.Time) Outcome {
 		s.startCheck(now)
 	}
 
-	blind := s.catchingUp() && h.head != nil && h.head.cursor == ""
+	// Without the head, only a list can end a busy replay. It is of no use on a server that refuses the probes.
+	blind := s.catchingUp() && h.head != nil && h.head.cursor == "" && s.follow.retry.err == nil
 	if h.needsList || blind && s.due(h.head.answeredAt.Add(blindReplay), now) {
 		return Outcome{End: NeedsList, Watch: Served}
 	}

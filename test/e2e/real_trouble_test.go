@@ -34,7 +34,7 @@ func TestARealServerThatShedsListsDelaysNoChange(t *testing.T) {
 		r.during(100 * time.Millisecond)
 	}
 	c.remove("a")
-	equal(t, "the change", r.changesUntil(0)[0].Type, stream.Deleted)
+	equal(t, "changes", spell(r.changesUntil(stream.Filtered)), "deleted a (filtered)")
 
 	lift()
 	r.changesUntil(stream.Resumed)

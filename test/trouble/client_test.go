@@ -2,7 +2,7 @@ package trouble_test
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -46,7 +46,8 @@ type client struct {
 	lastRequestAt time.Time
 	atOnce        int       // requests in a row at that very time
 	spun          bool      // it has retried without any delay
-	newestWorking time.Time // when the newest watch that has brought something began
+	newestOpen    time.Time // when the newest open watch began
+	newestWorking time.Time // the same, once that watch has brought something or a probe has ended well
 	unluckySince  time.Time // when the server broke a watch of this client, or its watch got a successor
 }
 
@@ -135,9 +136,13 @@ func (c *client) observe(cfg *rest.Config) *rest.Config {
 			query.Del("labelSelector")
 			c.log("asks %s", query.Encode())
 			resp, err := next.RoundTrip(req)
-			seconds, _ := strconv.Atoi(query.Get("timeoutSeconds"))
-			if isProbe := seconds < 5; err == nil && resp.StatusCode == http.StatusOK && !isProbe {
-				resp.Body = &watchBody{ReadCloser: resp.Body, client: c, ctx: req.Context(), began: began, timeout: time.Duration(seconds) * time.Second}
+			if err == nil && resp.StatusCode == http.StatusOK && query.Has("watch") {
+				seconds, _ := strconv.Atoi(query.Get("timeoutSeconds"))
+				body := &watchBody{ReadCloser: resp.Body, client: c, ctx: req.Context(), began: began, timeout: time.Duration(seconds) * time.Second}
+				if !body.isProbe() {
+					c.locked(func() { c.newestOpen = began })
+				}
+				resp.Body = body
 			}
 			return resp, err
 		})
@@ -166,10 +171,18 @@ type watchBody struct {
 	timeout time.Duration
 }
 
+func (b *watchBody) isProbe() bool { return b.timeout < 5*time.Second }
+
 func (b *watchBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	c := b.client
 	c.locked(func() {
+		if b.isProbe() {
+			if n > 0 || errors.Is(err, io.EOF) && time.Since(b.began) >= b.timeout {
+				c.newestWorking = c.newestOpen
+			}
+			return
+		}
 		if n > 0 && b.began.After(c.newestWorking) {
 			c.newestWorking = b.began
 		}
@@ -181,7 +194,7 @@ func (b *watchBody) Read(p []byte) (int, error) {
 		}
 	})
 	if err != nil {
-		c.log("a watch of %v ago ends: %v", time.Since(b.began).Round(time.Second), fmt.Sprint(err))
+		c.log("a watch of %v ago ends: %v", time.Since(b.began).Round(time.Second), err)
 	}
 	return n, err
 }
