@@ -8,7 +8,7 @@ import (
 
 // The bounds of the delay between two runs of a pipeline.
 const (
-	shortestDelay = 3 * time.Second
+	shortestDelay = 4 * time.Second
 	longestDelay  = time.Minute
 )
 
