@@ -117,6 +117,9 @@ func TestWholeObjectsDecodeAsTheGeneratedCodeDoes(t *testing.T) {
 
 func TestRandomSubsetsOfFieldsDecodeAlikeFromBothFormats(t *testing.T) {
 	for i, f := range fixtures(t) {
+		if testing.Short() && i%4 > 0 {
+			continue
+		}
 		t.Run(f.name, func(t *testing.T) {
 			viaGenerated, err := json.Marshal(f.generated)
 			must.OK(t, err)

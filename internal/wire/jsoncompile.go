@@ -121,6 +121,28 @@ func (n *node) fieldNamed(name []byte) int {
 	}
 }
 
+// mayRead reports whether the member that some names lead to can make a difference to the result.
+func (n *node) mayRead(names ...string) bool {
+	if len(names) == 0 {
+		return true
+	}
+	switch n.op {
+	case opPointer:
+		return n.elem.mayRead(names...)
+	case opStruct:
+		i := n.fieldNamed([]byte(names[0]))
+		return i >= 0 && n.fields[i].mayRead(names[1:]...)
+	case opItself, opStandard: // other code sees all of the value
+		return true
+	default:
+		selected, wanted := n.selected, true
+		for i := 0; i < len(names) && wanted; i++ {
+			selected, wanted = selected.Member(names[i])
+		}
+		return wanted
+	}
+}
+
 func hashName(name []byte) int {
 	if len(name) == 0 {
 		return 0

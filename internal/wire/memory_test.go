@@ -31,12 +31,12 @@ func TestAPlanForgetsTheObjectsThatNobodyKeeps(t *testing.T) {
 	version[*corev1.Pod](t, plan, wire.Protobuf, "first", podWith(t, 0, 0, 0)) // fills the caches that are kept for each type
 	before := liveHeap()
 	for i := range objects {
-		if version[*corev1.Pod](t, plan, wire.Protobuf, fmt.Sprint(i), podWith(t, i, i, i)); i%200 == 0 {
+		if version[*corev1.Pod](t, plan, wire.Protobuf, fmt.Sprint(i), podWith(t, i, i, i)); i%500 == 0 {
 			runtime.GC()
 		}
 	}
-	// An entry for each part would take more than 500 KB.
-	if grown := liveHeap() - before; grown > 250<<10 {
+	// Entries for all the objects would take more than 200 KB.
+	if grown := liveHeap() - before; grown > 100<<10 {
 		t.Errorf("the plan keeps %d bytes after %d objects", grown, objects)
 	}
 	runtime.KeepAlive(plan)
@@ -87,4 +87,22 @@ func TestPlansThatAreMadeAtOnceShareTheirCode(t *testing.T) {
 	if one, many := held(1), held(30); many > one*3/2+100<<10 {
 		t.Errorf("one plan holds %d bytes, and 30 hold %d", one, many)
 	}
+}
+
+func TestNothingOfADeletedObjectStays(t *testing.T) {
+	const objects = 2000
+	decoder := planOf[*corev1.Pod](t, wire.Options{}).NewDecoder()
+	before := liveHeap()
+	for i := range objects {
+		ended := &corev1.ContainerStateTerminated{Message: strings.Repeat(fmt.Sprintf("log of job %8d\n", i), 200)} // the kubelet keeps 4 KiB
+		pod := &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: ended}}}}}
+		raw := wire.Raw{Format: wire.Protobuf, Body: must.Get(pod.Marshal()), UID: fmt.Sprint(i), Name: fmt.Sprint("job-", i)}
+		for range 3 {
+			must.OK(t, decoder.Decode(raw, reflect.ValueOf(&pod).Elem()))
+		}
+	}
+	if grown := liveHeap() - before; grown > 400<<10 {
+		t.Errorf("%d bytes stay of %d objects of 4 KB", grown, objects)
+	}
+	runtime.KeepAlive(decoder)
 }

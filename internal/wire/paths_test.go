@@ -84,7 +84,10 @@ func randomPath(random *rand.Rand, value any) string {
 }
 
 func TestRandomPathsKeepTheSameFieldsOfEveryFixtureInEveryWay(t *testing.T) {
-	const tries = 4
+	tries := 4
+	if testing.Short() {
+		tries = 1
+	}
 	all, accepted := fixtures(t), 0
 	for i, f := range all {
 		random, tree := rand.New(rand.NewPCG(uint64(i), 0)), *parseJSON(t, reflect.TypeFor[any](), f.json.Body).(*any)

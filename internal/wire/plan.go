@@ -46,6 +46,8 @@ type program struct {
 	protobuf *node        // nil if only JSON can be read
 	json     *node
 
+	managedFields bool // they may be wanted
+
 	apiVersion, kind []int // the fields for them, if the type has any and they are selected
 }
 
@@ -180,6 +182,7 @@ func compile(key programKey) (*program, error) {
 	}
 	p.json = compileJSON(want, selected, known)
 	p.findKind(want, selected)
+	p.managedFields = p.json.mayRead("metadata", "managedFields")
 	return p, nil
 }
 
@@ -207,6 +210,9 @@ func (p *Plan) API() reflect.Type { return p.api }
 
 // ReadsProtobuf reports whether the plan can read protobuf as well as JSON.
 func (p *Plan) ReadsProtobuf() bool { return p.protobuf != nil }
+
+// ReadsManagedFields reports false if the server may as well leave metadata.managedFields out.
+func (p *Plan) ReadsManagedFields() bool { return p.managedFields }
 
 // MetadataOnly reports whether the API type is PartialObjectMetadata.
 func (p *Plan) MetadataOnly() bool { return p.api == metadataType }

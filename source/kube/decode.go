@@ -52,7 +52,11 @@ func isSummary(t reflect.Type) bool {
 
 // accept is the Accept header that asks for the cheapest format that plan can read.
 func accept(plan *wire.Plan, watch bool) string {
-	const plain, binary = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf
+	plain, binary := runtime.ContentTypeJSON, runtime.ContentTypeProtobuf
+	if !plan.ReadsManagedFields() {
+		const drop = ";drop=metadata.managedFields" // a server that lacks this feature ignores it
+		plain, binary = plain+drop, binary+drop
+	}
 	switch {
 	case plan.MetadataOnly():
 		as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
