@@ -31,7 +31,7 @@ func BenchmarkDecode(b *testing.B) {
 
 func compareDecoders(b *testing.B, kind workload.Kind, format wire.Format, want reflect.Type) {
 	var history []wire.Raw
-	spec := kind.Spec(*kindScale / 5)
+	spec := kind.Spec(*podCount / 5)
 	kind.History(spec.Pods, spec.Updates, func(object workload.Object, _ bool) {
 		raw := wire.Raw{Format: format, UID: string(object.GetUID()), Name: object.GetName()}
 		if format == wire.Protobuf {

@@ -26,7 +26,7 @@ var endpointsJob = scenario{contestants: []contestant{endpointsInformer, oursEnd
 func BenchmarkEndpoints(b *testing.B) {
 	for name, kind := range map[string]workload.Kind{"one": workload.OneService, "many": workload.KindNamed("endpointslices")} {
 		b.Run("services="+name, func(b *testing.B) {
-			server, job := serveEndpoints(b, kind, *kindScale), endpointsJob
+			server, job := serveEndpoints(b, kind, *podCount), endpointsJob
 			if name == "one" {
 				job.measure = func(t *trial) figures { return figures{cpuUnit: t.churn()[cpuUnit]} }
 			}

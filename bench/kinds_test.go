@@ -4,7 +4,6 @@ package bench_test
 
 import (
 	"context"
-	"flag"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,18 +22,13 @@ import (
 	"github.com/kubestream/kubestream/stream/store"
 )
 
-var kindScale = flag.Int("scale", 2000, "in BenchmarkKinds, the number of pods, to which the numbers of the other kinds are in proportion")
-
 // BenchmarkKinds keeps whole objects of each kind in a store, and reads every change.
-func BenchmarkKinds(b *testing.B) { compareKinds(b, storeContestants) }
-
-// compareKinds runs some contestants on each kind. They keep a view of [workload.Version].
-func compareKinds(b *testing.B, contestants func(workload.Kind) []contestant) {
+func BenchmarkKinds(b *testing.B) {
 	serve := servers(b)
 	for _, kind := range workload.Kinds {
 		b.Run("kind="+kind.Name, func(b *testing.B) {
-			server, s := serve(b, kind.Spec(*kindScale)), scenario{measure: (*trial).syncThenChurn}
-			compare(b, contestants(kind), func(tb testing.TB, c contestant) figures { return s.run(tb, server, c) })
+			server, s := serve(b, kind.Spec(*podCount)), scenario{measure: (*trial).syncThenChurn}
+			compare(b, storeContestants(kind), func(tb testing.TB, c contestant) figures { return s.run(tb, server, c) })
 		})
 	}
 }

@@ -31,6 +31,7 @@ type hub struct {
 // BenchmarkNewcomers lets 100 readers join at once, while a pod changes every millisecond. It gives the
 // longest that a change took to reach a reader that was there before, and how much the memory rose.
 func BenchmarkNewcomers(b *testing.B) {
+	var peerPeak float64
 	for _, client := range []struct {
 		name  string
 		start func(context.Context, *sync.WaitGroup) hub
@@ -48,6 +49,11 @@ func BenchmarkNewcomers(b *testing.B) {
 			}
 			b.ReportMetric(stall.Seconds()*1000, "stall-ms")
 			b.ReportMetric(peak/1e6, "peak-MB")
+			if client.name == "informer" {
+				peerPeak = peak
+			} else if peerPeak > 0 {
+				b.ReportMetric(peak/peerPeak, "peak/informer")
+			}
 		})
 	}
 }

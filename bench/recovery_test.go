@@ -26,6 +26,8 @@ const recoveryOutput = "KUBESTREAM_RECOVERY_OUTPUT"
 
 var recoveryRealTime = flag.Bool("outage", false, "run BenchmarkRealOutage, which takes three minutes and needs KUBEBUILDER_ASSETS")
 
+var wholeFleets = flag.Bool("fleets", false, "in BenchmarkRecovery, run up to 1,000 clients for each fault, and not at most 10")
+
 // The time is simulated, so these limits do not depend on the machine.
 func TestRecoveryIsWithinItsLimitsAndNoLaterThanAnInformers(t *testing.T) {
 	const margin = 2 // seconds
@@ -67,7 +69,8 @@ func BenchmarkRecovery(b *testing.B) {
 			b.Run(c.name+"/"+client, func(b *testing.B) {
 				file := filepath.Join(b.TempDir(), "figures.json")
 				for b.Loop() {
-					child := exec.CommandContext(b.Context(), self, fmt.Sprintf("-test.run=^TestRecoveryFigures$/^%s$/^%s$", c.name, client))
+					child := exec.CommandContext(b.Context(), self, fmt.Sprintf("-test.run=^TestRecoveryFigures$/^%s$/^%s$", c.name, client),
+						fmt.Sprint("-fleets=", *wholeFleets))
 					child.Env = append(os.Environ(), recoveryOutput+"="+file)
 					if output, err := child.CombinedOutput(); err != nil {
 						b.Fatalf("%v\n%s", err, output)
@@ -105,6 +108,9 @@ func TestRecoveryFigures(t *testing.T) {
 		t.Skip("BenchmarkRecovery runs this")
 	}
 	for _, c := range recoveryCases() {
+		if !*wholeFleets {
+			c.clients = min(c.clients, 10)
+		}
 		for name, client := range recoveryClients {
 			t.Run(c.name+"/"+name, func(t *testing.T) {
 				data, err := json.Marshal(c.measure(t, client, c.clients))

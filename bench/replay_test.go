@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	podCount   = flag.Int("pods", 15_000, "the size of the cluster")
+	podCount   = flag.Int("pods", 2000, "the size of the cluster; the manual's figures are for 15000")
 	large      = flag.Bool("large", false, "run BenchmarkScaling, which needs ten times the size")
 	busy       = flag.Bool("status", false, "let every update change the status and its entry in managedFields, as a kubelet's does")
 	individual = flag.Bool("individual", false, "give each pod its own times and token volume, and the container statuses of Kubernetes 1.34")
@@ -27,7 +27,22 @@ var (
 func TestMain(m *testing.M) {
 	workload.ServeIfAsked()
 	klog.SetLogger(logr.Discard())
+	flag.Parse()
+	chooseQuickDefaults()
 	os.Exit(m.Run())
+}
+
+// chooseQuickDefaults lets "go test -bench ." end within minutes. Each benchmark handles
+// thousands of events in one iteration, and the tests would only repeat them at a small size.
+func chooseQuickDefaults() {
+	defaults := map[string]string{"test.benchtime": "1x"}
+	if flag.Lookup("test.bench").Value.String() != "" {
+		defaults["test.run"] = "^$"
+	}
+	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
+	for name, value := range defaults {
+		_ = flag.Set(name, value) // both are valid
+	}
 }
 
 // A scenario is a job, the clients that compete at it, and how it is measured.

@@ -1,3 +1,5 @@
+//go:build unix
+
 package bench_test
 
 import (
@@ -13,6 +15,7 @@ import (
 	"github.com/kubestream/kubestream/stream/address"
 	"github.com/kubestream/kubestream/stream/pod"
 	"github.com/kubestream/kubestream/stream/store"
+	"github.com/kubestream/kubestream/test/rig/must"
 )
 
 // BenchmarkStage feeds each stage through dedup, so a stage's own cost is its excess over "dedup".
@@ -34,12 +37,11 @@ func BenchmarkStage(b *testing.B) {
 		{"store", func(ctx context.Context, p pods) error { return new(store.Store[pod.Summary]).Run(ctx, p) }},
 	} {
 		b.Run("stage="+stage.name, func(b *testing.B) {
-			feed := flips(b.N)
-			b.ReportAllocs()
-			b.ResetTimer()
-			if err := stage.run(b.Context(), dedup.ByState(feed)); err != nil {
-				b.Fatal(err)
-			}
+			const events = 200_000
+			report(b, nil, func() figures {
+				feed := flips(events)
+				return cost(b, events, func() { must.OK(b, stage.run(b.Context(), dedup.ByState(feed))) })
+			})
 		})
 	}
 }

@@ -102,27 +102,27 @@ func BenchmarkStoreLookup(b *testing.B) {
 }
 
 func compareLookups(b *testing.B, by string, indexer, ours func(i int) bool) {
-	measure := func(client string, lookup func(int) bool, peer float64) (each float64) {
-		b.Run("by="+by+"/client="+client, func(b *testing.B) {
-			b.ReportAllocs()
-			b.SetParallelism(4)
-			each = cost(b, b.N, func() {
-				b.RunParallel(func(pb *testing.PB) {
-					for pb.Next() {
-						if !lookup(rand.IntN(*podCount)) {
-							b.Error("a lookup found nothing")
-							return
+	const each = 20_000
+	lookups, readers := map[string]func(int) bool{"indexer": indexer, "kubestream": ours}, 4*runtime.GOMAXPROCS(0)
+	b.Run("by="+by, func(b *testing.B) {
+		compare(b, []contestant{{name: "indexer"}, {name: "kubestream"}}, func(tb testing.TB, c contestant) figures {
+			return cost(tb, readers*each, func() {
+				var running sync.WaitGroup
+				lookup := lookups[c.name]
+				for range readers {
+					running.Go(func() {
+						for range each {
+							if !lookup(rand.IntN(*podCount)) {
+								tb.Error("a lookup found nothing")
+								return
+							}
 						}
-					}
-				})
-			})[cpuUnit]
-			if b.ReportMetric(each, "cpu-ns/op"); peer > 0 {
-				b.ReportMetric(each/peer, "cpu/indexer")
-			}
+					})
+				}
+				running.Wait()
+			})
 		})
-		return each
-	}
-	measure("kubestream", ours, measure("indexer", indexer, 0))
+	})
 }
 
 // BenchmarkStoreScaling follows pod summaries into a store with two indexes, from the wire. With

@@ -52,7 +52,9 @@ func (s Spec) pod(i int, ready bool, version int) *corev1.Pod {
 type Digests struct{ Listed, Dripped, Trickled, Churned, Relisted uint64 }
 
 // TrickleLength is how many of the updates a trickle plays.
-func (s Spec) TrickleLength() int { return min(s.Updates, 3000) }
+func (s Spec) TrickleLength() int {
+	return min(s.Updates, max(s.Updates/20/FlipEvery*FlipEvery, 500), 3000)
+}
 
 // DripLength is how many of the updates a drip plays. The last of them changes readiness.
 func (s Spec) DripLength() int { return min(s.Updates/20, 2000) / FlipEvery * FlipEvery }
