@@ -45,7 +45,8 @@ func BenchmarkCheckpoint(b *testing.B) {
 			}
 			b.ReportMetric(0, "ns/op")
 			for unit, value := range got {
-				if b.ReportMetric(value, unit); saves && without != nil && unit != "stall-ms" {
+				b.ReportMetric(value, unit)
+				if saves && without != nil && unit != "stall-ms" {
 					b.ReportMetric(value/without[unit], unit[:len(unit)-len("-ms")]+"/without")
 				}
 			}
@@ -67,7 +68,8 @@ func followSlowly(b *testing.B, server *workload.Server, saves bool) figures {
 	)
 	backend := source.Project(kubestream.Pods(server.Config(), kube.Query{}), func(s pod.Summary) pod.Summary {
 		if paced.Load() {
-			if updates++; updates%workload.FlipEvery == 0 {
+			updates++
+			if updates%workload.FlipEvery == 0 {
 				time.Sleep(changeEvery)
 			}
 		}
@@ -89,7 +91,9 @@ func followSlowly(b *testing.B, server *workload.Server, saves bool) figures {
 			if changes > 0 {
 				stall = max(stall, time.Since(last)-changeEvery)
 			}
-			switch last, changes = time.Now(), changes+1; changes {
+			last = time.Now()
+			changes++
+			switch changes {
 			case earlyChanges:
 				close(early)
 			case earlyChanges + lateChanges:

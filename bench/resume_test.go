@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -21,56 +22,61 @@ import (
 	"github.com/kubestream/kubestream/test/rig/must"
 )
 
-// BenchmarkResume starts a stream of whole pods in three ways: by a list, by a list that fills
-// a checkpoint, and from that checkpoint. It measures up to Synced. With -large, it has ten times the pods.
+// BenchmarkResume starts a stream in three ways: by a list, by a list that fills a checkpoint,
+// and from that checkpoint. It measures up to Synced. With -large, it has ten times the pods.
 func BenchmarkResume(b *testing.B) {
 	spec := workload.Spec{Pods: *podCount}
 	if *large {
 		spec.Pods *= 10
 	}
-	server, folder := servers(b)(b, spec), b.TempDir()
+	server, pods := servers(b)(b, spec), kube.ResourceOf(&corev1.Pod{})
+	b.Run("state=pod", func(b *testing.B) {
+		threeStarts(b, server, kube.HTTP[*corev1.Pod](server.Config(), pods, kube.Query{}))
+	})
+	b.Run("state=summary", func(b *testing.B) { threeStarts(b, server, kubestream.Pods(server.Config(), kube.Query{})) })
+}
+
+func threeStarts[T any](b *testing.B, server *workload.Server, backend source.Backend[T]) {
 	var latest checkpoint.File
-	peers := map[string]figures{}
-	for _, way := range []string{"list", "first-save", "resume"} {
-		b.Run(fmt.Sprintf("pods=%d/start=%s", spec.Pods, way), func(b *testing.B) {
-			files := 0
-			mean := report(b, peers, func() figures {
-				switch files++; {
-				case way == "list":
-					return untilSynced(b, server, nil, stream.Listed)
-				case way == "first-save" || latest == "":
-					latest = checkpoint.File(filepath.Join(folder, fmt.Sprint(way, files)))
-					if got := untilSynced(b, server, checkpoint.New(latest, checkpoint.Options[*corev1.Pod]{}), stream.Listed); way != "resume" {
-						return got
-					}
-				}
-				return untilSynced(b, server, checkpoint.New(latest, checkpoint.Options[*corev1.Pod]{}), stream.Resumed)
-			})
-			if way == "list" {
-				peers[way] = mean
-			}
-		})
+	firstSave := func(b *testing.B, folder string) figures {
+		latest = checkpoint.File(filepath.Join(folder, "state"))
+		_ = os.Remove(string(latest))
+		return untilSynced(b, server, backend, checkpoint.New(latest, checkpoint.Options[T]{}), stream.Listed)
 	}
+	folder, peers := b.TempDir(), map[string]figures{}
+	name := func(start string) string { return fmt.Sprintf("pods=%d/start=%s", server.Pods, start) }
+	b.Run(name("list"), func(b *testing.B) {
+		peers["list"] = report(b, nil, func() figures { return untilSynced(b, server, backend, nil, stream.Listed) })
+	})
+	b.Run(name("first-save"), func(b *testing.B) { report(b, peers, func() figures { return firstSave(b, folder) }) })
+	b.Run(name("resume"), func(b *testing.B) {
+		if latest == "" {
+			firstSave(b, folder)
+		}
+		report(b, peers, func() figures {
+			return untilSynced(b, server, backend, checkpoint.New(latest, checkpoint.Options[T]{}), stream.Resumed)
+		})
+	})
 }
 
 // untilSynced keeps the pods in a view, as a reader would.
-func untilSynced(b *testing.B, server *workload.Server, saved *checkpoint.Checkpoint[*corev1.Pod], want stream.Cause) figures {
+func untilSynced[T any](b *testing.B, server *workload.Server, backend source.Backend[T], saved *checkpoint.Checkpoint[T], want stream.Cause) figures {
 	_, err := server.Do(workload.Reset)
 	must.OK(b, err)
 	ctx, cancel := context.WithCancel(b.Context())
 	defer cancel()
-	backend := kube.HTTP[*corev1.Pod](server.Config(), kube.ResourceOf(&corev1.Pod{}), kube.Query{})
 	if want == stream.Resumed {
-		backend = upToDate{backend, backend.(source.Describer)}
+		backend = upToDate[T]{backend, backend.(source.Describer)}
 	}
-	pods := kubestream.Pipeline(backend, kubestream.Options[*corev1.Pod]{Checkpoint: saved})
+	pods := kubestream.Pipeline(backend, kubestream.Options[T]{Checkpoint: saved})
 
-	var view stream.View[*corev1.Pod]
-	handle := func(ev stream.Event[*corev1.Pod]) error {
+	var view stream.View[T]
+	handle := func(ev stream.Event[T]) error {
 		if view.Apply(ev); ev.Type != stream.Synced {
 			return nil
 		}
-		if cancel(); ev.Cause != want || view.Len() != server.Pods {
+		cancel()
+		if ev.Cause != want || view.Len() != server.Pods {
 			return fmt.Errorf("the stream is %v, with %d pods", ev, view.Len())
 		}
 		return nil
@@ -94,19 +100,19 @@ func untilSynced(b *testing.B, server *workload.Server, saved *checkpoint.Checkp
 }
 
 // upToDate answers a resumed watch with nothing but heartbeats, since the workload's server serves only lists.
-type upToDate struct {
-	source.Backend[*corev1.Pod]
+type upToDate[T any] struct {
+	source.Backend[T]
 	source.Describer
 }
 
-func (upToDate) Watch(ctx context.Context, _ source.WatchRequest) (source.Watcher[*corev1.Pod], error) {
-	return heartbeats(func() error { time.Sleep(10 * time.Millisecond); return ctx.Err() }), nil
+func (upToDate[T]) Watch(ctx context.Context, _ source.WatchRequest) (source.Watcher[T], error) {
+	return heartbeats[T](func() error { time.Sleep(10 * time.Millisecond); return ctx.Err() }), nil
 }
 
-type heartbeats func() error
+type heartbeats[T any] func() error
 
-func (wait heartbeats) Next() (source.Item[*corev1.Pod], error) {
-	return source.Item[*corev1.Pod]{Op: source.Progress}, wait()
+func (wait heartbeats[T]) Next() (source.Item[T], error) {
+	return source.Item[T]{Op: source.Progress}, wait()
 }
 
-func (heartbeats) Close() {}
+func (heartbeats[T]) Close() {}

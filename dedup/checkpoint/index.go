@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/kubestream/kubestream/stream"
 )
@@ -44,6 +45,7 @@ type storedState struct {
 	encoding         stateEncoding
 	name, uid        string
 	apiVersion, kind string
+	number           int // its place in the decodedStates that have it
 }
 
 type storedEvent struct {
@@ -137,7 +139,9 @@ func (x *index) apply(kind recordKind, r *record, offset int64, size int) error 
 	object := storedObject{uid: r.uid}
 	switch r.encoding {
 	case asJSON, asProtobuf:
-		object.state = &storedState{offset, size, r.encoding, r.key.Name, r.uid, r.apiVersion, r.kind}
+		object.state = &storedState{
+			offset: offset, size: size, encoding: r.encoding, name: r.key.Name, uid: r.uid, apiVersion: r.apiVersion, kind: r.kind,
+		}
 	case sameAsSource:
 		if source := x.sources[r.key.Origin]; source != nil {
 			object.state = source.objects[stream.Key{Namespace: r.key.Namespace, Name: r.key.Name}].state
@@ -181,6 +185,9 @@ func (x *index) applyEvent(kind recordKind, ev storedEvent) error {
 	case ev.eventType == 0 || needsState && ev.state == nil:
 		return errMalformed
 	case kind == queueRecord:
+		if len(x.queue) == cap(x.queue) {
+			x.queue = slices.Grow(x.queue, len(x.queue)) // append would grow a long list by only a quarter
+		}
 		x.queue = append(x.queue, ev)
 	default:
 		x.changeView(&ev)

@@ -106,7 +106,10 @@ func (s *saver[T]) restoreQueue(queue []storedEvent, states decodedStates[T]) er
 	for _, stored := range queue {
 		ev := stream.Event[T]{
 			Type: stored.eventType, Cause: stored.cause, Continues: stored.continues,
-			Key: stored.key, UID: stored.uid, Cursor: stored.cursor, Object: states.byPlace[stored.state],
+			Key: stored.key, UID: stored.uid, Cursor: stored.cursor,
+		}
+		if stored.state != nil {
+			ev.Object = states[stored.state.number].value
 		}
 		before, known := latest.Get(ev.Key)
 		switch {
@@ -132,29 +135,27 @@ func appendStates(to []*storedState, objects map[stream.Key]storedObject) []*sto
 	return to
 }
 
-type decodedStates[T any] struct {
-	byPlace map[*storedState]T
-	misfits map[*storedState]bool // these do not fit the type in full
+type decodedStates[T any] []decodedState[T]
+
+type decodedState[T any] struct {
+	value T
+	fits  bool // all that was stored fits the type
 }
 
 // decodeStates decodes each state once. It goes through the data in order, where similar objects are neighbours.
 func decodeStates[T any](data *io.SectionReader, wanted []*storedState) (decodedStates[T], error) {
 	slices.SortFunc(wanted, func(a, b *storedState) int { return cmp.Compare(a.offset, b.offset) })
 	wanted = slices.Compact(wanted)
-	states := decodedStates[T]{make(map[*storedState]T, len(wanted)), map[*storedState]bool{}}
+	states := make(decodedStates[T], len(wanted))
 	r := &recordReader{from: newBufferedReader(data), size: data.Size()}
 	decode := newStateDecoder[T]()
-	var state, empty T
-	for _, stored := range wanted {
+	for i, stored := range wanted {
 		encoded, err := r.readAt(stored.offset, stored.size)
 		if err != nil {
-			return states, err
+			return nil, err
 		}
-		state = empty
-		if decode(stored, encoded, &state) != nil {
-			states.misfits[stored] = true
-		}
-		states.byPlace[stored] = state
+		stored.number = i
+		states[i].fits = decode(stored, encoded, &states[i].value) == nil
 	}
 	return states, nil
 }
@@ -163,8 +164,9 @@ func decodeStates[T any](data *io.SectionReader, wanted []*storedState) (decoded
 func (states decodedStates[T]) fill(view *stream.View[T], objects map[stream.Key]storedObject) (allFit bool) {
 	allFit = true
 	for key, object := range objects {
-		view.Apply(stream.Event[T]{Type: stream.Added, Key: key, UID: object.uid, Object: states.byPlace[object.state]})
-		allFit = allFit && !states.misfits[object.state]
+		state := &states[object.state.number]
+		view.Apply(stream.Event[T]{Type: stream.Added, Key: key, UID: object.uid, Object: state.value})
+		allFit = allFit && state.fits
 	}
 	return allFit
 }
