@@ -14,14 +14,17 @@ import (
 	"github.com/kubestream/kubestream/stream/pod"
 )
 
+// summary names the functions below in a checkpoint.
+const summary = "a summary"
+
 // Pods returns a backend with a summary of each pod that q selects, ready or not.
 func Pods(cfg *rest.Config, q kube.Query) source.Backend[pod.Summary] {
-	return summarized(kube.HTTP[podfields.Summary](cfg, pods(), q), podfields.Summary.Summarize)
+	return source.ProjectAs(kube.HTTP[podfields.Summary](cfg, pods(), q), summary, podfields.Summary.Summarize)
 }
 
 // PodRuntimes returns a backend with the states of the containers of each pod that q selects.
 func PodRuntimes(cfg *rest.Config, q kube.Query) source.Backend[pod.Runtime] {
-	return summarized(kube.HTTP[podfields.Runtime](cfg, pods(), q), podfields.Runtime.Summarize)
+	return source.ProjectAs(kube.HTTP[podfields.Runtime](cfg, pods(), q), summary, podfields.Runtime.Summarize)
 }
 
 func pods() kube.Resource { return kube.Resource{Version: "v1", Name: "pods", Type: &corev1.Pod{}} }
@@ -34,13 +37,5 @@ func EndpointSlices(cfg *rest.Config, namespace, service string) source.Backend[
 	if service == "" {
 		return source.Invalid[address.Slice](errors.New("the name of the Service is empty"))
 	}
-	return summarized(kube.HTTP[*discoveryv1.EndpointSlice](cfg, res, q), address.SummarizeSlice)
-}
-
-// summarized is source.Project with a function of this library, which a checkpoint can trust to be the same after a restart.
-func summarized[A, B any](b source.Backend[A], summarize func(A) B) source.Backend[B] {
-	projected := source.Project(b, summarize).(interface {
-		Named(string) source.Backend[B]
-	})
-	return projected.Named("a summary")
+	return source.ProjectAs(kube.HTTP[*discoveryv1.EndpointSlice](cfg, res, q), summary, address.SummarizeSlice)
 }

@@ -62,12 +62,12 @@ func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline
 	// These are the four stages. The first is the backend b, which speaks the server's protocol.
 	// Without a checkpoint, start is empty, and the stream begins with a list.
 	stages := func(start checkpoint.Start[T]) stream.Pipeline[T] {
-		// The source makes one attempt: it lists or resumes, and watches until that fails.
-		attempt := source.ListWatch(b, source.Options{
+		// The source lists and watches until one of those fails, and judges whether the view is stale.
+		listWatch := source.ListWatch(b, source.Options{
 			StallTimeout: opts.StallTimeout, PagedLists: opts.PagedLists, PageSize: opts.PageSize, Logger: log,
 		})
-		// Backoff decides which attempt comes next, and when.
-		feed := backoff.Resume(attempt, start.Cursor, backoff.Options{
+		// Backoff decides whether to resume or to list after a failure, and when.
+		feed := backoff.Resume(listWatch, start.Cursor, backoff.Options{
 			Lost: opts.Lost, Busy: opts.Busy, KeepTrying: opts.KeepTrying, Logger: log,
 		})
 		// Dedup compares what the server says with what the reader has, and emits the difference.

@@ -3,6 +3,7 @@ package backoff
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -47,6 +48,7 @@ func Reconnect[T any](src source.Source[T], opts Options) source.Feed[T] {
 func Resume[T any](src source.Source[T], cursor string, opts Options) source.Feed[T] {
 	pipe.NotNil("backoff.Resume", src.Backend == nil)
 	opts.Logger = cmp.Or(opts.Logger, zap.NewNop())
+	var warnedOfRefusal sync.Once // a merge runs a refused member again and again
 	return func(ctx context.Context, out chan<- source.Item[T]) error {
 		session, err := listwatch.NewSession(ctx, src, cursor, out)
 		if err != nil {
@@ -65,6 +67,9 @@ func Resume[T any](src source.Source[T], cursor string, opts Options) source.Fee
 			var move move
 			current, move = next(current, outcome, opts, time.Now())
 			if end, ok := current.phase.(ended); ok {
+				if source.ClassOf(end.err) == source.Refused {
+					warnedOfRefusal.Do(func() { opts.Logger.Warn("the server has refused the stream", zap.Error(end.err)) })
+				}
 				return end.err
 			}
 			if _, listed := before.phase.(listing); listed && before.synced && outcome.End == listwatch.Live {

@@ -16,10 +16,18 @@ func Project[A, B any](b Backend[A], convert func(A) B) Backend[B] {
 	return &projection[A, B]{from: b, convert: convert}
 }
 
+// ProjectAs is [Project] for a function that does not edit its argument, which lets b's objects share their
+// equal parts. The name stands for the function in a checkpoint, which can then resume without a list.
+// Give the function a new name whenever you change its results.
+func ProjectAs[A, B any](b Backend[A], name string, convert func(A) B) Backend[B] {
+	pipe.NotNil("source.ProjectAs", b == nil || convert == nil)
+	return &projection[A, B]{from: b, convert: convert, name: name}
+}
+
 type projection[A, B any] struct {
 	from    Backend[A]
 	convert func(A) B
-	name    string // of convert, if it is one of this library's own
+	name    string // of convert; empty for Project
 }
 
 func (p *projection[A, B]) item(from *Item[A]) Item[B] {
@@ -33,7 +41,6 @@ func (p *projection[A, B]) item(from *Item[A]) Item[B] {
 	return item
 }
 
-// mayEdit is false of this library's own functions.
 func (p *projection[A, B]) mayEdit() bool { return p.name == "" }
 
 // isZero is true of the object of a Delete that has only a name.
@@ -64,13 +71,6 @@ func (p *projection[A, B]) Describe() (d Description) {
 		d.Query += " as " + p.name
 	}
 	return d
-}
-
-// Named is for the ready-made backends of package kubestream, whose functions change only with the library's version.
-func (p *projection[A, B]) Named(name string) Backend[B] {
-	named := *p
-	named.name = name
-	return &named
 }
 
 type projectedWatcher[A, B any] struct {

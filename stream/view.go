@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -107,12 +106,12 @@ func (v *View[T]) Get(key Key) (object T, ok bool) {
 	return object, false
 }
 
-// UID returns the UID of an object, or "" if the view does not have the object.
+// UID returns the UID of an object, also if that cannot be decoded. It returns "" if the view does not know the object.
 func (v *View[T]) UID(key Key) string {
 	if e := v.resolve(key); e != nil {
 		return e.uid
 	}
-	return ""
+	return v.skipped[key].uid
 }
 
 // Skipped returns the reason if the object with this key exists but cannot be decoded, and nil
@@ -133,7 +132,7 @@ func (v *View[T]) AllSkipped() iter.Seq2[Key, error] {
 // skippedEvent repeats the skip of a key, for a reader that has the view's objects.
 func (v *View[T]) skippedEvent(key Key) Event[T] {
 	s := v.skipped[key]
-	return Event[T]{Type: Skipped, Continues: true, Key: key, UID: cmp.Or(v.UID(key), s.uid), Cursor: v.cursors[key.Origin], Err: s.reason}
+	return Event[T]{Type: Skipped, Continues: true, Key: key, UID: v.UID(key), Cursor: v.cursors[key.Origin], Err: s.reason}
 }
 
 // Len returns the number of objects.

@@ -124,7 +124,9 @@ func difference[T any](ctx context.Context, b source.Backend[T], cursor string, 
 		uid := unlisted.UID(key)
 		unlisted.Apply(stream.Event[T]{Type: stream.Deleted, Key: key})
 		switch {
-		case item.Err != nil && (!ok || uid == "" || uid == item.UID):
+		case item.Err != nil && (uid == "" || uid == item.UID):
+		case item.Err != nil:
+			report.Different = append(report.Different, key)
 		case !ok:
 			report.Missing = append(report.Missing, key)
 		case uid != "" && uid != item.UID || !same(held, spelledLike(held, item.Object)):

@@ -26,12 +26,12 @@ const (
 // response ends, as nginx does by default. Over HTTP/2, nginx holds the headers back even with buffering
 // off. So a bookmark that came through by itself counts for more than late headers.
 type route struct {
-	run *source.Run // for its logger; may be nil
+	run     *source.Run // for its logger; may be nil
+	warning sync.Once
 
 	mu      sync.Mutex
 	heldAt  time.Time // when the headers of a short watch last came only with its end
 	flushes bool      // a bookmark has arrived with nothing behind it to push it through a buffer
-	warned  bool
 	watches []openWatch
 }
 
@@ -64,10 +64,6 @@ func (r *route) noteHeaders(held bool) {
 func (r *route) noteBuffering() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.warned {
-		r.warned = true
-		loggerOf(r.run).Warn("a proxy seems to buffer responses, which delays changes by several seconds")
-	}
 	r.heldAt, r.flushes = time.Now(), false
 }
 
@@ -132,6 +128,9 @@ func (t *watchTiming) endWait(err error) {
 	case t.hadEvent || !t.short:
 	case err == nil && t.heldToItsEnd():
 		t.route.noteBuffering()
+		t.route.warning.Do(func() {
+			loggerOf(t.route.run).Warn("a proxy seems to buffer responses, which delays changes by several seconds")
+		})
 	case err == io.EOF: //nolint:errorlint // a wrapped one is a broken connection, not the end of the body
 		t.route.noteHeaders(t.heldToItsEnd())
 	}
