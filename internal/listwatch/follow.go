@@ -144,7 +144,7 @@ func (s *Session) watchEnded(now time.Time) Outcome {
 			}
 		}
 		return failedIf(w.err)
-	case why == closedEarly:
+	case why == closedOffTime:
 		outcome := Outcome{End: Closed}
 		outcome.Watch, _ = s.resultOf(w, now)
 		if outcome.Watch == Rejected {
@@ -195,7 +195,7 @@ func (s *Session) probeEnded(now time.Time) Outcome {
 	case source.ClassOf(probe.err) == source.Fatal:
 		return failedIf(s.named("watch", probe.err))
 	default:
-		if why == closedEarly || source.ClassOf(probe.err) != source.Lost {
+		if why == closedOffTime || source.ClassOf(probe.err) != source.Lost {
 			f.heardAt = now // a refusal is no silence
 		}
 		return s.extraWatchFailed(probe, now)

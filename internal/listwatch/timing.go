@@ -48,8 +48,8 @@ type timing struct{ stall time.Duration }
 // share returns the time that is so many seconds by default.
 func (t timing) share(seconds time.Duration) time.Duration { return t.stall / 80 * seconds }
 
-// oldest is the age at which a view is stale. It is 149 s, so that the reader knows within 150 s.
-func (t timing) oldest() time.Duration { return t.share(149) }
+// oldest is the age at which a view is stale. It is 147 s, so that the reader knows within 150 s.
+func (t timing) oldest() time.Duration { return t.share(147) }
 
 // proofDue is the age at which the server must prove itself again: 126 s. That is a little more
 // than two bookmarks take, and leaves the check time to wait in an overloaded server's queue.

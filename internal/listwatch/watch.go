@@ -32,7 +32,8 @@ var errMissed = fmt.Errorf("%w on the watch, although a second watch has brought
 // brings nothing, the server is there and has nothing left to send.
 type watch struct {
 	call
-	opened atomic.Bool
+	opened   atomic.Bool
+	openedIn time.Duration // is set before opened
 
 	isProbe     bool
 	optional    bool // an older watch is still open, and takes over again if this one fails
@@ -76,6 +77,7 @@ func (s typedSession[T]) readWatch(w *watch, req source.WatchRequest) error {
 
 // noteOpened returns once the watch may be read. After a list, that is when the list has taken effect.
 func (s *Session) noteOpened(w *watch, req source.WatchRequest) error {
+	w.openedIn = time.Since(w.askedAt)
 	w.opened.Store(true)
 	s.wake()
 	if err := s.lockForWatch(w.ctx); err != nil {
@@ -87,7 +89,7 @@ func (s *Session) noteOpened(w *watch, req source.WatchRequest) error {
 		w.length = req.Lifetime
 	}
 	if !w.isProbe {
-		s.forgiveSilence(time.Since(w.askedAt))
+		s.forgiveSilence(w.openedIn)
 	}
 	return nil
 }
@@ -152,10 +154,10 @@ func (s *Session) buffered() bool { return s.abilities.Buffered != nil && s.abil
 type ending uint8
 
 const (
-	ranOut      ending = iota + 1 // it lasted as long as was asked, so the server is alive
-	renewed                       // the backend wants a new one
-	cutByProxy                    // for being idle, which says nothing about the server
-	closedEarly                   // the server ended it in good order, but not on time
+	ranOut        ending = iota + 1 // it lasted as long as was asked, so the server is alive
+	renewed                         // the backend wants a new one
+	cutByProxy                      // for being idle, which says nothing about the server
+	closedOffTime                   // the server ended it in good order, but not on time
 	failed
 )
 
@@ -170,9 +172,11 @@ func (s *Session) endingOf(w *watch, now time.Time) ending {
 		}
 		return failed
 	case age < w.length*9/10:
-		return closedEarly
+		return closedOffTime
 	case age > w.length+s.timing.stall/4:
-		return closedEarly // the reader or the link held it up, and the server may be another one by now
+		return closedOffTime // the reader or the link held it up, and the server may be another one by now
+	case w.isProbe && w.openedIn < idle && age > w.openedIn+w.length+idle:
+		return closedOffTime // it did not wait in a queue, so the server may have run out of time before it could send
 	default:
 		return ranOut
 	}

@@ -34,6 +34,9 @@ func TestEveryHistoryKeepsTheContract(t *testing.T) { explore(t, *histories, sim
 
 // explore runs count histories on all cores, and stops after a few have failed.
 func explore(t *testing.T, count int, play func(*rand.Rand) error) {
+	if testing.Short() {
+		count = (count + 9) / 10
+	}
 	if *oneSeed != 0 {
 		count = min(count, replays)
 	}
