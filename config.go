@@ -30,7 +30,8 @@ func LoadConfig(opts ConfigOptions) (cfg *rest.Config, namespace string, err err
 	rules.MigrationRules, rules.WarnIfAllMissing = nil, false // a library neither moves files nor prints
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: opts.Context})
 
-	if err = checkContext(loader, opts.Context); err == nil {
+	err = checkContext(loader, opts.Context)
+	if err == nil {
 		cfg, err = loader.ClientConfig()
 	}
 	if err == nil {

@@ -35,8 +35,8 @@ func InNamespaces[T any](cfg *rest.Config, set Namespaces, open func(namespace s
 	}
 	opts := stream.MergeOptions{ByNamespace: true}
 	if set.Labels != "" {
-		roster := Pipeline(kube.HTTP[struct{}](cfg, kube.ResourceOf(&corev1.Namespace{}), kube.Query{Labels: set.Labels}))
-		return stream.MergeEach(roster, func(key stream.Key) stream.Pipeline[T] { return open(key.Name) }, opts)
+		memberList := Pipeline(kube.HTTP[struct{}](cfg, kube.ResourceOf(&corev1.Namespace{}), kube.Query{Labels: set.Labels}))
+		return stream.MergeEach(memberList, func(key stream.Key) stream.Pipeline[T] { return open(key.Name) }, opts)
 	}
 	members := map[string]stream.Pipeline[T]{}
 	for _, name := range set.Names {
@@ -63,15 +63,15 @@ func InClusters[T any](clusters map[string]*rest.Config, open func(*rest.Config)
 	return stream.Merge(members)
 }
 
-// InEachCluster is [InClusters] for a set that changes. It has one cluster for each object of roster,
+// InEachCluster is [InClusters] for a set that changes. It has one cluster for each object of memberList,
 // such as a Secret with a kubeconfig, and the object's key, as a string, is its origin.
 //
 // While config fails for an object, or returns certificates that cannot be loaded, that cluster is Stale.
 // When the object changes, the cluster connects again and sends only the difference. Config and open
 // may be called for several clusters at once.
-func InEachCluster[R, T any](roster stream.Pipeline[R], config func(R) (*rest.Config, error), open func(*rest.Config) stream.Pipeline[T]) stream.Pipeline[T] {
-	pipe.NotNil("kubestream.InEachCluster", roster == nil || config == nil || open == nil)
-	return stream.MergeEachOf(roster, func(_ stream.Key, cluster R) stream.Pipeline[T] {
+func InEachCluster[R, T any](memberList stream.Pipeline[R], config func(R) (*rest.Config, error), open func(*rest.Config) stream.Pipeline[T]) stream.Pipeline[T] {
+	pipe.NotNil("kubestream.InEachCluster", memberList == nil || config == nil || open == nil)
+	return stream.MergeEachOf(memberList, func(_ stream.Key, cluster R) stream.Pipeline[T] {
 		return func(ctx context.Context, out chan<- stream.Event[T]) error {
 			cfg, err := config(cluster)
 			if err == nil {

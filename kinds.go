@@ -55,10 +55,10 @@ func OfKinds[T any](cfg *rest.Config, set Kinds, open func(kube.Resource) stream
 		members := discovery.Follow(client, names, set.KeepTrying, scope.Of(ctx).SavedMembers())
 		// Discovery is cheap, and the whole stream is Stale until it is back.
 		soon := backoff.Policy{Initial: 500 * time.Millisecond, Max: 5 * time.Second}
-		roster := Pipeline(members, Options[discovery.Member]{KeepTrying: set.KeepTrying, Lost: soon})
+		memberList := Pipeline(members, Options[discovery.Member]{KeepTrying: set.KeepTrying, Lost: soon})
 
 		isWanted := func(m discovery.Member) bool { return m.Fault != "" || open(m.Resource) != nil }
-		return stream.MergeEachOf(stream.Filter(roster, isWanted), func(_ stream.Key, m discovery.Member) stream.Pipeline[T] {
+		return stream.MergeEachOf(stream.Filter(memberList, isWanted), func(_ stream.Key, m discovery.Member) stream.Pipeline[T] {
 			if m.Fault != "" {
 				return staleFor[T](errors.New(m.Fault))
 			}

@@ -162,11 +162,11 @@ func BenchmarkMemberChurn(b *testing.B) {
 
 func churn(b *testing.B, size int) figures {
 	rounds := *churnRounds
-	var roster memory.Collection[int]
+	var memberList memory.Collection[int]
 	for i := range size {
-		roster.Put("", strconv.Itoa(i), 0)
+		memberList.Put("", strconv.Itoa(i), 0)
 	}
-	fleet := stream.MergeEach(kubestream.Pipeline(roster.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
+	fleet := stream.MergeEach(kubestream.Pipeline(memberList.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
 		objects := new(memory.Collection[int])
 		objects.Put("", "a", 1)
 		return kubestream.Pipeline(objects.Backend(nil))
@@ -186,9 +186,9 @@ func churn(b *testing.B, size int) figures {
 	return cost(b, rounds, func() {
 		for i := range rounds {
 			name := strconv.Itoa(i*7919%size) + "-new"
-			roster.Put("", name, 0)
+			memberList.Put("", name, 0)
 			untilOK()
-			roster.Delete("", name)
+			memberList.Delete("", name)
 			untilOK()
 		}
 	})

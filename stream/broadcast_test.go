@@ -82,10 +82,10 @@ func TestASubscriberNeverJoinsInTheMiddleOfABatch(t *testing.T) {
 
 func TestALateSubscriberHearsNothingOfAnInputThatHasLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		roster, rosterPipeline := server("east", "west")
+		memberList, memberListPipeline := server("east", "west")
 		_, p := server("a")
-		shared := share(t, stream.MergeEach(rosterPipeline, func(stream.Key) stream.Pipeline[int] { return p }))
-		roster.Delete("", "east")
+		shared := share(t, stream.MergeEach(memberListPipeline, func(stream.Key) stream.Pipeline[int] { return p }))
+		memberList.Delete("", "east")
 		settle()
 		r := eventtest.Start(t, shared.Subscribe())
 		for _, ev := range r.UntilOK() {

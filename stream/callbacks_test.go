@@ -44,7 +44,7 @@ func TestMapAfterFilterNeverGetsARejectedState(t *testing.T) {
 
 func TestHandlersSeeTheEndOfEachBatchAndARecoveryThatComesAsProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		roster, rosterPipeline := server("east")
+		memberList, memberListPipeline := server("east")
 		objects, p := server("a", "b")
 		var got []string
 		note := func(ev stream.Event[int]) { got = append(got, ev.String()) }
@@ -56,8 +56,8 @@ func TestHandlersSeeTheEndOfEachBatchAndARecoveryThatComesAsProgress(t *testing.
 		defer cancel()
 		time.AfterFunc(1*time.Minute, func() { objects.Put("", "a", 1) }) // only the cursor moves
 		time.AfterFunc(2*time.Minute, func() { objects.Fail(errLost) })
-		time.AfterFunc(3*time.Minute, func() { roster.Delete("", "east") })
-		_ = handlers.Run(ctx, stream.MergeEach(rosterPipeline, func(stream.Key) stream.Pipeline[int] { return p }))
+		time.AfterFunc(3*time.Minute, func() { memberList.Delete("", "east") })
+		_ = handlers.Run(ctx, stream.MergeEach(memberListPipeline, func(stream.Key) stream.Pipeline[int] { return p }))
 		want := []string{
 			"settled false", "settled true", "settled false",
 			"deleted east:a (detached)", "deleted east:b (detached)", "progress east: (detached)", "settled true",

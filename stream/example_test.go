@@ -127,16 +127,16 @@ func ExampleMergeEach() {
 	east.Put("prod", "web", 3)
 	clusters := map[string]*memory.Collection[int]{"east": &east}
 
-	var roster memory.Collection[struct{}]
-	roster.Put("", "east", struct{}{})
-	all := stream.MergeEach(kubestream.Pipeline(roster.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
+	var memberList memory.Collection[struct{}]
+	memberList.Put("", "east", struct{}{})
+	all := stream.MergeEach(kubestream.Pipeline(memberList.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
 		return kubestream.Pipeline(clusters[key.Name].Backend(nil))
 	})
 
 	s := all.Start(context.Background())
 	defer s.Close()
 	show(s, 3)
-	roster.Delete("", "east")
+	memberList.Delete("", "east")
 	show(s, 2)
 	// Output:
 	// synced (listed)

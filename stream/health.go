@@ -111,7 +111,7 @@ func (h Health) withOthers(origin string, part Health) Health {
 }
 
 // Members yields the origin and the health of each member of a merge, ordered by name. A member that
-// is itself a merge is replaced by its own members, and by its roster if it has one.
+// is itself a merge is replaced by its own members, and by its member list if it has one.
 func (h Health) Members() iter.Seq2[string, Health] {
 	return func(yield func(string, Health) bool) {
 		if h.members == nil {
@@ -122,7 +122,7 @@ func (h Health) Members() iter.Seq2[string, Health] {
 			if inner == nil {
 				return yield(m.name, h.withOthers(m.name, m.health))
 			}
-			if inner.hasRoster && !yield(m.name, h.withOthers(m.name, inner.roster.worsen(m.health.added()))) {
+			if inner.hasMemberList && !yield(m.name, h.withOthers(m.name, inner.memberList.worsen(m.health.added()))) {
 				return false
 			}
 			for name, part := range m.health.Members() {

@@ -126,8 +126,8 @@ func TestLingerKeepsTheContractUnderRandomWritesAndFaults(t *testing.T) {
 
 func lingerHistory(t *testing.T, random *rand.Rand) {
 	const duration = 10 * time.Second
-	var roster, objects memory.Collection[int]
-	in := stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
+	var memberList, objects memory.Collection[int]
+	in := stream.MergeEach(eventtest.Of(memberList.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
 		return stream.Filter(eventtest.Of(objects.Backend(nil)), positive)
 	})
 	if random.IntN(2) == 0 {
@@ -144,9 +144,9 @@ func lingerHistory(t *testing.T, random *rand.Rand) {
 		name, origin := strconv.Itoa(random.IntN(5)), strconv.Itoa(random.IntN(2))
 		switch random.IntN(12) {
 		case 0:
-			roster.Delete("", origin)
+			memberList.Delete("", origin)
 		case 1, 2:
-			roster.Put("", origin, 0)
+			memberList.Put("", origin, 0)
 		case 3:
 			objects.Fail(errors.New("down"))
 		case 4:

@@ -12,11 +12,11 @@ import (
 // A member that is itself a merge has its own map in its health. Copying that into the
 // outer map would make each change of one namespace cost as much as its whole cluster.
 type memberMap struct {
-	byName      *btree.BTreeG[*memberHealth]
-	roster      Health // answers for the keys that no member could hold
-	hasRoster   bool
-	byNamespace bool // see MergeOptions
-	nested      bool // some member has had members of its own
+	byName        *btree.BTreeG[*memberHealth]
+	memberList    Health // answers for the keys that no member could hold
+	hasMemberList bool
+	byNamespace   bool // see MergeOptions
+	nested        bool // some member has had members of its own
 
 	// Set by Health.And and Health.Pooled.
 	also   []Health // of the other streams that each key depends on
@@ -98,10 +98,10 @@ func (m *memberMap) healthFor(key Key, whole Health) Health {
 		if found, inner := m.holder(key); found != nil {
 			return found.health.For(inner)
 		}
-		return m.roster
+		return m.memberList
 	case m.nested && key.Namespace != "" && !whole.OK():
 		// Each cluster may be divided by namespace, and then its other namespaces do not matter.
-		all := m.roster
+		all := m.memberList
 		m.byName.Ascend(func(each *memberHealth) bool {
 			all = all.andStatus(each.health.For(key))
 			return true

@@ -61,32 +61,32 @@ func Merge[T any](members map[string]Pipeline[T], options ...MergeOptions) Pipel
 	}
 }
 
-// MergeEach is a [Merge] whose members come and go. The pipeline roster is the list of members: there is
+// MergeEach is a [Merge] whose members come and go. The pipeline memberList has the members: there is
 // one for each object in its view. MergeEach calls open to make the member for an object, and the object's
-// key, as a string, is its origin. To add and remove members by hand, make the roster from a memory.Collection, and
+// key, as a string, is its origin. To add and remove members by hand, make the member list from a memory.Collection, and
 // call its Loading method if the first members are not known at the start.
 //
 // A new member makes the whole unsynced until it has synced. When a member leaves, its keys are
-// withdrawn in one batch, with the cause Detached. The roster's own markers have the empty origin.
+// withdrawn in one batch, with the cause Detached. The member list's own markers have the empty origin.
 //
 // A member that ends with an error is run again, as by [Restart]. That is so even after a mistake in the
-// program, since one wrong object of the roster must not end the others. A mistake ends the merge only
+// program, since one wrong object of the member list must not end the others. A mistake ends the merge only
 // if no member has ever listed and none is still waiting for its first answer, as happens with a bad selector.
-func MergeEach[R, T any](roster Pipeline[R], open func(Key) Pipeline[T], options ...MergeOptions) Pipeline[T] {
-	pipe.NotNil("stream.MergeEach", roster == nil || open == nil)
+func MergeEach[R, T any](memberList Pipeline[R], open func(Key) Pipeline[T], options ...MergeOptions) Pipeline[T] {
+	pipe.NotNil("stream.MergeEach", memberList == nil || open == nil)
 	// A change of the object cannot matter to open, so it must not restart the member.
-	return mergeEach(roster, opener[R, T]{open: func(key Key, _ R) Pipeline[T] { return open(key) }}, options)
+	return mergeEach(memberList, opener[R, T]{open: func(key Key, _ R) Pipeline[T] { return open(key) }}, options)
 }
 
 // MergeEachOf is a [MergeEach] whose members depend on the state of their objects, such as the
 // credentials of a cluster. When that state changes, open is called again. The member is
 // Stale until the new pipeline has listed, and then sends only the difference.
-func MergeEachOf[R, T any](roster Pipeline[R], open func(Key, R) Pipeline[T], options ...MergeOptions) Pipeline[T] {
-	pipe.NotNil("stream.MergeEachOf", roster == nil || open == nil)
-	return mergeEach(roster, opener[R, T]{open: open, reopens: true}, options)
+func MergeEachOf[R, T any](memberList Pipeline[R], open func(Key, R) Pipeline[T], options ...MergeOptions) Pipeline[T] {
+	pipe.NotNil("stream.MergeEachOf", memberList == nil || open == nil)
+	return mergeEach(memberList, opener[R, T]{open: open, reopens: true}, options)
 }
 
-// An opener makes the members for the objects of a roster.
+// An opener makes the members for the objects of a member list.
 type opener[R, T any] struct {
 	open    func(Key, R) Pipeline[T]
 	reopens bool // a member starts again when its object is modified
@@ -94,7 +94,7 @@ type opener[R, T any] struct {
 
 var errReopened = errors.New("the member is starting again, because its settings have changed")
 
-func mergeEach[R, T any](roster Pipeline[R], members opener[R, T], options []MergeOptions) Pipeline[T] {
+func mergeEach[R, T any](memberList Pipeline[R], members opener[R, T], options []MergeOptions) Pipeline[T] {
 	opts, err := option.One(options)
 	if err != nil {
 		return failing[T](err)
@@ -102,8 +102,8 @@ func mergeEach[R, T any](roster Pipeline[R], members opener[R, T], options []Mer
 	return func(ctx context.Context, out chan<- Event[T]) error {
 		m := newMerger(ctx, out, changingMembers, opts)
 		defer m.close()
-		// The roster is read on this goroutine, so that open is called like any other stage's function.
-		err := roster.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error {
+		// The member list is read on this goroutine, so that open is called like any other stage's function.
+		err := memberList.Batches(scope.SideInput(m.ctx), func(batch []Event[R]) error {
 			members.stopOutdated(m, batch)
 			return m.locked(func() error { return members.apply(m, batch) })
 		})
@@ -114,8 +114,8 @@ func mergeEach[R, T any](roster Pipeline[R], members opener[R, T], options []Mer
 	}
 }
 
-// stopOutdated stops the members that leave or start again with a batch of the roster. It needs
-// no lock, because only the roster's goroutine writes the map of members.
+// stopOutdated stops the members that leave or start again with a batch of the member list. It needs
+// no lock, because only the member list's goroutine writes the map of members.
 func (o opener[R, T]) stopOutdated(m *merger[T], batch []Event[R]) {
 	var stopping []*member[T]
 	for i := range batch {
@@ -131,7 +131,7 @@ func (o opener[R, T]) stopOutdated(m *merger[T], batch []Event[R]) {
 	}
 }
 
-// apply changes the set of members for one batch of the roster. It sends one batch,
+// apply changes the set of members for one batch of the member list. It sends one batch,
 // because the new health is true only once all the members that leave have gone.
 func (o opener[R, T]) apply(m *merger[T], batch []Event[R]) error {
 	var (
@@ -156,7 +156,7 @@ func (o opener[R, T]) apply(m *merger[T], batch []Event[R]) error {
 			events = append(events, stale...)
 			starting = append(starting, reopened)
 		case ev.Type.IsMarker():
-			if m.tally.setRoster(ev.Health) {
+			if m.tally.setMemberList(ev.Health) {
 				changed = true
 			}
 			if ev.Type != Progress {
@@ -172,6 +172,6 @@ func (o opener[R, T]) apply(m *merger[T], batch []Event[R]) error {
 	}
 	SortBatch(events)
 	err := m.send(events)
-	m.start(starting) // after the send, so that the roster's markers come first
+	m.start(starting) // after the send, so that the member list's markers come first
 	return err
 }

@@ -150,32 +150,32 @@ func TestAMergeOfNothingIsSyncedAndEmpty(t *testing.T) {
 	})
 }
 
-// fleet is a merge with one input for each object of its roster.
+// fleet is a merge with one input for each object of its member list.
 type fleet struct {
-	roster, east, west *memory.Collection[int]
+	memberList, east, west *memory.Collection[int]
 	*eventtest.Reader[int]
 }
 
 func startFleet(t *testing.T) fleet {
-	roster, rosterPipeline := server("east")
+	memberList, memberListPipeline := server("east")
 	east, eastPipeline := server("a", "b")
 	west, westPipeline := server("a")
 	inputs := map[string]stream.Pipeline[int]{"east": eastPipeline, "west": westPipeline}
-	r := eventtest.Start(t, stream.MergeEach(rosterPipeline, func(key stream.Key) stream.Pipeline[int] { return inputs[key.Name] }))
+	r := eventtest.Start(t, stream.MergeEach(memberListPipeline, func(key stream.Key) stream.Pipeline[int] { return inputs[key.Name] }))
 	if got := r.Expect("synced (listed)", "added east:a +", "added east:b +", "synced east: (listed)"); got[0].Health.Synced || !got[3].Health.OK() {
 		t.Fatalf("the health went from %+v to %+v", got[0].Health, got[3].Health)
 	}
-	return fleet{roster, east, west, r}
+	return fleet{memberList, east, west, r}
 }
 
 func TestAddingAnInputMakesTheWholeUnsyncedUntilItSyncs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := startFleet(t)
-		f.roster.Put("", "west", 0)
+		f.memberList.Put("", "west", 0)
 		if got := f.Expect("progress", "added west:a +", "synced west: (listed)"); got[0].Health.Synced || !got[2].Health.OK() {
 			t.Errorf("the health went from %+v to %+v", got[0].Health, got[2].Health)
 		}
-		f.roster.Put("", "west", 1)
+		f.memberList.Put("", "west", 1)
 		f.Quiet()
 	})
 }
@@ -185,12 +185,12 @@ func TestRemovingAnInputWithdrawsItsKeysInOneBatch(t *testing.T) {
 		f := startFleet(t)
 		f.east.Put("", "a", 10)
 		f.Expect("modified east:a")
-		f.roster.Delete("", "east")
+		f.memberList.Delete("", "east")
 		f.Expect("deleted east:a (detached) +", "deleted east:b (detached) +", "progress east: (detached)")
 		f.east.Delete("", "b")
 		f.Quiet()
 
-		f.roster.Put("", "east", 0)
+		f.memberList.Put("", "east", 0)
 		f.Expect("progress", "added east:a +", "synced east: (listed)")
 	})
 }
@@ -202,7 +202,7 @@ func TestAnInputRemovedWhileTheReaderStallsLeavesAValidHistory(t *testing.T) {
 			f.east.Put("", strconv.Itoa(i), i)
 		}
 		settle()
-		f.roster.Delete("", "east")
+		f.memberList.Delete("", "east")
 		settle()
 		f.Until(func(ev stream.Event[int]) bool { return ev.Cause == stream.Detached })
 		wantView(t, f.Reader, nil)
@@ -214,7 +214,7 @@ func TestAForbiddenNewInputGoesStaleAndIsRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := startFleet(t)
 		f.west.Fail(errForbidden)
-		f.roster.Put("", "west", 0)
+		f.memberList.Put("", "west", 0)
 		f.Expect("progress", "stale west:")
 		f.Quiet()
 		f.east.Delete("", "a")
@@ -230,25 +230,25 @@ func TestRemovingAStaleInputHealsTheWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := startFleet(t)
 		f.west.Fail(errForbidden)
-		f.roster.Put("", "west", 0)
+		f.memberList.Put("", "west", 0)
 		f.Expect("progress", "stale west:")
-		f.roster.Delete("", "west")
+		f.memberList.Delete("", "west")
 		if got := f.Expect("progress west: (detached)"); !got[0].Health.OK() {
 			t.Errorf("the health is %+v", got[0].Health)
 		}
 	})
 }
 
-func TestAStaleRosterKeepsItsInputs(t *testing.T) {
+func TestAStaleMemberListKeepsItsInputs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := startFleet(t)
-		f.roster.Fail(errLost)
+		f.memberList.Fail(errLost)
 		f.Expect("stale")
 		f.east.Delete("", "a")
 		f.Expect("deleted east:a (removed)")
-		inGap(f.roster, func() {
-			f.roster.Delete("", "east")
-			f.roster.Put("", "west", 0)
+		inGap(f.memberList, func() {
+			f.memberList.Delete("", "east")
+			f.memberList.Put("", "west", 0)
 		})
 		f.UntilOK()
 		wantView(t, f.Reader, map[string]int{"west:a": 1})
@@ -288,17 +288,17 @@ func TestMergeEachFollowsNamespacesChosenByLabel(t *testing.T) {
 
 func TestAnInputThatIsAMergeIsRunAgainIfOneOfItsOwnInputsIsRefusedAtFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		roster, rosterPipeline := server()
+		memberList, memberListPipeline := server()
 		_, early := server("a")
 		objects, late := server("b")
-		r := eventtest.Start(t, stream.MergeEach(rosterPipeline, func(stream.Key) stream.Pipeline[int] {
+		r := eventtest.Start(t, stream.MergeEach(memberListPipeline, func(stream.Key) stream.Pipeline[int] {
 			return stream.Merge(map[string]stream.Pipeline[int]{"early": early, "late": late})
 		}))
 		r.UntilOK()
 		objects.Fail(errLost)
 		time.AfterFunc(time.Second, func() { objects.Fail(errForbidden) })
 		time.AfterFunc(time.Minute, func() { objects.Fail(nil) })
-		roster.Put("", "tenant", 0)
+		memberList.Put("", "tenant", 0)
 		r.UntilOK()
 		wantView(t, r, map[string]int{"tenant/early:a": 1, "tenant/late:b": 1})
 	})

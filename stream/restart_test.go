@@ -48,21 +48,21 @@ func TestRestartKeepsTheViewAndSendsOnlyTheDifference(t *testing.T) {
 
 func TestAfterARestartABrokenMemberKeepsItsObjectsAndOneThatHasLeftDoesNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		roster, rosterPipeline := server("broken", "fine", "left")
+		memberList, memberListPipeline := server("broken", "fine", "left")
 		broken, brokenPipeline := server("a", "b")
 		_, other := server("a")
-		r := eventtest.Start(t, stream.Restart(stream.MergeEach(fragile(rosterPipeline), func(key stream.Key) stream.Pipeline[int] {
+		r := eventtest.Start(t, stream.Restart(stream.MergeEach(fragile(memberListPipeline), func(key stream.Key) stream.Pipeline[int] {
 			if key.Name == "broken" {
 				return brokenPipeline
 			}
 			return other
 		})))
 		r.UntilOK()
-		roster.Fail(errLost)
+		memberList.Fail(errLost)
 		r.Expect("stale")
-		roster.Delete("", "left")
+		memberList.Delete("", "left")
 		broken.Fail(errForbidden)
-		roster.Fail(nil)
+		memberList.Fail(nil)
 		r.Until(func(ev stream.Event[int]) bool { return !ev.Continues && ev.Health.Of("fine").OK() })
 		wantView(t, r, map[string]int{"broken:a": 1, "broken:b": 2, "fine:a": 1})
 

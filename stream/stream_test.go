@@ -30,10 +30,10 @@ func TestAPipelineIsInertAndEachRunHasItsOwnState(t *testing.T) {
 
 // everyStage has a goroutine blocked in each stage when its reader stalls.
 func everyStage(p stream.Pipeline[int]) stream.Pipeline[int] {
-	_, roster := server("x", "y")
+	_, memberList := server("x", "y")
 	p = stream.Observe(stream.Map(stream.Filter(p, positive), func(n int) int { return n }), new(stream.Monitor))
 	merged := stream.Merge(map[string]stream.Pipeline[int]{"plain": p, "net": stream.Coalesce(p, stream.CoalesceOptions{Debounce: time.Hour})})
-	return stream.MergeEach(roster, func(stream.Key) stream.Pipeline[int] { return merged })
+	return stream.MergeEach(memberList, func(stream.Key) stream.Pipeline[int] { return merged })
 }
 
 func TestAStreamEndsWithoutBeingDrained(t *testing.T) {

@@ -20,29 +20,29 @@ type tally struct {
 
 	synced, answered, usable, anyOK int // how many members are so
 
-	rosterUsable bool
-	started      bool  // at some moment, the roster and all members had answered
-	collision    error // set once two members have had the same origin
+	memberListUsable bool
+	started          bool  // at some moment, the member list and all members had answered
+	collision        error // set once two members have had the same origin
 }
 
-func newTally(hasRoster bool, opts MergeOptions) *tally {
+func newTally(hasMemberList bool, opts MergeOptions) *tally {
 	byName := func(a, b *memberHealth) bool { return a.name < b.name }
 	return &tally{
 		members: memberMap{
-			byName:      btree.NewWithFreeListG(treeDegree, byName, btree.NewFreeListG[*memberHealth](0)),
-			roster:      Health{Synced: !hasRoster},
-			hasRoster:   hasRoster,
-			byNamespace: opts.ByNamespace,
+			byName:        btree.NewWithFreeListG(treeDegree, byName, btree.NewFreeListG[*memberHealth](0)),
+			memberList:    Health{Synced: !hasMemberList},
+			hasMemberList: hasMemberList,
+			byNamespace:   opts.ByNamespace,
 		},
-		failing:      btree.NewG(treeDegree, byName),
-		rosterUsable: !hasRoster,
+		failing:          btree.NewG(treeDegree, byName),
+		memberListUsable: !hasMemberList,
 	}
 }
 
-func (t *tally) setRoster(h Health) (changed bool) {
-	roster := Health{Synced: h.Synced, Err: h.Err}
-	changed = !roster.Equal(t.members.roster) || h.Usable() != t.rosterUsable
-	t.members.roster, t.rosterUsable = roster, h.Usable()
+func (t *tally) setMemberList(h Health) (changed bool) {
+	memberList := Health{Synced: h.Synced, Err: h.Err}
+	changed = !memberList.Equal(t.members.memberList) || h.Usable() != t.memberListUsable
+	t.members.memberList, t.memberListUsable = memberList, h.Usable()
 	return changed
 }
 
@@ -98,22 +98,22 @@ func (t *tally) checkOrigins(changed *memberHealth) {
 	}
 }
 
-func (t *tally) allAnswered() bool { return t.rosterUsable && t.answered == t.members.byName.Len() }
+func (t *tally) allAnswered() bool { return t.memberListUsable && t.answered == t.members.byName.Len() }
 
 // health returns the health of the whole. If several members are stale, the reason is that of the first by name.
 func (t *tally) health() Health {
 	members := t.members
 	members.byName = members.byName.Clone()
-	h := Health{Synced: members.roster.Synced && t.synced == members.byName.Len()}
+	h := Health{Synced: members.memberList.Synced && t.synced == members.byName.Len()}
 	// The reason is wrapped, so that it can be told from any that a later stage sets.
-	if members.roster.Err != nil {
-		h.Err = fmt.Errorf("%w", members.roster.Err)
+	if members.memberList.Err != nil {
+		h.Err = fmt.Errorf("%w", members.memberList.Err)
 	} else if first, ok := t.failing.Min(); ok {
 		h.Err = fmt.Errorf("%s: %w", first.name, first.health.Err)
 	}
 	t.started = t.started || t.allAnswered()
 	return h.withMembers(members, summary{
-		answered: t.started || !t.rosterUsable && h.Err != nil,
+		answered: t.started || !t.memberListUsable && h.Err != nil,
 		usable:   t.started && t.usable > 0,
 		anyOK:    t.anyOK > 0,
 	})

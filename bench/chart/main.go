@@ -81,7 +81,8 @@ func parse(output io.Reader) ([]bar, error) {
 		}
 		job := match[1] + "/" + match[2]
 		key := bar{job: cmp.Or(titles[job], job), client: match[3]}
-		if shares[key] = append(shares[key], share); len(shares[key]) == 1 {
+		shares[key] = append(shares[key], share)
+		if len(shares[key]) == 1 {
 			bars = append(bars, key)
 		}
 	}

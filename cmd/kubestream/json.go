@@ -50,7 +50,8 @@ func (p *jsonPrinter[T]) print(ev stream.Event[T]) error {
 	if ev.Type == stream.Progress {
 		return nil
 	}
-	if p.held, p.heldAt, p.holding = ev, when, ev.Continues; p.holding {
+	p.held, p.heldAt, p.holding = ev, when, ev.Continues
+	if p.holding {
 		return nil
 	}
 	return p.write()
@@ -76,7 +77,7 @@ func (p *jsonPrinter[T]) write() error {
 	if ev.Err != nil {
 		line = appendMember(line, "error", ev.Err.Error())
 	}
-	if ev.Type.IsMarker() && (ev.Key.Origin != "" || p.layout.hasRoster) {
+	if ev.Type.IsMarker() && (ev.Key.Origin != "" || p.layout.hasMemberList) {
 		line = strconv.AppendBool(append(line, `,"synced":`...), ev.Health.OK())
 	}
 	if ev.Continues {
@@ -128,7 +129,8 @@ func appendSummary(line []byte, s *pod.Summary) []byte {
 	}
 	line = append(line, ']')
 	for i, port := range s.Ports {
-		if line = append(line, ','); i == 0 {
+		line = append(line, ',')
+		if i == 0 {
 			line = append(line, `"ports":[`...)
 		}
 		line = appendString(append(line, `{"name":`...), port.Name)

@@ -55,7 +55,8 @@ func readPath(pattern string, recursive bool) (refs []readiness.Ref, _ error) {
 		if strings.Contains(pattern, "://") {
 			return nil, errors.New("-f does not fetch a URL; download the manifest, or pipe it to -f -")
 		}
-		if paths, _ = filepath.Glob(pattern); paths == nil {
+		paths, _ = filepath.Glob(pattern)
+		if paths == nil {
 			return nil, err
 		}
 	}

@@ -83,7 +83,7 @@ func (t *target) hasSeveralKinds() bool {
 func (t *target) layout() layout {
 	l := layout{sites: t.sites, namesKind: t.hasSeveralKinds()}
 	l.hidesNamespace = l.namesKind && t.hasOneNamespace()
-	l.hasRoster = l.namesKind || t.sites[0].namespaces.Labels != "" && !t.kinds[0].ClusterScoped
+	l.hasMemberList = l.namesKind || t.sites[0].namespaces.Labels != "" && !t.kinds[0].ClusterScoped
 	return l
 }
 

@@ -27,7 +27,7 @@ type layout struct {
 	sites          []site
 	namesKind      bool
 	hidesNamespace bool // in text, to make room for the kind
-	hasRoster      bool // a marker without an origin is about the set of members
+	hasMemberList  bool // a marker without an origin is about the set of members
 }
 
 // resourceOf returns the resource that an origin names, or "" if there is only one kind.

@@ -182,7 +182,8 @@ func watch[T any](ctx context.Context, c *console, f *watchFlags, refs []readine
 	handle := func(ev stream.Event[T]) error {
 		switch {
 		case ev.Type == stream.Synced:
-			if synced[ev.Key.Origin] = true; f.output == "json" && ev.Health.Usable() {
+			synced[ev.Key.Origin] = true
+			if f.output == "json" && ev.Health.Usable() {
 				logLevel.SetLevel(zap.InfoLevel)
 			}
 		case ev.Type == stream.Stale && !synced[ev.Key.Origin] && source.ClassOf(ev.Err) == source.Expired:

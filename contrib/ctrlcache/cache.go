@@ -163,7 +163,8 @@ func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *s
 		opts.Scheme = scheme.Scheme
 	}
 	if opts.Mapper == nil {
-		if opts.Mapper, err = newMapper(cfg, opts.HTTPClient); err != nil {
+		opts.Mapper, err = newMapper(cfg, opts.HTTPClient)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -175,7 +176,8 @@ func newStreamCache(cfg *rest.Config, opts cache.Options, options Options) (_ *s
 	if !options.ignoreHTTPClient {
 		c.source.HTTPClient = opts.HTTPClient
 	}
-	if c.only, err = parseOnly(options.Only, opts.Scheme); err != nil {
+	c.only, err = parseOnly(options.Only, opts.Scheme)
+	if err != nil {
 		return nil, err
 	}
 	opts.HTTPClient, opts.NewInformer = &http.Client{Transport: &c.recorder}, c.newInformer
@@ -198,7 +200,8 @@ func whyUnpacked(opts cache.Options) string {
 
 func newMapper(cfg *rest.Config, httpClient *http.Client) (mapper meta.RESTMapper, err error) {
 	if httpClient == nil {
-		if httpClient, err = rest.HTTPClientFor(cfg); err != nil {
+		httpClient, err = rest.HTTPClientFor(cfg)
+		if err != nil {
 			return nil, err
 		}
 	}

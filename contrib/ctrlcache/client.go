@@ -50,7 +50,8 @@ func newGuarded(newInner client.NewClientFunc, cfg *rest.Config, opts client.Opt
 	}
 	if opts.HTTPClient == nil {
 		var err error
-		if opts.HTTPClient, err = rest.HTTPClientFor(cfg); err != nil {
+		opts.HTTPClient, err = rest.HTTPClientFor(cfg)
+		if err != nil {
 			return nil, err
 		}
 	}

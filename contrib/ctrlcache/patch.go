@@ -25,7 +25,8 @@ func (p *partialKind) checkPatch(object client.Object, patch client.Patch) error
 		return p.refuse("patch", object, "client.Merge sends the empty fields too; use client.MergeFrom")
 	case patch.Type() == types.StrategicMergePatchType:
 		var err error
-		if rules, err = strategicpatch.NewPatchMetaFromStruct(object); err != nil {
+		rules, err = strategicpatch.NewPatchMetaFromStruct(object)
+		if err != nil {
 			return err
 		}
 	case patch.Type() != types.MergePatchType:

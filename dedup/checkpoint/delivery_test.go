@@ -123,12 +123,12 @@ func TestFromNowHasSavedItsStartBeforeItSaysSynced(t *testing.T) {
 
 func TestFromNowTellsTheFirstMembersOfAMergeFromLaterOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		roster := numbers("well", "down", "absent")
+		memberList := numbers("well", "down", "absent")
 		servers := map[string]*server[int]{"well": numbers("a"), "down": numbers("a"), "absent": numbers(), "late": numbers("a")}
 		servers["down"].Fail(errLost)
 		servers["absent"].Fail(apierrors.NewNotFound(schema.GroupResource{Resource: "widgets"}, ""))
 		p := fromNow(func(c *checkpoint.Checkpoint[int]) stream.Pipeline[int] {
-			cluster := stream.MergeEach(kubestream.Pipeline(roster), func(key stream.Key) stream.Pipeline[int] {
+			cluster := stream.MergeEach(kubestream.Pipeline(memberList), func(key stream.Key) stream.Pipeline[int] {
 				return from(servers[key.Name])(c)
 			})
 			return stream.Merge(map[string]stream.Pipeline[int]{"east": cluster})
@@ -136,7 +136,7 @@ func TestFromNowTellsTheFirstMembersOfAMergeFromLaterOnes(t *testing.T) {
 		p.storage = checkpoint.File(filepath.Join(t.TempDir(), "state"))
 		time.AfterFunc(time.Minute, func() {
 			servers["well"].Put("", "b", 2)
-			roster.Put("", "late", 0)
+			memberList.Put("", "late", 0)
 		})
 		wantChanges(t, p, "added east/late:a", "added east/well:b")
 

@@ -104,8 +104,8 @@ func TestRealMergeGoesOnWhileOneNamespaceIsForbidden(t *testing.T) {
 		must.Get(typedcorev1.NewForConfigOrDie(cp.Config()).Namespaces().Update(t.Context(), namespace, metav1.UpdateOptions{}))
 	}
 	label(open, open.name)
-	roster := kube.HTTP[struct{}](cp.Config(), kube.Resource{Version: "v1", Name: "namespaces"}, kube.Query{Labels: "team=" + open.name})
-	r := eventtest.Start(t, stream.MergeEach(kubestream.Pipeline(roster), func(key stream.Key) stream.Pipeline[setting] { return asNobody(key.Name) }))
+	memberList := kube.HTTP[struct{}](cp.Config(), kube.Resource{Version: "v1", Name: "namespaces"}, kube.Query{Labels: "team=" + open.name})
+	r := eventtest.Start(t, stream.MergeEach(kubestream.Pipeline(memberList), func(key stream.Key) stream.Pipeline[setting] { return asNobody(key.Name) }))
 	r.UntilOK()
 	label(closed, open.name)
 	if got := r.Expect("progress", "stale "+closed.name+":"); !apierrors.IsForbidden(got[1].Err) {

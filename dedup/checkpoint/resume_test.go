@@ -205,9 +205,9 @@ func TestAnInputThatNeverSyncsHoldsUpNeitherTheOthersNorAWithdrawal(t *testing.T
 
 func TestAnInputThatLeavesBeforeItHasResumedIsWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		roster, east := numbers("east"), numbers("a")
+		memberList, east := numbers("east"), numbers("a")
 		p := changesOnly(func(c *checkpoint.Checkpoint[int]) stream.Pipeline[int] {
-			return stream.MergeEach(kubestream.Pipeline(roster), func(key stream.Key) stream.Pipeline[int] {
+			return stream.MergeEach(kubestream.Pipeline(memberList), func(key stream.Key) stream.Pipeline[int] {
 				if key.Name == "silent" {
 					return eventtest.Script[int](nil) // keeps the whole unsynced
 				}
@@ -217,10 +217,10 @@ func TestAnInputThatLeavesBeforeItHasResumedIsWithdrawn(t *testing.T) {
 		p.prime(t)
 		p.expect(t, "synced (listed)", "synced east: (resumed)")
 
-		roster.Put("", "silent", 0)
+		memberList.Put("", "silent", 0)
 		after(east, 2*time.Minute)
-		time.AfterFunc(time.Minute, func() { roster.Delete("", "east") })
-		time.AfterFunc(3*time.Minute, func() { roster.Put("", "east", 0) })
+		time.AfterFunc(time.Minute, func() { memberList.Delete("", "east") })
+		time.AfterFunc(3*time.Minute, func() { memberList.Put("", "east", 0) })
 		p.expect(t, "synced (listed)", "stale east:", "deleted east:a (detached) +", "progress east: (detached)", "added east:a +", "synced east: (listed)")
 	})
 }

@@ -86,13 +86,13 @@ func TestLingerResumesWithoutAList(t *testing.T) {
 	})
 }
 
-// The roster syncs before the inputs do. Its Synced has no origin, like the addresses, and must not count as theirs.
+// The member list syncs before the inputs do. Its Synced has no origin, like the addresses, and must not count as theirs.
 func TestTheAddressesOfAMergeResumeWithoutAListAndWithoutAGap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, roster := newServer[pod.Summary](), numbers("east")
+		s, memberList := newServer[pod.Summary](), numbers("east")
 		s.Put("", "a", pod.Summary{IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Ready: true, Serving: true})
 		p := changesOnly(func(c *checkpoint.Checkpoint[netip.AddrPort]) stream.Pipeline[netip.AddrPort] {
-			return address.OfPods(stream.MergeEach(kubestream.Pipeline(roster), func(key stream.Key) stream.Pipeline[pod.Summary] {
+			return address.OfPods(stream.MergeEach(kubestream.Pipeline(memberList), func(key stream.Key) stream.Pipeline[pod.Summary] {
 				if key.Name == "broken" {
 					return func(context.Context, chan<- stream.Event[pod.Summary]) error { return errLost }
 				}
@@ -103,7 +103,7 @@ func TestTheAddressesOfAMergeResumeWithoutAListAndWithoutAGap(t *testing.T) {
 		p.expect(t, "synced (listed)", "synced east: (resumed)")
 		wantLists(t, s, 1)
 
-		roster.Put("", "broken", 0)
+		memberList.Put("", "broken", 0)
 		s.Delete("", "a")
 		if got := must.Get(p.run(t)); !slices.ContainsFunc(got, func(line string) bool { return strings.HasPrefix(line, "deleted 192.0.2.1:80") }) {
 			t.Errorf("beside an input that never syncs, the reader gets only %q", got)

@@ -93,10 +93,10 @@ func TestAFileGrowsByItsChangesAndIsRewrittenOnceItIsMostlyHistory(t *testing.T)
 func TestTheUpdatesOfAMergeAddUpToItsView(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "state")
-		roster := numbers("large")
+		memberList := numbers("large")
 		servers := map[string]*server[string]{"large": large(), "a": newServer[string](), "b": newServer[string]()}
 		merge := func(c *checkpoint.Checkpoint[string]) stream.Pipeline[string] {
-			return stream.MergeEach(kubestream.Pipeline(roster), func(key stream.Key) stream.Pipeline[string] { return from(servers[key.Name])(c) })
+			return stream.MergeEach(kubestream.Pipeline(memberList), func(key stream.Key) stream.Pipeline[string] { return from(servers[key.Name])(c) })
 		}
 		p := &program[string]{storage: checkpoint.File(path), recipe: merge}
 		var runner sync.WaitGroup
@@ -106,9 +106,9 @@ func TestTheUpdatesOfAMergeAddUpToItsView(t *testing.T) {
 			origin, name := []string{"a", "b"}[rng.IntN(2)], fmt.Sprint(rng.IntN(4))
 			switch rng.IntN(8) {
 			case 0:
-				roster.Delete("", origin)
+				memberList.Delete("", origin)
 			case 1, 2:
-				roster.Put("", origin, 0)
+				memberList.Put("", origin, 0)
 			case 3:
 				servers[origin].Delete("", name)
 			default:

@@ -60,7 +60,8 @@ func Parse(list string) ([]Path, error) {
 func parsePath(text string) (steps Steps, rest string, err error) {
 	step, rest, err := parseKey(strings.TrimPrefix(text, "."))
 	for err == nil {
-		switch steps = append(steps, step); {
+		steps = append(steps, step)
+		switch {
 		case len(steps) > mostSteps:
 			err = fmt.Errorf("it has more than the limit of %d steps", mostSteps)
 		case atEnd(rest):

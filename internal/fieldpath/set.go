@@ -101,7 +101,8 @@ func (s *Set) Without(keys ...string) *Set {
 		less = *s
 		less.members = maps.Clone(s.members)
 	}
-	if less.members[keys[0]] = excluded; len(keys) > 1 {
+	less.members[keys[0]] = excluded
+	if len(keys) > 1 {
 		less.members[keys[0]] = inner.Without(keys[1:]...)
 	}
 	return &less

@@ -90,7 +90,8 @@ func ofContainers(status *corev1.PodStatus) (first Cause) {
 			name = "init " + name
 		}
 		cause := ofContainer(&c)
-		if cause.Text = join(name, cause.Text); cause.Serious {
+		cause.Text = join(name, cause.Text)
+		if cause.Serious {
 			return cause
 		}
 		first = cmp.Or(first, cause)

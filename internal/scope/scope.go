@@ -44,7 +44,7 @@ func Cut(ctx context.Context) context.Context {
 }
 
 // SideInput returns the context for an input whose objects do not appear in the stage's
-// output, such as the roster of a merge or an input of a join. Only the counters pass.
+// output, such as the member list of a merge or an input of a join. Only the counters pass.
 func SideInput(ctx context.Context) context.Context {
 	link := Of(ctx)
 	return with(ctx, Link{meters: link.meters, checkpoints: withoutRuns(link.checkpoints)})

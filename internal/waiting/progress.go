@@ -16,8 +16,10 @@ func (w *wait) showProgress(r *report) {
 	current := make(map[readiness.Ref]readiness.Status, len(r.statuses))
 	var news *readiness.Status
 	for i, s := range r.statuses {
-		if current[s.Ref] = s; w.reported[s.Ref] != s {
-			if changed = true; news == nil && w.standsInTheWay(r, s) {
+		current[s.Ref] = s
+		if w.reported[s.Ref] != s {
+			changed = true
+			if news == nil && w.standsInTheWay(r, s) {
 				news = &r.statuses[i]
 			}
 		}

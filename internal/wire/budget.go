@@ -24,7 +24,8 @@ var errOverBudget = fmt.Errorf("the object would take more than the limit of %d 
 
 func (d *Decoder) spend(count int, each uintptr) error {
 	// Once the budget is spent it stays so, and int64 keeps the product from overflowing.
-	if d.budget = max(-1, d.budget-int64(count)*int64(each)); d.budget < 0 {
+	d.budget = max(-1, d.budget-int64(count)*int64(each))
+	if d.budget < 0 {
 		return errOverBudget
 	}
 	return nil

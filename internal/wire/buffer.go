@@ -86,7 +86,8 @@ func (b *buffer) grow(kept []byte) {
 	}
 	copy(*larger, kept)
 	b.release()
-	if b.data = *larger; size <= busyBuffer {
+	b.data = *larger
+	if size <= busyBuffer {
 		b.borrowed = larger
 	}
 }

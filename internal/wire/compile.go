@@ -54,7 +54,8 @@ func (c *compiler) message(n *node, api reflect.Type, selected *fieldpath.Set, p
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if wanted, err = c.bindWanted(n, wanted, []reflect.Type{api}, selected, path); err != nil {
+	wanted, err = c.bindWanted(n, wanted, []reflect.Type{api}, selected, path)
+	if err != nil {
 		return err
 	}
 	if len(wanted) > 0 {
@@ -85,7 +86,8 @@ func (c *compiler) bindWanted(m *node, wanted []namedField, apis []reflect.Type,
 			// Inline in JSON is still nested in protobuf: a message that fills the same struct.
 			inner, before := &node{op: opStruct, shape: m.shape}, len(wanted)
 			var err error
-			if wanted, err = c.bindWanted(inner, wanted, append(slices.Clip(apis), deref(member.Type)), selected, path); err != nil {
+			wanted, err = c.bindWanted(inner, wanted, append(slices.Clip(apis), deref(member.Type)), selected, path)
+			if err != nil {
 				return nil, err
 			}
 			if len(wanted) < before && member.Type != typeMetaType { // which is in the envelope, not the body
@@ -108,7 +110,8 @@ func (c *compiler) bindWanted(m *node, wanted []namedField, apis []reflect.Type,
 func (c *compiler) bind(m *node, want namedField, member reflect.StructField, selected *fieldpath.Set, path string) error {
 	if want.name != "" { // else it is inline
 		var wanted bool
-		if selected, wanted = selected.Member(want.name); !wanted {
+		selected, wanted = selected.Member(want.name)
+		if !wanted {
 			return nil
 		}
 		path += "." + want.name

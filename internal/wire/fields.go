@@ -65,7 +65,8 @@ var usualTag = regexp.MustCompile(`^[\w$./-]*(,(omitempty|omitzero|inline))*$`)
 
 // checkDeclared finds the fields of a user's struct that would stay empty without an error.
 func checkDeclared(t reflect.Type, path string, seen map[reflect.Type]bool) error {
-	if t = deref(t); seen[t] || readsOwnJSON(t) {
+	t = deref(t)
+	if seen[t] || readsOwnJSON(t) {
 		return nil
 	}
 	seen[t] = true
@@ -109,7 +110,8 @@ func membersOf(t reflect.Type) map[string]member {
 				members[name] = found
 			}
 			if inner := deref(field.Type); inline && !seen[inner] {
-				if seen[inner] = true; inner != field.Type {
+				seen[inner] = true
+				if inner != field.Type {
 					found.embeddedSize += inner.Size()
 				}
 				queue = append(queue, found)

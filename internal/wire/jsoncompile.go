@@ -36,7 +36,8 @@ func (c jsonCompiler) value(t reflect.Type, selected *fieldpath.Set) *node {
 func (c jsonCompiler) build(n *node) {
 	t := n.typ
 	elem := func(inner *fieldpath.Set) (*node, error) { return c.value(t.Elem(), inner), nil }
-	switch n.op = jsonOp(t); n.op {
+	n.op = jsonOp(t)
+	switch n.op {
 	case opPointer:
 		n.elem = c.value(t.Elem(), n.selected)
 	case opList:

@@ -54,7 +54,8 @@ func (c *cursor) skip() []byte {
 //
 //	for more := c.enter('}'); more; more = c.next('}')
 func (c *cursor) enter(closer byte) bool {
-	if c.at, c.depth = min(c.at+1, len(c.data)), c.depth+1; c.depth > MaxDepth {
+	c.at, c.depth = min(c.at+1, len(c.data)), c.depth+1
+	if c.depth > MaxDepth {
 		c.fail(errTooDeep)
 		return false
 	}
@@ -109,7 +110,8 @@ func (c *cursor) text() []byte {
 		word := binary.LittleEndian.Uint64(data[at : at+wordSize])
 		controlOrNotASCII := (word | ^(word&lowBits + (0x80-' ')*ones)) & highBits
 		if special := maskOf(word, '"') | maskOf(word, '\\') | controlOrNotASCII; special != 0 {
-			if at += bits.TrailingZeros64(special) / 8; data[at] != '"' {
+			at += bits.TrailingZeros64(special) / 8
+			if data[at] != '"' {
 				break
 			}
 			c.at = at + 1

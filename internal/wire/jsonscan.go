@@ -52,7 +52,8 @@ func (e *extent) findString(data []byte) int {
 			e.at = len(data)
 			return 0
 		}
-		if e.at += quote + 1; !endsInEscape(data[:e.at-1]) {
+		e.at += quote + 1
+		if !endsInEscape(data[:e.at-1]) {
 			return e.at
 		}
 	}
@@ -96,11 +97,13 @@ func (e *extent) findCloser(data []byte) (int, error) {
 				e.inString ^= 1
 			case e.inString == 1:
 			case c == '{' || c == '[':
-				if e.depth++; e.depth > MaxDepth {
+				e.depth++
+				if e.depth > MaxDepth {
 					return 0, errTooDeep
 				}
 			case c == '}' || c == ']':
-				if e.depth--; e.depth == 0 {
+				e.depth--
+				if e.depth == 0 {
 					return e.at, nil
 				}
 			}

@@ -61,7 +61,8 @@ func (b *buffer) each(opener, closer byte, read func() error) error {
 	err := b.expect(opener)
 	for first := true; err == nil; first = false {
 		var next byte
-		if next, err = b.nextByte(); next == closer {
+		next, err = b.nextByte()
+		if next == closer {
 			b.discard(1)
 			return nil
 		}

@@ -83,7 +83,8 @@ func (l *listReader) readProtobufItems(left uint64) error {
 			return corrupt("an item runs past the end of its list")
 		}
 		left -= headerSize + size
-		if l.item.Body, err = l.body(size); err != nil {
+		l.item.Body, err = l.body(size)
+		if err != nil {
 			return err
 		}
 		switch number {
@@ -174,7 +175,8 @@ func (l *listReader) readJSONField(name string) error {
 }
 
 func (l *listReader) readJSONItem() (err error) {
-	if l.item.Body, err = l.in.takeValue(); err != nil {
+	l.item.Body, err = l.in.takeValue()
+	if err != nil {
 		return err
 	}
 	return l.visit(l.item)

@@ -163,7 +163,8 @@ func compile(key programKey) (*program, error) {
 
 	known := shapes{}
 	if p.api != nil {
-		if p.protobuf, err = compileProtobuf(want, p.api, selected, known); err != nil {
+		p.protobuf, err = compileProtobuf(want, p.api, selected, known)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -36,7 +36,8 @@ func selectIn(t reflect.Type, only string) (*fieldpath.Set, error) {
 
 // isLeaf is true of the types that a path cannot lead into.
 func isLeaf(t reflect.Type) bool {
-	switch t = deref(t); t.Kind() {
+	t = deref(t)
+	switch t.Kind() {
 	case reflect.Struct, reflect.Map, reflect.Slice, reflect.Array, reflect.Interface:
 		return readsOwnJSON(t) || isBytes(t)
 	default:
@@ -65,12 +66,14 @@ func (c *choice[K, F]) of(key K) F {
 }
 
 func byIndex[F any](selected *fieldpath.Set, compile func(*fieldpath.Set) (F, error)) (c choice[int, F], err error) {
-	if c.others, err = compile(selected.Element(-1)); err != nil || selected == nil {
+	c.others, err = compile(selected.Element(-1))
+	if err != nil || selected == nil {
 		return c, err
 	}
 	c.named = map[int]F{}
 	for i := range selected.Indexes() {
-		if c.named[i], err = compile(selected.Element(i)); err != nil {
+		c.named[i], err = compile(selected.Element(i))
+		if err != nil {
 			break
 		}
 	}
@@ -85,12 +88,14 @@ func byKey[F any](selected *fieldpath.Set, elem reflect.Type, compile func(*fiel
 		}
 		return f, nil
 	}
-	if c.others, err = forKey(""); err != nil || selected == nil { // no path has an empty key
+	c.others, err = forKey("")
+	if err != nil || selected == nil { // no path has an empty key
 		return c, err
 	}
 	c.named = map[string]F{}
 	for key := range selected.Keys() {
-		if c.named[key], err = forKey(key); err != nil {
+		c.named[key], err = forKey(key)
+		if err != nil {
 			break
 		}
 	}

@@ -33,7 +33,8 @@ func trimInside(v reflect.Value, selected *fieldpath.Set) {
 	case selected == nil || !v.IsValid() || v.IsZero():
 	case kind == reflect.Interface || v.Type() == untypedType:
 		picked, _ := selected.Pick(v.Interface())
-		if v.SetZero(); picked != nil {
+		v.SetZero()
+		if picked != nil {
 			v.Set(reflect.ValueOf(picked))
 		}
 	case kind == reflect.Pointer:

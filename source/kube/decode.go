@@ -86,7 +86,8 @@ type itemDecoder[T any] struct {
 func newItemDecoder[T any](plan *wire.Plan, s *selection) *itemDecoder[T] {
 	d := &itemDecoder[T]{decoder: plan.NewDecoder(), shard: s.shard}
 	d.value = reflect.ValueOf(&d.object).Elem()
-	if d.dynamic = d.value.Kind() == reflect.Interface; d.dynamic {
+	d.dynamic = d.value.Kind() == reflect.Interface
+	if d.dynamic {
 		d.value = reflect.New(plan.Target()).Elem()
 	}
 	d.scratch, _ = any(&d.object).(wire.Scratch)

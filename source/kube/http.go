@@ -74,7 +74,8 @@ func (b *httpBackend[T]) configure(cfg *rest.Config, res Resource, q Query) (err
 	if err != nil {
 		return err
 	}
-	if b.plan, err = planFor[T](res, q); err != nil {
+	b.plan, err = planFor[T](res, q)
+	if err != nil {
 		return err
 	}
 	q.Unshared = true

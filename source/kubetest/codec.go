@@ -82,7 +82,8 @@ func (c codec) body(o *object, version uint64, withType bool) ([]byte, error) {
 		if withType || c.partial {
 			obj.GetObjectKind().SetGroupVersionKind(c.gvk())
 		}
-		if data, err = c.marshal(obj); err != nil {
+		data, err = c.marshal(obj)
+		if err != nil {
 			return nil, err
 		}
 	}

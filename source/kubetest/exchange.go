@@ -128,7 +128,8 @@ func (x *exchange) send(frame []byte, isObject bool) error {
 
 // begin counts the next frame. The caller holds s.mu.
 func (x *exchange) begin(isObject bool) {
-	if x.inObject = isObject; isObject {
+	x.inObject = isObject
+	if isObject {
 		x.sent++
 	}
 }

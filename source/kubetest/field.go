@@ -46,7 +46,8 @@ func (k *kind) resolve(dotted string) (fieldPath, error) {
 			}
 			path.index = append(path.index, f.Index...)
 			path.numbers = append(path.numbers, protowire.Number(number))
-			if path.leaf = f.Type; path.leaf.Kind() == reflect.Pointer {
+			path.leaf = f.Type
+			if path.leaf.Kind() == reflect.Pointer {
 				path.leaf = path.leaf.Elem()
 			}
 		}
@@ -82,7 +83,8 @@ func (p fieldPath) text(obj runtime.Object) string {
 		return ""
 	}
 	v, err := reflect.ValueOf(obj).Elem().FieldByIndexErr(p.index)
-	if v = reflect.Indirect(v); err != nil || !v.IsValid() {
+	v = reflect.Indirect(v)
+	if err != nil || !v.IsValid() {
 		return ""
 	}
 	return fmt.Sprint(v.Interface())

@@ -39,7 +39,8 @@ func applyJSONPatch(object, patch []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if object, err = operations.Apply(object); err != nil {
+	object, err = operations.Apply(object)
+	if err != nil {
 		return nil, newStatus(http.StatusUnprocessableEntity, err.Error())
 	}
 	return object, nil

@@ -51,7 +51,8 @@ func (f *flow) setDeadline(e *flowEnd, t time.Time) {
 		if e.timer != nil {
 			e.timer.Stop()
 		}
-		if e.deadline = t; !e.closed && time.Until(t) > 0 {
+		e.deadline = t
+		if !e.closed && time.Until(t) > 0 {
 			e.timer = time.AfterFunc(time.Until(t), func() { f.update(func() {}) })
 		}
 	})

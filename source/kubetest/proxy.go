@@ -42,7 +42,8 @@ func (x *exchange) write(data []byte) {
 			step = min(step, max(1, slow.BytesPerSecond/stepsPerSecond))
 		}
 		_, _ = x.body.Write(data[:step])
-		if data = data[step:]; slow != nil {
+		data = data[step:]
+		if slow != nil {
 			x.flush()
 			select {
 			case <-time.After(time.Duration(step) * time.Second / time.Duration(max(1, slow.BytesPerSecond))):

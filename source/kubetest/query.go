@@ -124,7 +124,8 @@ func parseAccept(header string) []mediaRange {
 		}
 		r := mediaRange{params: params, protobuf: name == runtime.ContentTypeProtobuf}
 		r.json = name == runtime.ContentTypeJSON || name == "*/*" || name == "application/*"
-		if r.quality, err = strconv.ParseFloat(params["q"], 64); err != nil {
+		r.quality, err = strconv.ParseFloat(params["q"], 64)
+		if err != nil {
 			r.quality = 1
 		}
 		ranges = append(ranges, r)

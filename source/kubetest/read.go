@@ -26,7 +26,8 @@ func (x *exchange) snapshot(q *query) ([]*object, continueToken, error) {
 	key, oneKey := q.onlyKey()
 	version, err := parseVersion(q.ResourceVersion)
 	if err == nil && q.Continue != "" && !oneKey {
-		if from, err = parseContinueToken(q.Continue); version != 0 {
+		from, err = parseContinueToken(q.Continue)
+		if version != 0 {
 			err = errors.New("specifying resource version is not allowed when using continue")
 		}
 	}
@@ -50,7 +51,8 @@ func (x *exchange) snapshot(q *query) ([]*object, continueToken, error) {
 		objects, err = x.readCache(&from, version)
 	}
 	if oneKey {
-		if objects = withPrefix(objects, key); len(objects) > 1 {
+		objects = withPrefix(objects, key)
+		if len(objects) > 1 {
 			objects = objects[:1]
 		}
 	}

@@ -52,7 +52,8 @@ func (r registry) encode(d *draft) (*object, error) {
 		return nil, err
 	}
 	o := &object{key: keyOf(d.Namespace, d.Name), namespace: d.Namespace, name: d.Name, uid: d.UID, created: d.CreationTimestamp}
-	if o.version, err = parseVersion(d.ResourceVersion); err != nil {
+	o.version, err = parseVersion(d.ResourceVersion)
+	if err != nil {
 		return nil, err
 	}
 	return o, r.fill(o, u)

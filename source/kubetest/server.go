@@ -139,7 +139,8 @@ func NewServer(opts Options) (*Server, error) {
 		}
 	}
 	var err error
-	if s.network, err = newNetwork(opts, http.HandlerFunc(s.serve)); err != nil {
+	s.network, err = newNetwork(opts, http.HandlerFunc(s.serve))
+	if err != nil {
 		return nil, fmt.Errorf("kubetest: start the server: %w", err)
 	}
 	return s, nil

@@ -59,7 +59,8 @@ type editable interface {
 // "default". Without a UID it keeps the stored object's or gets a new one; with
 // another UID than the stored object's, that object is deleted first.
 func (s *Server) Put(obj runtime.Object) (version string, err error) {
-	if version, err = s.put(obj, nil); err != nil {
+	version, err = s.put(obj, nil)
+	if err != nil {
 		return "", fmt.Errorf("kubetest: put: %w", err)
 	}
 	return version, nil
@@ -69,7 +70,8 @@ func (s *Server) Put(obj runtime.Object) (version string, err error) {
 // such as "status.phase", is served with the wrong type in both JSON and
 // protobuf. The metadata stays readable, and selectors see the values in obj.
 func (s *Server) PutCorrupt(obj runtime.Object, field string) (version string, err error) {
-	if version, err = s.put(obj, &field); err != nil {
+	version, err = s.put(obj, &field)
+	if err != nil {
 		return "", fmt.Errorf("kubetest: put corrupt: %w", err)
 	}
 	return version, nil

@@ -128,7 +128,8 @@ func (x *exchange) sendOnlyBookmarks(version uint64, deadline time.Time) error {
 	}
 	frame, err := x.codec.bookmark(version, !endless)
 	for err == nil && time.Now().Before(deadline) {
-		if err = x.send(frame, false); err == nil && !endless {
+		err = x.send(frame, false)
+		if err == nil && !endless {
 			return x.follow(deadline, false)
 		}
 		x.flush()

@@ -133,7 +133,8 @@ func (x *exchange) decode(body payload) (d *draft, err error) {
 		d, err = k.draftOfJSON(body.data)
 	case body.mediaType == runtime.ContentTypeProtobuf && k.builtIn:
 		var envelope *runtime.Unknown
-		if envelope, err = unwrap(body.data); err == nil {
+		envelope, err = unwrap(body.data)
+		if err == nil {
 			err = k.checkType(envelope.APIVersion, envelope.Kind)
 		}
 		if err == nil {

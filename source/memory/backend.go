@@ -68,7 +68,8 @@ func (c *Collection[T]) locate(cursor string) (version int, later []write[T], er
 	}
 	version = c.version()
 	if cursor != "" {
-		if version, err = parse(cursor); err != nil {
+		version, err = parse(cursor)
+		if err != nil {
 			return 0, nil, err
 		}
 	}

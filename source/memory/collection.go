@@ -68,7 +68,7 @@ func (c *Collection[T]) Delete(namespace, name string) (cursor string) {
 
 // Loading says that the collection does not have its first objects yet. No stream of it syncs until done is
 // called. Call Loading before the stream starts if the objects come from somewhere slow. Otherwise the empty
-// collection is a true view: as the roster of a merge, it would make a checkpoint withdraw every saved member.
+// collection is a true view: as the member list of a merge, it would make a checkpoint withdraw every saved member.
 func (c *Collection[T]) Loading() (done func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -95,7 +95,8 @@ func (c *Collection[T]) awaitLoaded(ctx context.Context) {
 func (c *Collection[T]) Fail(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.failure = err; err != nil {
+	c.failure = err
+	if err != nil {
 		c.cuts++
 		c.cutBy = err
 		c.wake()

@@ -40,7 +40,8 @@ func (c *Clock) At(kind stream.Type, cursor string) time.Time {
 		}
 	})
 	if i >= 0 {
-		if c.now = c.pending[i].time; c.pending[i].kind == kind {
+		c.now = c.pending[i].time
+		if c.pending[i].kind == kind {
 			i++
 		}
 		c.pending = c.pending[i:]

@@ -105,7 +105,8 @@ func (c *chooser) checkOneAmong(kinds map[kind]bool) error {
 	delete(kinds, kind{})
 	first := ""
 	for k := range kinds {
-		if first = cmp.Or(first, k.name); c.wanted.name == "" && k.name != "" && k.name != first {
+		first = cmp.Or(first, k.name)
+		if c.wanted.name == "" && k.name != "" && k.name != first {
 			return severalKinds(kinds)
 		}
 	}

@@ -111,7 +111,8 @@ func (p *parser) parse(v value) ([]entry, error) {
 	case err != nil:
 		return nil, err
 	case h.Kind == "Table":
-		if v.items, err = rowsOf(v.json); err != nil {
+		v.items, err = rowsOf(v.json)
+		if err != nil {
 			return nil, err
 		}
 		return p.list(v, h)
@@ -150,7 +151,8 @@ func (p *parser) event(data []byte) ([]entry, error) {
 		return nil, err
 	}
 	// A backend has no origins, so the same name in two clusters would look like one object.
-	if p.cluster = cmp.Or(p.cluster, ev.Cluster); ev.Cluster != "" && ev.Cluster != p.cluster {
+	p.cluster = cmp.Or(p.cluster, ev.Cluster)
+	if ev.Cluster != "" && ev.Cluster != p.cluster {
 		return nil, fmt.Errorf(`the recording has the clusters %.80q and %.80q: keep only the lines with one "cluster"`, p.cluster, ev.Cluster)
 	}
 	e := entry{continues: ev.Continues}
@@ -163,7 +165,8 @@ func (p *parser) event(data []byte) ([]entry, error) {
 		e.Op, e.Cause = source.Delete, cause(ev.Cause, stream.Removed, stream.Missed, stream.Replaced, stream.Filtered, stream.Detached)
 		return p.change(e, ev.Object, ev.Origin)
 	case "SKIPPED":
-		if e.Op, e.Err = source.Put, recorded(ev.Error); e.Name == "" {
+		e.Op, e.Err = source.Put, recorded(ev.Error)
+		if e.Name == "" {
 			return nil, errors.New("the SKIPPED line has no name")
 		}
 	case "SYNCED":
@@ -181,7 +184,8 @@ func (p *parser) event(data []byte) ([]entry, error) {
 		if accepted, err := p.kinds.accepts(h.kind()); !accepted {
 			return nil, err
 		}
-		if e.Op, e.foreign = source.Progress, true; h.Metadata != nil {
+		e.Op, e.foreign = source.Progress, true
+		if h.Metadata != nil {
 			e.Cursor = h.Metadata.ResourceVersion
 		}
 	case "":
@@ -211,7 +215,8 @@ var markerTypes = map[string]stream.Type{"SYNCED": stream.Synced, "STALE": strea
 func (p *parser) change(e entry, object []byte, origin string) ([]entry, error) {
 	h, err := readHeader(object)
 	if err == nil && h.Kind == "Table" && !h.named() {
-		if object, err = onlyRowOf(object); err == nil {
+		object, err = onlyRowOf(object)
+		if err == nil {
 			h, err = readHeader(object)
 		}
 	}

@@ -179,7 +179,8 @@ func decodeItem[T any](from *source.Item[[]byte]) source.Item[T] {
 		*u = &unstructured.Unstructured{}
 		target = &(*u).Object // its own method refuses an object with no kind, and quotes it in the error
 	}
-	if item.Err = utiljson.Unmarshal(from.Object, target); item.Err == nil {
+	item.Err = utiljson.Unmarshal(from.Object, target)
+	if item.Err == nil {
 		item.Object = object
 	}
 	return item

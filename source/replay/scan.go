@@ -162,7 +162,8 @@ func (r *lineReader) Read(p []byte) (n int, _ error) {
 	// Waiting for more would hold up an entry that has come whole through a pipe.
 	for r.err == nil && n < len(p) && (n == 0 || r.in.Buffered() > 0) {
 		var c byte
-		if c, r.err = r.in.ReadByte(); r.err != nil {
+		c, r.err = r.in.ReadByte()
+		if r.err != nil {
 			break
 		}
 		space := !r.quoted && (c == ' ' || c == '\t' || c == '\r' || c == '\n')
@@ -178,7 +179,8 @@ func (r *lineReader) Read(p []byte) (n int, _ error) {
 		}
 		r.spaced, r.escaped = space, c == '\\' && !r.escaped
 		if c == '\n' {
-			if r.newlines++; n > 0 {
+			r.newlines++
+			if n > 0 {
 				break
 			}
 		}

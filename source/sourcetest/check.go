@@ -232,7 +232,8 @@ func (c *Checker[T]) batch(ev *stream.Event[T]) error {
 		return breach(3, ev, "is in a batch with the cursor %q", cursor)
 	}
 
-	if c.inBatch = ev.Continues; !c.inBatch {
+	c.inBatch = ev.Continues
+	if !c.inBatch {
 		c.grown, c.marked = false, false
 		clear(c.cursors)
 		return nil

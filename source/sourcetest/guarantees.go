@@ -126,7 +126,8 @@ func (tr *trial[T]) writeAtRandom(ctx context.Context, writer, writes int) error
 	for n := range writes {
 		name := "w" + strconv.Itoa(writer) + "-" + strconv.Itoa(rng.IntN(3))
 		var err error
-		if exists[name] = !exists[name] || rng.IntN(3) > 0; exists[name] {
+		exists[name] = !exists[name] || rng.IntN(3) > 0
+		if exists[name] {
 			err = tr.h.Put(ctx, Object{Name: name, Group: "x", Value: strconv.Itoa(n)})
 		} else {
 			err = tr.h.Delete(ctx, name)

@@ -39,7 +39,8 @@ func (tr *trial[T]) listIsOneMoment() {
 	defer run.End()
 	tr.returns("List", func() {
 		page, listErr = b.List(tr.ctx, source.ListRequest{Run: run}, func(item source.Item[T]) error {
-			if all = append(all, item); len(all) > 1 {
+			all = append(all, item)
+			if len(all) > 1 {
 				return nil
 			}
 			// Whichever way the pages run, one of these is still to come.

@@ -124,22 +124,22 @@ func TestAScaleToZeroKeepsTheEndpointsThatStillServe(t *testing.T) {
 func TestEachServiceOfEachClusterHasItsOwnEndpointsAfterRandomWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
-			roster  memory.Collection[int]
-			cluster memory.Collection[address.Slice]
-			random  = rand.New(rand.NewPCG(7, 8))
-			truth   = map[string]address.Slice{}
-			origins = map[string]bool{}
+			memberList memory.Collection[int]
+			cluster    memory.Collection[address.Slice]
+			random     = rand.New(rand.NewPCG(7, 8))
+			truth      = map[string]address.Slice{}
+			origins    = map[string]bool{}
 		)
-		in := stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(stream.Key) stream.Pipeline[address.Slice] { return eventtest.Of(cluster.Backend(nil)) })
+		in := stream.MergeEach(eventtest.Of(memberList.Backend(nil)), func(stream.Key) stream.Pipeline[address.Slice] { return eventtest.Of(cluster.Backend(nil)) })
 		r := eventtest.Start(t, address.Endpoints(in, "http", address.Usable))
 		r.UntilOK()
 		for range 300 {
 			switch name, origin := strconv.Itoa(random.IntN(4)), strconv.Itoa(random.IntN(2)); random.IntN(10) {
 			case 0:
-				roster.Delete("", origin)
+				memberList.Delete("", origin)
 				delete(origins, origin)
 			case 1, 2:
-				roster.Put("", origin, 0)
+				memberList.Put("", origin, 0)
 				origins[origin] = true
 			case 3:
 				cluster.Delete("prod", name)
@@ -149,11 +149,11 @@ func TestEachServiceOfEachClusterHasItsOwnEndpointsAfterRandomWrites(t *testing.
 				cluster.Put("prod", name, truth[name])
 			}
 			time.Sleep(time.Second)
-			roster.Put("", "last", 0) // its sync marks the end of this step's events
+			memberList.Put("", "last", 0) // its sync marks the end of this step's events
 			r.Until(func(ev stream.Event[address.Endpoint]) bool {
 				return ev.Key.Origin == "last" && ev.Type == stream.Synced
 			})
-			roster.Delete("", "last")
+			memberList.Delete("", "last")
 			r.Until(func(ev stream.Event[address.Endpoint]) bool {
 				return ev.Key.Origin == "last" && ev.Cause == stream.Detached
 			})

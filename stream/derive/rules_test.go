@@ -131,15 +131,15 @@ func TestAResetComesWithTheCursorThatItExplains(t *testing.T) {
 
 func TestANewInputOfAMergeIsNotTakenForEmpty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		main, roster, parts := newObjects(), newObjects(), newObjects("m=a")
-		index := byValue(derive.From(stream.MergeEach(roster.open(stream.Key{}), parts.open)))
+		main, memberList, parts := newObjects(), newObjects(), newObjects("m=a")
+		index := byValue(derive.From(stream.MergeEach(memberList.open(stream.Key{}), parts.open)))
 		main.put("first=")
 		r := eventtest.Start(t, derive.Map(main.input(), func(c *derive.Context, k stream.Key, _ string) (string, bool) {
 			return names(index.Lookup(c, k)), true
 		}))
 		r.UntilOK()
 		release := parts.delay()
-		roster.put("team=")
+		memberList.put("team=")
 		if ev := r.Expect("progress")[0]; ev.Health.Synced {
 			t.Error("the join is synced while an input is not")
 		}

@@ -25,7 +25,8 @@ func JSONPath(text string) (Rule, error) {
 	if strings.HasPrefix(path, "{") && strings.HasSuffix(path, "}") {
 		path = path[1 : len(path)-1]
 	}
-	switch path = strings.TrimPrefix(path, "."); {
+	path = strings.TrimPrefix(path, ".")
+	switch {
 	case path == "" || strings.ContainsAny(path, "{}"):
 		return Rule{}, errors.New("it needs exactly one path, as in {.status.phase}=Running")
 	case hasValue && wanted == "":

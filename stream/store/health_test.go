@@ -25,10 +25,10 @@ import (
 
 func TestEachOriginHasItsOwnHealth(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var roster, east, west memory.Collection[int]
-		roster.Put("", "east", 0)
-		roster.Put("", "west", 0)
-		s := run(t, stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
+		var memberList, east, west memory.Collection[int]
+		memberList.Put("", "east", 0)
+		memberList.Put("", "west", 0)
+		s := run(t, stream.MergeEach(eventtest.Of(memberList.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
 			return eventtest.Of(map[string]*memory.Collection[int]{"east": &east, "west": &west}[key.Name].Backend(nil))
 		}))
 		expect := func(want string) {
@@ -46,14 +46,14 @@ func TestEachOriginHasItsOwnHealth(t *testing.T) {
 		expect("{ok} east{ok} west{ok}")
 		west.Fail(errLost)
 		expect("{ok} east{ok} west{stale: watch: connection refused}")
-		roster.Delete("", "west")
+		memberList.Delete("", "west")
 		expect("{ok} east{ok}")
-		roster.Put("", "west", 0)
+		memberList.Put("", "west", 0)
 		expect("{ok} east{ok} west{not synced: list: connection refused}")
 		west.Fail(nil)
 		expect("{ok} east{ok} west{ok}")
 
-		roster.Fail(errFatal)
+		memberList.Fail(errFatal)
 		settle()
 		if !errors.Is(s.Snapshot().OriginHealth("east").Err, errFatal) {
 			t.Errorf("after the end, an origin's health is %+v", s.Snapshot().OriginHealth("east"))
@@ -131,11 +131,11 @@ func wantSkipped(t *testing.T, now *store.Snapshot[int], want []string) {
 
 func TestTheSkippedObjectsOfAnOriginLeaveWithIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var roster memory.Collection[int]
+		var memberList memory.Collection[int]
 		for _, origin := range []string{"east", "north", "west"} {
-			roster.Put("", origin, 0)
+			memberList.Put("", origin, 0)
 		}
-		s, err := store.Start(t.Context(), stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
+		s, err := store.Start(t.Context(), stream.MergeEach(eventtest.Of(memberList.Backend(nil)), func(key stream.Key) stream.Pipeline[int] {
 			events := make(chan stream.Event[int], 2)
 			events <- stream.Event[int]{Type: stream.Skipped, Continues: true, Key: key, Err: errLost}
 			events <- stream.Event[int]{Type: stream.Synced, Cause: stream.Listed, Health: stream.Health{Synced: true}}
@@ -144,7 +144,7 @@ func TestTheSkippedObjectsOfAnOriginLeaveWithIt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		roster.Delete("", "north")
+		memberList.Delete("", "north")
 		synctest.Wait()
 		wantSkipped(t, s.Snapshot(), []string{"east", "west"})
 	})
@@ -153,16 +153,16 @@ func TestTheSkippedObjectsOfAnOriginLeaveWithIt(t *testing.T) {
 func TestATrackedInputOfAMergeIsRunAgainAfterARefusal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
-			roster, tenant memory.Collection[int]
-			s              store.Store[int]
+			memberList, tenant memory.Collection[int]
+			s                  store.Store[int]
 		)
 		tenant.Put("", "a", 1)
-		r := eventtest.Start(t, stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
+		r := eventtest.Start(t, stream.MergeEach(eventtest.Of(memberList.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
 			return s.Track(eventtest.Of(tenant.Backend(nil)))
 		}))
 		r.UntilOK()
 		tenant.Fail(&source.Error{Class: source.Refused, Err: errors.New("forbidden")})
-		roster.Put("", "tenant", 0)
+		memberList.Put("", "tenant", 0)
 		r.Until(func(ev stream.Event[int]) bool { return ev.Type == stream.Stale })
 		tenant.Fail(nil)
 		r.UntilOK()

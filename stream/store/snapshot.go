@@ -210,7 +210,7 @@ func (s *Snapshot[T]) OriginHealth(origin string) stream.Health {
 }
 
 // Origins yields the names of the origins that have synced or have reported a failure, in
-// order. The roster of a [stream.MergeEach] is among them, with the name "".
+// order. The member list of a [stream.MergeEach] is among them, with the name "".
 func (s *Snapshot[T]) Origins() iter.Seq[string] {
 	return func(yield func(string) bool) {
 		s.origins.Ascend(func(at originState) bool { return !at.health.Synced && at.health.Err == nil || yield(at.origin) })

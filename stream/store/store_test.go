@@ -102,13 +102,13 @@ func TestASnapshotHasTheViewItsCursorAndItsHealthAndNeverChanges(t *testing.T) {
 
 func TestEachOriginHasItsCursorUntilItLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var roster, objects memory.Collection[int]
+		var memberList, objects memory.Collection[int]
 		objects.Put("", "a", 1)
-		roster.Put("", "east", 0)
-		roster.Put("", "west", 0)
-		s := run(t, stream.MergeEach(eventtest.Of(roster.Backend(nil)), func(stream.Key) stream.Pipeline[int] { return eventtest.Of(objects.Backend(nil)) }))
+		memberList.Put("", "east", 0)
+		memberList.Put("", "west", 0)
+		s := run(t, stream.MergeEach(eventtest.Of(memberList.Backend(nil)), func(stream.Key) stream.Pipeline[int] { return eventtest.Of(objects.Backend(nil)) }))
 		settle()
-		roster.Delete("", "east")
+		memberList.Delete("", "east")
 		settle()
 		now := s.Snapshot()
 		wantObjects(t, now.All(), "west:a=1")

@@ -222,15 +222,15 @@ func TestATypedCheckpointOfAnotherNamespaceGivesThatNamespace(t *testing.T) {
 
 func TestATrackedInputOfMergeEachRecoversFromA403(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var roster, tenant memory.Collection[int]
+		var memberList, tenant memory.Collection[int]
 		tenant.Put("", "a", 1)
-		s := stream.MergeEach(kubestream.Pipeline(roster.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
+		s := stream.MergeEach(kubestream.Pipeline(memberList.Backend(nil)), func(stream.Key) stream.Pipeline[int] {
 			return new(store.Store[int]).Track(kubestream.Pipeline(tenant.Backend(nil)))
 		}).Start(t.Context())
 		defer s.Close()
 		eventsDuring(s, time.Second)
 		tenant.Fail(&source.Error{Class: source.Refused, Err: errors.New("403: the role binding is a moment late")})
-		roster.Put("", "tenant", 0)
+		memberList.Put("", "tenant", 0)
 		eventsDuring(s, 100*time.Millisecond)
 		tenant.Fail(nil)
 		eventsDuring(s, time.Hour)

@@ -62,17 +62,17 @@ func TestACheckpointKeepsItsMembersWhileTheirListIsStillLoading(t *testing.T) {
 			server := serve(t, configMap("a", "c"), configMap("b", "c"))
 			file := checkpoint.File(filepath.Join(t.TempDir(), "state"))
 			run := func(members ...string) string {
-				var roster memory.Collection[string]
-				loaded := roster.Loading()
+				var memberList memory.Collection[string]
+				loaded := memberList.Loading()
 				time.AfterFunc(delay, func() {
 					for _, member := range members {
-						roster.Put("", member, member)
+						memberList.Put("", member, member)
 						time.Sleep(time.Second)
 					}
 					loaded()
 				})
 				saved := checkpoint.New(file, checkpoint.Options[name]{ChangesOnly: true})
-				fleet := stream.MergeEachOf(kubestream.Pipeline(roster.Backend(nil)), func(_ stream.Key, namespace string) stream.Pipeline[name] {
+				fleet := stream.MergeEachOf(kubestream.Pipeline(memberList.Backend(nil)), func(_ stream.Key, namespace string) stream.Pipeline[name] {
 					return namesOf(server.Config(), &corev1.ConfigMap{}, kube.Query{Namespace: namespace}, kubestream.Options[name]{Checkpoint: saved})
 				})
 				var changes []string

@@ -144,9 +144,9 @@ func TestASumOverClustersIsMarkedWhileOneIsDown(t *testing.T) {
 func TestClustersFromAStreamSurviveBrokenConfigsAndNewCredentials(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := serve(t, configMap("default", "same"))
-		var roster memory.Collection[string]
-		roster.Put("", "east", "unreadable")
-		r := eventtest.Start(t, kubestream.InEachCluster(eventtest.Of(roster.Backend(nil)), func(secret string) (*rest.Config, error) {
+		var memberList memory.Collection[string]
+		memberList.Put("", "east", "unreadable")
+		r := eventtest.Start(t, kubestream.InEachCluster(eventtest.Of(memberList.Backend(nil)), func(secret string) (*rest.Config, error) {
 			cfg := server.Config()
 			switch secret {
 			case "unreadable":
@@ -158,14 +158,14 @@ func TestClustersFromAStreamSurviveBrokenConfigsAndNewCredentials(t *testing.T) 
 		}, func(cfg *rest.Config) stream.Pipeline[name] { return namesOf(cfg, &corev1.ConfigMap{}, kube.Query{}) }))
 		r.Expect("synced (listed)", "stale east:")
 		r.Quiet()
-		roster.Put("", "east", "bad CA")
+		memberList.Put("", "east", "bad CA")
 		r.Expect("stale east:", "stale east:")
 		r.Quiet()
-		roster.Put("", "east", "first")
+		memberList.Put("", "east", "first")
 		r.Expect("stale east:", "added east:default/same +", "synced east: (listed)")
-		roster.Put("", "east", "second")
+		memberList.Put("", "east", "second")
 		r.Expect("stale east:", "synced east: (listed)")
-		roster.Delete("", "east")
+		memberList.Delete("", "east")
 		r.Expect("deleted east:default/same (detached) +", "progress east: (detached)")
 	})
 }

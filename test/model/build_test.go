@@ -86,8 +86,8 @@ func (h *history) buildMerge(n *node, savers []saver) pipeline {
 	if n.stage != mergeEach {
 		return stream.Merge(inputs)
 	}
-	roster := stream.Filter(kubestream.Pipeline(h.roster.Backend(nil)), func(number int) bool { return slices.Contains(n.switches, number) })
-	return stream.MergeEach(roster, func(key stream.Key) pipeline { return inputs[key.Name] })
+	memberList := stream.Filter(kubestream.Pipeline(h.memberList.Backend(nil)), func(number int) bool { return slices.Contains(n.switches, number) })
+	return stream.MergeEach(memberList, func(key stream.Key) pipeline { return inputs[key.Name] })
 }
 
 func apply(stage string, p pipeline) pipeline {

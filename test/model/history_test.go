@@ -32,14 +32,14 @@ type history struct {
 	open   func(index int) source.Backend[pod.Summary]
 	exact  func(origin string) bool // whether its server tells of every version
 
-	roster   memory.Collection[int]
-	on       []bool      // by switch
-	attached []bool      // by server
-	dropping atomic.Bool // the wrapped backends lose events
-	disk     disk
-	filter   func(state) bool // the changing filter of this process
-	process  *process
-	began    time.Time
+	memberList memory.Collection[int]
+	on         []bool      // by switch
+	attached   []bool      // by server
+	dropping   atomic.Bool // the wrapped backends lose events
+	disk       disk
+	filter     func(state) bool // the changing filter of this process
+	process    *process
+	began      time.Time
 
 	mu      sync.Mutex
 	lines   []line
@@ -106,9 +106,9 @@ func (h *history) verdict() error {
 func (h *history) toggle(number int) {
 	h.on[number] = !h.on[number]
 	if h.on[number] {
-		h.roster.Put("", switchName(number), number)
+		h.memberList.Put("", switchName(number), number)
 	} else {
-		h.roster.Delete("", switchName(number))
+		h.memberList.Delete("", switchName(number))
 	}
 	h.noteAttached()
 }
@@ -210,24 +210,24 @@ func (h *history) disturb() {
 	case n < 2 && h.plan.has(broadcast) && len(readers) < 3:
 		h.subscribe()
 	case n < 5 && h.plan.has(mergeEach):
-		h.disturbRoster()
+		h.disturbMemberList()
 	default:
 		r, pause := pick(h.rng, readers), time.Duration(h.rng.Int64N(int64(3*stallTimeout)))
 		r.locked(func() { r.pause = pause })
 	}
 }
 
-func (h *history) disturbRoster() {
+func (h *history) disturbMemberList() {
 	if h.rng.IntN(6) == 0 {
 		// Its changes then come as one list.
-		h.roster.Fail(errCut)
-		defer h.roster.Fail(nil)
-		defer h.roster.Compact()
+		h.memberList.Fail(errCut)
+		defer h.memberList.Fail(nil)
+		defer h.memberList.Compact()
 	}
 	for range 1 + h.rng.IntN(2) {
 		number := h.rng.IntN(len(h.on))
 		h.toggle(number)
-		h.note(line{who: "roster", what: fmt.Sprintf("%s attached=%t", switchName(number), h.on[number])})
+		h.note(line{who: "member list", what: fmt.Sprintf("%s attached=%t", switchName(number), h.on[number])})
 	}
 }
 

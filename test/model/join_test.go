@@ -232,8 +232,8 @@ func (h *joinHistory) source(s joinSource) stream.Pipeline[fact] {
 	case "merge":
 		return stream.Merge(map[string]stream.Pipeline[fact]{"a": one, "b": other})
 	case "mergeEach":
-		roster := stream.Filter(one, func(f fact) bool { return f.ref == "p" })
-		return stream.MergeEach(roster, func(stream.Key) stream.Pipeline[fact] { return other })
+		memberList := stream.Filter(one, func(f fact) bool { return f.ref == "p" })
+		return stream.MergeEach(memberList, func(stream.Key) stream.Pipeline[fact] { return other })
 	case "join":
 		return h.join(s.join)
 	default:

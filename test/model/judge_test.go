@@ -164,7 +164,7 @@ func (j *judge) checkEvent(batch []event, i int) error {
 	ev := &batch[i]
 	t := j.truths[ev.Key.Origin]
 	if t == nil {
-		return nil // of the roster, or an address
+		return nil // of the member list, or an address
 	}
 	_, rewound, shaken := t.now()
 	switch {
@@ -348,7 +348,7 @@ func (j *judge) checkHealth() error {
 	}
 	all := true
 	for _, origin := range j.plan.origins {
-		// Which inputs a roster has just now is not known here, but for those that have spoken.
+		// Which inputs a member list has just now is not known here, but for those that have spoken.
 		all = all && (j.synced[origin] || j.plan.has(mergeEach) && !j.stale[origin] && j.cursors[origin] == "")
 	}
 	if j.health.Synced && !all || !j.health.Synced && all && !j.plan.has(mergeEach) {

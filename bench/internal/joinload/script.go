@@ -147,7 +147,8 @@ func (s *script) phase(kind string, events int, update func(change bool) (o obje
 	p := Phase{Resource: resourceOf[kind], Events: max(matters, events-events%matters)}
 	for n := 1; n <= p.Events; n++ {
 		o, affected := update(n%matters == 0)
-		if s.add(s.updates, kind, watch.Modified, o); n%matters == 0 {
+		s.add(s.updates, kind, watch.Modified, o)
+		if n%matters == 0 {
 			p.Affected += affected
 		}
 	}

@@ -30,7 +30,8 @@ func Start(spec Spec) (*Server, error) {
 	s := &Server{Spec: spec, process: exec.Command(self)}
 	s.process.Env = append(os.Environ(), specVariable+"="+string(must.Get(json.Marshal(spec))))
 	s.process.Stderr = os.Stderr
-	if s.in, err = s.process.StdinPipe(); err != nil {
+	s.in, err = s.process.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	out, err := s.process.StdoutPipe()

@@ -99,7 +99,8 @@ func newScript(spec Spec) *script {
 	for u := 1; u <= spec.Updates; u++ {
 		i := random.IntN(spec.Pods)
 		if u%FlipEvery == 0 {
-			if unready[i] = !unready[i]; unready[i] {
+			unready[i] = !unready[i]
+			if unready[i] {
 				s.Churned -= parts[i]
 			} else {
 				s.Churned += parts[i]

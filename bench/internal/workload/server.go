@@ -57,7 +57,8 @@ func ServeIfAsked() {
 	err := out.Encode(greeting{server.URL, authority, h.Digests})
 	for command := Reset; err == nil && in.Decode(&command) == nil; {
 		var sent []int64
-		if h.relisting.Store(command == Expire); command != Reset {
+		h.relisting.Store(command == Expire)
+		if command != Reset {
 			h.commands <- command
 			sent = <-h.played
 		}

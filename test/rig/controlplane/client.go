@@ -107,7 +107,8 @@ func roundTrip(transport *http.Transport, method, url, token string, in, out any
 	var body []byte
 	if in != nil {
 		var err error
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return err
 		}
 	}
@@ -125,7 +126,8 @@ func roundTrip(transport *http.Transport, method, url, token string, in, out any
 		return err
 	}
 	defer resp.Body.Close()
-	if body, err = io.ReadAll(resp.Body); err != nil {
+	body, err = io.ReadAll(resp.Body)
+	if err != nil {
 		return err
 	}
 	if resp.StatusCode >= http.StatusMultipleChoices {

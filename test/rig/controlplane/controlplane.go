@@ -65,7 +65,8 @@ func start(assets string, opts Options) (*ControlPlane, error) {
 			return nil, err
 		}
 		cp := &ControlPlane{opts: opts, assets: assets, dir: dir, adminToken: rand.Text(), nobodyToken: rand.Text()}
-		if err = cp.boot(); err == nil {
+		err = cp.boot()
+		if err == nil {
 			return cp, nil
 		}
 		cp.stop()
@@ -93,7 +94,8 @@ func (cp *ControlPlane) ensureRunning() (err error) {
 	cp.mu.Lock()
 	defer cp.mu.Unlock()
 	if cp.etcd == nil {
-		if cp.etcd, err = cp.startEtcd(); err != nil {
+		cp.etcd, err = cp.startEtcd()
+		if err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,8 @@ func freeAddresses(addresses ...*string) error {
 func listenOnAFreePort() (l net.Listener, err error) {
 	const attempts = 100
 	for range attempts {
-		if l, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", firstPort+rand.N(lastPort-firstPort))); err == nil {
+		l, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", firstPort+rand.N(lastPort-firstPort)))
+		if err == nil {
 			break
 		}
 	}

@@ -184,7 +184,8 @@ func (s *Script) change(n int) {
 	if s.exists[n] && action != update {
 		_, err := s.server.Delete(s.pod(n))
 		s.check(err)
-		if s.exists[n] = false; action == remove {
+		s.exists[n] = false
+		if action == remove {
 			return
 		}
 	}

@@ -113,7 +113,8 @@ func (r *Reader[T]) Until(done func(stream.Event[T]) bool) []stream.Event[T] {
 	var events []stream.Event[T]
 	for {
 		ev := r.Next()
-		if events = append(events, ev); !ev.Continues && done(ev) {
+		events = append(events, ev)
+		if !ev.Continues && done(ev) {
 			return events
 		}
 	}
