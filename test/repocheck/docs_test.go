@@ -62,17 +62,37 @@ func TestGoCodeInTheManualCanBePasted(t *testing.T) {
 	}
 }
 
+// A reader who pastes the tutorial's blocks in order must end up with the tested program.
+func TestTheTutorialShowsItsProgramWhole(t *testing.T) {
+	var shown string
+	for _, block := range parsePage(read(t, filepath.Join(root, "docs", "tutorial.md"))).goBlocks {
+		shown += block.text
+	}
+	folder := filepath.Join(root, "examples", "tutorial")
+	program := read(t, filepath.Join(folder, "main.go")) + read(t, filepath.Join(folder, "main_test.go"))
+	if comparableText(shown) != comparableText(program) {
+		t.Error("the Go blocks of docs/tutorial.md are not main.go and main_test.go of examples/tutorial")
+	}
+}
+
 // scaffolding has the names that mean something only inside this repository's tests.
 var scaffolding = []string{"t", "tb", "must", "check", "synctest", "eventtest", "controlplane", "exampleCluster"}
 
-// checkSnippet accepts whole declarations or whole statements. They may use scaffolding
+// checkSnippet accepts a whole file, whole declarations or whole statements. They may use scaffolding
 // only inside a test function that they declare, or on a page about testing.
 func checkSnippet(code string, aboutTesting bool) error {
-	file, err := parser.ParseFile(token.NewFileSet(), "", "package p;"+code, 0)
-	if err != nil {
-		if file, err = parser.ParseFile(token.NewFileSet(), "", "package p; func _() {"+code+"\n}", 0); err != nil {
-			return fmt.Errorf("the snippet is not whole: %w", err)
+	var (
+		file *ast.File
+		err  error
+	)
+	for _, whole := range []string{code, "package p;" + code, "package p; func _() {" + code + "\n}"} {
+		file, err = parser.ParseFile(token.NewFileSet(), "", whole, 0)
+		if err == nil {
+			break
 		}
+	}
+	if err != nil {
+		return fmt.Errorf("the snippet is not whole: %w", err)
 	}
 	for _, name := range file.Unresolved {
 		inTest := slices.ContainsFunc(file.Decls, func(decl ast.Decl) bool {
@@ -90,6 +110,7 @@ func TestSnippetsThatCannotBePastedAreRefused(t *testing.T) {
 	for code, accepted := range map[string]bool{
 		"s := p.Start(ctx)\ndefer s.Close()":               true,
 		"type Pod struct{}\nfunc f() {}":                   true,
+		"package main\nfunc main() {}":                     true,
 		"for _, t := range all { t.check() }":              true,
 		"func TestIt(t *testing.T) { must(run(t)) }":       true,
 		"q := queue.New(func() error {\n\tset := get(key)": false,
