@@ -9,12 +9,12 @@ import (
 // Filter narrows the view to the objects that keep accepts. An object that starts
 // to pass is Added, and one that stops is Deleted with the cause Filtered.
 //
-// Filter keeps no states. It calls keep with the old and the new state of each
-// event, so keep must always give the same answer for the same state.
+// Keep judges each state when it arrives. If its answer also depends on something else, such as the
+// time, an object keeps its verdict until its next change. To react to other objects, use a join.
 func Filter[T any](in Pipeline[T], keep func(T) bool) Pipeline[T] {
 	pipe.NotNil("stream.Filter", in == nil || keep == nil)
 	return func(ctx context.Context, out chan<- Event[T]) error {
-		f := &filter[T]{keep: keep, to: NewEmitter(ctx, out), held: newNetChanges[T]()}
+		f := &filter[T]{keep: keep, to: NewEmitter(ctx, out), held: newNetChanges[T](), rejected: map[Key]struct{}{}}
 		return pipe.Drain(ctx, in, f.next)
 	}
 }
@@ -40,6 +40,10 @@ type filter[T any] struct {
 	keep func(T) bool
 	to   *Emitter[T]
 
+	// rejected has the objects that the input has and the output lacks. Asking keep again about an old state
+	// would save that memory, but one wrong answer would withdraw an object twice, or never.
+	rejected map[Key]struct{}
+
 	size    int  // of the filtered view
 	holding bool // false for a batch that began with an empty view, such as the first list
 	held    netChanges[T]
@@ -49,7 +53,7 @@ type filter[T any] struct {
 
 func (f *filter[T]) next(ev *Event[T]) error {
 	deletedUpstream := ev.Type == Deleted // such events come first already
-	passes := applyFilter(ev, f.keep)
+	passes := f.apply(ev)
 	switch {
 	case passes && ev.Type == Added:
 		f.size++
@@ -95,23 +99,35 @@ func (f *filter[T]) release() error {
 	return f.to.sendAll(events)
 }
 
-// applyFilter rewrites ev for the filtered view, and reports whether it concerns that view at all.
-func applyFilter[T any](ev *Event[T], keep func(T) bool) bool {
+// judge records and returns the verdict on the new state of an object.
+func (f *filter[T]) judge(ev *Event[T]) (passes bool) {
+	if f.keep(ev.Object) {
+		delete(f.rejected, ev.Key)
+		return true
+	}
+	f.rejected[ev.Key] = struct{}{}
+	return false
+}
+
+// apply rewrites ev for the filtered view, and reports whether it concerns that view at all.
+func (f *filter[T]) apply(ev *Event[T]) bool {
 	switch ev.Type {
 	case Added:
-		return keep(ev.Object)
+		return f.judge(ev)
 	case Deleted:
-		if !keep(ev.Object) {
+		if _, rejected := f.rejected[ev.Key]; rejected {
+			delete(f.rejected, ev.Key)
 			return false
 		}
 		// Later stages call their functions with Final, unless the cause tells them that it was rejected.
-		if ev.Cause != Filtered && !keep(ev.Final) {
+		if ev.Cause != Filtered && !f.keep(ev.Final) {
 			ev.Final = ev.Object
 		}
 		return true
 	case Modified:
 		var none T
-		was, is := keep(ev.Old), keep(ev.Object)
+		_, rejected := f.rejected[ev.Key]
+		was, is := !rejected, f.judge(ev)
 		switch {
 		case was && !is:
 			ev.Type, ev.Cause = Deleted, Filtered

@@ -3,6 +3,7 @@ package stream_test
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -23,6 +24,29 @@ func TestFilterAnnouncesAndWithdrawsAsAnObjectPassesAndFails(t *testing.T) {
 		if added, deleted := got[0], got[2]; added.Object != 3 || added.Old != 0 || deleted.Object != 4 || deleted.Final != -5 || deleted.Old != 0 {
 			t.Errorf("got %+v", got)
 		}
+		r.Quiet()
+	})
+}
+
+func TestAFilterThatChangesItsMindKeepsTheHistoryValid(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		objects, p := server()
+		var accept atomic.Bool
+		r := eventtest.Start(t, stream.Filter(p, func(int) bool { return accept.Load() }))
+		r.Expect("synced (listed)")
+		for state, verdict := range []bool{false, true, false, true} {
+			accept.Store(verdict)
+			objects.Put("", "a", state)
+			if verdict {
+				r.Expect("added a")
+			} else if state > 0 {
+				r.Expect("deleted a (filtered)")
+			}
+			synctest.Wait()
+		}
+		accept.Store(false)
+		objects.Delete("", "a")
+		r.Expect("deleted a (removed)")
 		r.Quiet()
 	})
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // Map replaces every state by what convert makes of it, and drops a Modified whose
-// old and new results are equal. Like [Filter] it keeps no states, so convert must
+// old and new results are equal. It keeps no states, so convert must
 // always give the same result for the same state.
 //
 // Convert never gets a state that an earlier filter has rejected. So the Final of

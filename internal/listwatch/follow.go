@@ -26,7 +26,7 @@ type followState struct {
 	heardAt      time.Time // the last sign of life other than the bytes of a list or a watch
 	changedAt    time.Time // when a watch last brought a change
 	probeEndedAt time.Time
-	answeredAt   time.Time // when the server last gave a list or its head
+	answeredAt   time.Time // when the server gave a list or its head, since the last List or Resume
 	served       bool      // a watch has worked since the last List or Resume
 }
 
@@ -58,6 +58,9 @@ func (s *Session) handOverTo(w *watch) {
 	f := &s.follow
 	if f.previous == nil || w == f.previous || w.position != s.cursor || w.askedAt.Before(f.current.askedAt) {
 		return
+	}
+	if w.isProbe && (!f.current.opened.Load() || f.current.openedIn >= idle) {
+		return // a backend may give up waiting for the server's answer, so that watch may still be hanging
 	}
 	f.previous.cancel(nil)
 	f.previous = nil
@@ -95,8 +98,8 @@ func stop(w **watch) {
 // tendWatches deals with the watches that have ended, and renews the current one when that is due.
 func (s *Session) tendWatches(now time.Time) Outcome {
 	f := &s.follow
-	if f.previous != nil && f.previous.ended() {
-		f.previous = nil
+	if p := f.previous; p != nil && (p.ended() || s.due(p.askedAt.Add(p.length+s.timing.stall), now)) {
+		stop(&f.previous) // if it has outlived its length, its connection is dead
 	}
 	if p := f.probe; p != nil && !p.ended() && s.due(p.askedAt.Add(p.length+s.timing.patience(0)), now) {
 		p.stop(silentFor(s.timing.patience(0)))

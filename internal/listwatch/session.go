@@ -127,7 +127,7 @@ func (s *Session) List(how Listing) Outcome {
 // sends that only after the last of the changes that the server replays.
 func (s *Session) Resume(how Resuming) Outcome {
 	return s.step(true, func() {
-		s.follow.served = false
+		s.follow.served, s.follow.answeredAt = false, time.Time{}
 		s.health.afterGap(how.Rejected)
 		s.openWatch(false)
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -99,12 +100,24 @@ func (c *compiler) bindWanted(m *node, wanted []namedField, apis []reflect.Type,
 		if i < 0 {
 			continue
 		}
+		if wanted[i].typ.Kind() == reflect.Bool && isTrueIfAbsent(apis[len(apis)-1], member) {
+			return nil, fmt.Errorf("%s.%s means true where it is absent, so declare it as *bool", path, name)
+		}
 		if err := c.bind(m, wanted[i], member, selected, path); err != nil {
 			return nil, err
 		}
 		wanted = slices.Delete(wanted, i, i+1)
 	}
 	return wanted, nil
+}
+
+// isTrueIfAbsent is true of the built-in fields that a plain bool would read wrongly. The server fills in the other such fields.
+func isTrueIfAbsent(owner reflect.Type, member reflect.StructField) bool {
+	return strings.HasPrefix(owner.PkgPath(), "k8s.io/api/") && slices.Contains([]string{
+		"EndpointConditions.Ready", "EndpointConditions.Serving",
+		"PodSpec.AutomountServiceAccountToken", "ServiceAccount.AutomountServiceAccountToken",
+		"PodSpec.HostUsers", "SecurityContext.AllowPrivilegeEscalation",
+	}, owner.Name()+"."+member.Name)
 }
 
 func (c *compiler) bind(m *node, want namedField, member reflect.StructField, selected *fieldpath.Set, path string) error {

@@ -143,7 +143,7 @@ func subset(random *rand.Rand, api reflect.Type, share float64, depth int) refle
 	inner := func() reflect.Type { return subset(random, api.Elem(), share, depth+1) }
 	switch api.Kind() {
 	case reflect.Pointer:
-		if random.IntN(4) == 0 {
+		if random.IntN(4) == 0 && api.Elem().Kind() != reflect.Bool { // some may not be read as a plain bool
 			return inner()
 		}
 		return reflect.PointerTo(inner())

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -162,4 +163,20 @@ func TestNestingPastTheLimitIsRefused(t *testing.T) {
 			t.Error(got)
 		}
 	}
+}
+
+func TestAPlainBoolIsRefusedWhereAbsentMeansTrue(t *testing.T) {
+	type slice[B any] struct {
+		Endpoints []struct {
+			Conditions struct {
+				Ready       B    `json:"ready"`
+				Terminating bool `json:"terminating"`
+			} `json:"conditions"`
+		} `json:"endpoints"`
+	}
+	api := reflect.TypeFor[discoveryv1.EndpointSlice]()
+	if _, err := wire.NewPlan(reflect.TypeFor[slice[bool]](), api, wire.Options{}); err == nil || !strings.Contains(err.Error(), "conditions.ready means true") {
+		t.Errorf("a plain bool gives %v", err)
+	}
+	must.Get(wire.NewPlan(reflect.TypeFor[slice[*bool]](), api, wire.Options{}))
 }

@@ -208,7 +208,7 @@ func (c *checker) proveCache(ctx context.Context, cursor string, since time.Time
 	}
 
 	// Without bookmarks, asking the cache would be a second request in every check.
-	noBookmarks := c.fetched.version != "" && last.at.Before(c.fetched.at) && time.Since(c.fetched.at) > longestBookmarkGap
+	noBookmarks := !last.seen && c.fetched.version != "" && time.Since(c.fetched.at) > longestBookmarkGap
 	if c.cacheFetches && !c.store.cached && !noBookmarks {
 		version := c.store.version
 		covers := func(r reading) bool { return !older(r.version, version) }

@@ -48,7 +48,7 @@ type client struct {
 	spun          bool      // it has retried without any delay
 	newestOpen    time.Time // when the newest open watch began
 	newestWorking time.Time // the same, once that watch has brought something or a probe has ended well
-	unluckySince  time.Time // when the server broke a watch of this client, or its watch got a successor
+	unlucky       bool      // the server has broken a watch of this client, or its watch has given way to a successor
 }
 
 func newClient(name string, log func(string, ...any)) *client {
@@ -186,15 +186,17 @@ func (b *watchBody) Read(p []byte) (int, error) {
 		if n > 0 && b.began.After(c.newestWorking) {
 			c.newestWorking = b.began
 		}
-		closedByClient := b.ctx.Err() != nil
-		brokenByServer := !closedByClient && time.Since(b.began) < b.timeout && !b.began.After(c.newestWorking)
-		replaced := closedByClient && c.newestWorking.After(b.began)
-		if err != nil && (brokenByServer || replaced) && c.unluckySince.IsZero() {
-			c.unluckySince = time.Now()
-		}
+		brokenByServer := err != nil && b.ctx.Err() == nil && time.Since(b.began) < b.timeout && !b.began.After(c.newestWorking)
+		c.unlucky = c.unlucky || brokenByServer
 	})
 	if err != nil {
 		c.log("a watch of %v ago ends: %v", time.Since(b.began).Round(time.Second), err)
 	}
 	return n, err
+}
+
+func (b *watchBody) Close() error {
+	c := b.client
+	c.locked(func() { c.unlucky = c.unlucky || !b.isProbe() && c.newestWorking.After(b.began) })
+	return b.ReadCloser.Close()
 }

@@ -175,7 +175,7 @@ func (tr *trial) play() (r result) {
 // playMishaps returns when all mishaps are over. It compares the changes that the informer gets without a new request.
 func (tr *trial) playMishaps() (compared int) {
 	began, length := time.Now(), time.Duration(0)
-	tr.ours.locked(func() { tr.ours.unluckySince = time.Time{} })
+	tr.ours.locked(func() { tr.ours.unlucky = false })
 	var mishaps sync.WaitGroup
 	for _, m := range tr.schedule.mishaps {
 		length = max(length, m.start+m.length)
@@ -259,7 +259,7 @@ func (tr *trial) compareArrivals(troubleBegan time.Time, seen map[string]bool) (
 	defer tr.theirs.mu.Unlock()
 	tr.ours.mu.Lock()
 	defer tr.ours.mu.Unlock()
-	if tr.theirs.lastRequestAt.After(troubleBegan) || !tr.ours.unluckySince.IsZero() {
+	if tr.theirs.lastRequestAt.After(troubleBegan) || tr.ours.unlucky {
 		return 0
 	}
 	for write, theirs := range tr.theirs.arrivals {

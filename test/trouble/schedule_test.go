@@ -135,7 +135,9 @@ func (s schedule) hidesItsFaults() bool {
 	freezesWatchAlone := slices.ContainsFunc(s.mishaps, func(m mishap) bool {
 		return (m.fault.Effect == kubetest.Lag || m.fault.Effect == kubetest.LoseStore) && hitsOnlySomeRequests(m)
 	})
-	return s.has(kubetest.Drop) || freezesCache && cacheIsMute || freezesWatchAlone ||
+	// After one restore, the next undoes so little that the writes after it soon hide it.
+	restores := slices.DeleteFunc(slices.Clone(s.mishaps), func(m mishap) bool { return m.event != restore && m.event != quietRestore })
+	return s.has(kubetest.Drop) || len(restores) > 1 || freezesCache && cacheIsMute || freezesWatchAlone ||
 		forbidsChecks && (s.has(kubetest.Lag, kubetest.LoseStore) || s.hasEvent(quietRestore) || s.hasEvent(restore))
 }
 
