@@ -51,6 +51,7 @@ type checker struct {
 	store        reading   // the latest of etcd's version
 	unreached    reading   // the oldest of etcd's version that the cursor has not reached
 	fetched      reading   // the version that the cache has last fetched on request
+	lacked       string    // a version that the cache has failed to fetch, since the last list or head
 	undone       string    // a version that a restore has undone, until the cache is known to be rid of it
 }
 
@@ -95,7 +96,7 @@ func (l *bookmarkLog) last() lastBookmark {
 
 // listed starts over from a list, which has shown the present state.
 func (c *checker) listed(version string) {
-	c.cacheAt = time.Now()
+	c.cacheAt, c.lacked = time.Now(), ""
 	c.store, c.unreached, c.fetched = reading{}, reading{}, reading{}
 	c.bookmarks.mu.Lock()
 	defer c.bookmarks.mu.Unlock()
@@ -114,7 +115,7 @@ func (c *checker) head(ctx context.Context, cursor string) (string, error) {
 		c.undone = cursor
 		return "", rewound(cursor)
 	}
-	c.undone, c.unreached = "", head
+	c.undone, c.lacked, c.unreached = "", "", head
 	return head.version, nil
 }
 
@@ -200,6 +201,9 @@ func (c *checker) proveCache(ctx context.Context, cursor string, since time.Time
 	if !c.cacheAt.Before(since) {
 		return nil
 	}
+	if older(cursor, c.lacked) && c.placeOf(c.store.conn) == besideProbes {
+		return errCacheBehind // a second try might reach another replica, and prove nothing
+	}
 	last := c.bookmarks.last()
 	watchIsStuck := older(last.version, c.fetched.version) && last.at.Sub(c.fetched.at) > longestBookmarkGap
 	if watchIsStuck || c.placeOf(c.store.conn) == elsewhere {
@@ -219,6 +223,9 @@ func (c *checker) proveCache(ctx context.Context, cursor string, since time.Time
 			}
 			return r
 		})
+		if errors.Is(r.err, errCacheBehind) {
+			c.lacked = version
+		}
 		if r.err != nil {
 			return r.err
 		}
