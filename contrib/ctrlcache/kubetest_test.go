@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,9 +55,12 @@ func TestControllerRuntimesClientWritesToKubetest(t *testing.T) {
 					t.Errorf("without its finalizer, the object gives %v", err)
 				}
 
-				err := c.Apply(ctx, corev1apply.ConfigMap("a", metav1.NamespaceDefault), client.FieldOwner("test"))
-				if !apierrors.IsUnsupportedMediaType(err) { // controller-runtime v0.24 drops the message of any error here
-					t.Errorf("server-side apply gives %v", err)
+				applied := corev1apply.ConfigMap("a", metav1.NamespaceDefault).WithData(map[string]string{"k": "v"})
+				must.OK(t, c.Apply(ctx, applied, client.FieldOwner("test")))
+				var stored corev1.ConfigMap
+				must.OK(t, c.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceDefault, Name: "a"}, &stored))
+				if stored.Data["k"] != "v" {
+					t.Errorf("server-side apply has stored %v", &stored)
 				}
 			})
 		})

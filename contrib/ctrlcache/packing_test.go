@@ -109,7 +109,7 @@ func TestNoEditReachesWhatTheCacheHolds(t *testing.T) {
 		}))
 		must.Get(server.Put(newPod("b", "web", "web")))
 		for range 2 {
-			time.Sleep(time.Second)
+			synctest.Wait()
 			var pods corev1.PodList
 			must.OK(t, c.List(t.Context(), &pods, client.MatchingFields{"image": "web:1"}, client.MatchingLabels{"app": "web"}))
 			if len(pods.Items) != 2 {

@@ -84,10 +84,10 @@ func (s *Script) sloppy(sides ...Side) {
 		}
 	}
 
-	var handlers sync.Mutex // handlers share their objects, as in stock
+	var editing sync.Mutex // handlers and readers share their objects, as in stock
 	edit := func(object any) {
-		handlers.Lock()
-		defer handlers.Unlock()
+		editing.Lock()
+		defer editing.Unlock()
 		if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
 			object = tombstone.Obj
 		}
@@ -104,17 +104,24 @@ func (s *Script) sloppy(sides ...Side) {
 			removals = append(removals, func() error { return side.Unhandle(registration) })
 		}
 	}
-	time.Sleep(time.Second)
-	for range pods {
-		s.change(s.random.IntN(pods))
+	check := func() {
 		time.Sleep(time.Second)
+		editing.Lock()
+		defer editing.Unlock()
 		for _, side := range sides {
 			s.expectOnlyOwnEdits(side)
 		}
 	}
+	check()
+	for range pods {
+		s.change(s.random.IntN(pods))
+		check()
+	}
 	for _, remove := range removals {
 		s.check(remove())
 	}
+
+	check()
 
 	// A relist brings each object anew.
 	s.server.Down()
