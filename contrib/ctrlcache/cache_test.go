@@ -165,7 +165,7 @@ func TestStrippingManagedFieldsDoesNotCostMemory(t *testing.T) {
 	for n := range pods {
 		pod := newPod("a", fmt.Sprint("web-", n), "web")
 		fields := &metav1.FieldsV1{}
-		must.OK(t, fields.UnmarshalJSON([]byte(`{"f:status":{"f:phase":{}}}`)))
+		must.OK(t, fields.UnmarshalJSON([]byte(`{"f:status":{"f:`+strings.Repeat("a field ", 200)+`":{}}}`)))
 		pod.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubelet", FieldsType: "FieldsV1", FieldsV1: fields}}
 		size := corev1.ResourceList{"cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi")}
 		for _, name := range []string{"app", "proxy"} {

@@ -140,7 +140,10 @@ func TestHandlersAndReadersSeeWhatTheyDoWithStock(t *testing.T) {
 func ownWrites(t *testing.T, server *kubetest.Server, c cache.Cache, example client.Object) func(*corev1.Pod) func() error {
 	options := &client.CacheOptions{Reader: c}
 	enable := reflect.ValueOf(options).Elem().FieldByName("EnableReadYourWritesConsistency")
-	if _, typed := example.(*corev1.Pod); !typed || !enable.IsValid() {
+	_, typed := example.(*corev1.Pod)
+	// With an informer for each namespace, one may pass the version before another has the write. That is so in stock too.
+	_, single := must.Get(c.GetInformer(t.Context(), example)).(toolscache.SharedIndexInformer)
+	if !typed || !single || !enable.IsValid() {
 		return nil
 	}
 	enable.Set(reflect.ValueOf(new(true)))
@@ -200,4 +203,27 @@ func TestTheNeedForLeaderElectionIsAsInStock(t *testing.T) {
 			t.Errorf("with the options of seed %d, the stock cache says %t", seed, stock)
 		}
 	}
+}
+
+// The pod is touched last, so a relist that came as single events would pass the version of the write without it.
+func TestReadYourWritesHoldsThroughARelist(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, c := cacheOfPods(t, ctrlcache.New, func(*cache.Options) {})
+		write := ownWrites(t, server, c, &corev1.Pod{})
+		if write == nil {
+			t.Skip("the client of this release of controller-runtime cannot wait for its own writes")
+		}
+		must.OK(t, write(newPod("a", "first", "web"))())
+		lift := server.Inject(kubetest.Fault{Effect: kubetest.Hang, Verb: kubetest.Watch})
+		server.Inject(kubetest.Fault{Effect: kubetest.End, Scope: kubetest.OpenRequests})
+		time.Sleep(time.Second)
+		read := write(newPod("a", "mine", "web"))
+		for n := range 300 {
+			must.Get(server.Put(newPod("a", fmt.Sprint("other-", n), "web")))
+		}
+		must.Get(server.Put(newPod("a", "mine", "touched")))
+		server.Expire()
+		lift()
+		must.OK(t, read())
+	})
 }

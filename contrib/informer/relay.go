@@ -31,7 +31,7 @@ type producer func(ctx context.Context, to receiver) error
 // A receiver gets lists and changes, and owns their objects. An item with an Err has no object.
 // An error from the receiver ends the stream.
 type receiver interface {
-	// beginList starts a list, and voids any earlier one that has not ended.
+	// beginList starts a list, and voids any earlier one that has not ended. Changes may follow if the stream gives it up.
 	beginList() error
 	listed(*item) error
 	endList(version string) error
@@ -108,7 +108,7 @@ func (r *relay) pass(it *item) error {
 		return nil
 	case source.ListAbandoned:
 		r.listing = false
-		return nil
+		return r.to.beginList() // only to void the list, and to free its objects
 	case source.Failure:
 		return nil
 	case source.Progress:
