@@ -125,7 +125,7 @@ func (d *Decoder) fill(object Raw, root *block) (err error) {
 	d.budget, d.depth = maxDecoded, 0
 	switch {
 	case object.Format == JSON:
-		d.json = cursor{data: object.Body}
+		d.json = cursor{data: object.Body, unescaped: d.json.unescaped}
 		err = d.jsonValue(d.plan.json, root, 0)
 		if d.json.err != nil && !errors.Is(err, d.json.err) {
 			err = d.json.err // the first failure; err only follows from it
@@ -136,7 +136,7 @@ func (d *Decoder) fill(object Raw, root *block) (err error) {
 		err = d.protoStruct(d.plan.protobuf, object.Body, root, 0)
 	}
 	// Otherwise an idle stream would keep its last buffer and its last object.
-	d.json, d.headers = cursor{}, [2]sliceHeader{}
+	d.json, d.headers = cursor{unescaped: d.json.unescaped[:0]}, [2]sliceHeader{}
 	d.stringEntries.release()
 	d.bytesEntries.release()
 	d.quantityEntries.release()

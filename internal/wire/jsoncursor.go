@@ -17,6 +17,8 @@ type cursor struct {
 	at    int
 	depth int
 	err   error
+
+	unescaped []byte // texts that are not in data as they stand; it is only appended to
 }
 
 func (c *cursor) fail(err error) { c.err, c.at = cmp.Or(c.err, err), len(c.data) }
@@ -118,11 +120,36 @@ func (c *cursor) text() []byte {
 			return data[from:at]
 		}
 	}
+	if text, ok := c.escapedText(); ok {
+		return text
+	}
 	text := unquote(c.skip())
 	if text == nil {
 		c.fail(errBadJSON)
 	}
 	return text
+}
+
+// escapedText consumes a short string of ASCII whose only escapes are quotes, as many keys in managed fields are.
+func (c *cursor) escapedText() (text []byte, ok bool) {
+	const longest, chunk = 128, 1024
+	if cap(c.unescaped)-len(c.unescaped) < longest {
+		c.unescaped = make([]byte, 0, chunk)
+	}
+	text, rest := c.unescaped[len(c.unescaped):], c.data[c.at+1:]
+	for i := 0; i < min(longest, len(rest)-1); i++ {
+		switch next := rest[i]; {
+		case next == '"':
+			c.at, c.unescaped = c.at+i+2, c.unescaped[:len(c.unescaped)+len(text)]
+			return text, true
+		case next == '\\' && rest[i+1] == '"':
+			i++
+		case next == '\\' || next < ' ' || next >= utf8.RuneSelf:
+			return nil, false
+		}
+		text = append(text, rest[i])
+	}
+	return nil, false
 }
 
 // word consumes true, false or null, if that comes next.

@@ -21,7 +21,7 @@ type stack[V any] []entry[V]
 
 // release forgets the entries, which point into the input, and keeps only a little room.
 func (s *stack[V]) release() {
-	const mostKept = 64
+	const mostKept = 128
 	if cap(*s) > mostKept {
 		*s = nil
 	}
@@ -43,10 +43,12 @@ func (s *stack[V]) open(base map[string]V) mapBuilder[V] {
 
 // add takes the next entry, and whether the base has the same one.
 func (m *mapBuilder[V]) add(d *Decoder, key []byte, value V, same bool) error {
-	count := len(*m.stack) - m.from
-	*m.stack = append(*m.stack, entry[V]{key, value})
+	top := len(*m.stack)
+	*m.stack = append(*m.stack, entry[V]{})
+	added := &(*m.stack)[top] // filling it in place is faster than copying one
+	added.key, added.value = key, value
 	m.differs = m.differs || !same
-	return d.spendOnEntry(count, stringEntrySize+unsafe.Sizeof(value))
+	return d.spendOnEntry(top-m.from, stringEntrySize+unsafe.Sizeof(value))
 }
 
 // close returns the base if that has the same entries.
@@ -70,16 +72,25 @@ func (m *mapBuilder[V]) store(d *Decoder, b *block, offset uintptr) {
 	}
 }
 
-// distinct reports whether no key comes twice. Servers sort most keys, and the others are the few of a struct.
+// distinct reports whether no key comes twice. It may say no for a large map that is not sorted, which servers do not send.
 func distinct[V any](entries []entry[V]) bool {
 	const mostUnsorted = 64
-	sorted := true
-	for i := 1; i < len(entries); i++ {
+	if len(entries) > mostUnsorted {
+		for i := 1; i < len(entries); i++ {
+			if bytes.Compare(entries[i-1].key, entries[i].key) >= 0 {
+				return false
+			}
+		}
+		return true
+	}
+	var hashes fieldMarks
+	for i := range entries {
 		key := entries[i].key
-		sorted = sorted && bytes.Compare(entries[i-1].key, key) < 0
-		if !sorted && (i > mostUnsorted || slices.ContainsFunc(entries[:i], func(e entry[V]) bool { return bytes.Equal(e.key, key) })) {
+		hash := uint8(hashName(key))
+		if hashes.has(hash) && slices.ContainsFunc(entries[:i], func(e entry[V]) bool { return bytes.Equal(e.key, key) }) {
 			return false
 		}
+		hashes.add(hash)
 	}
 	return true
 }
