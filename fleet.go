@@ -63,8 +63,9 @@ func InClusters[T any](clusters map[string]*rest.Config, open func(*rest.Config)
 	return stream.Merge(members)
 }
 
-// InEachCluster is [InClusters] for a set that changes. It has one cluster for each object of memberList,
-// such as a Secret with a kubeconfig, and the object's key, as a string, is its origin.
+// InEachCluster is [InClusters] for a set that changes. The pipeline memberList has one object for each
+// cluster, such as a Secret with a kubeconfig. The function config makes the cluster's config from that
+// object, and the object's key, as a string, is the cluster's origin.
 //
 // While config fails for an object, or returns certificates that cannot be loaded, that cluster is Stale.
 // When the object changes, the cluster connects again and sends only the difference. Config and open

@@ -1,14 +1,17 @@
 // Package kubestream turns Kubernetes list/watch into one ordered, typed channel of events.
 //
-// [ReadyPods] and [Watch] start the usual pipelines in one call. Range over the
-// stream's Events, whose comment has the contract, and end it with Close or the context.
+// [ReadyPods] follows the ready pods of a selector, and [Watch] follows any resource. Each returns a running
+// stream. Range over its [stream.Stream.Events], whose comment has the contract, and end it with Close or the context.
+// [LoadConfig] finds the cluster.
 //
-// Both are assembled from public stages:
+// Both are put together from a backend, which speaks the server's protocol, and from public stages:
 //
-//	backend -> source.ListWatch, inside backoff.Reconnect -> dedup.ByState -> pod.Ready -> you
+//	backend -> source.ListWatch -> backoff.Reconnect -> dedup.ByState -> pod.Ready -> you
 //
-// [Pipeline] assembles the stages up to dedup.ByState for any backend, and does not start them.
+// [Pipeline] puts the stages up to dedup.ByState on any backend, and does not start them.
 // You can then filter, merge, share or store the result with package stream and its subpackages.
+//
+// [InNamespaces], [InClusters] and [OfKinds] make one pipeline of many. [Wait] waits until an application is ready.
 package kubestream
 
 import (

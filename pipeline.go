@@ -44,13 +44,13 @@ type Options[T any] struct {
 	// and repaired if it is wrong. See [audit.Periodic].
 	AuditInterval time.Duration
 
-	// Checkpoint, if set, saves what this source says, and lets it resume from that. Only the checkpoint's
+	// Checkpoint, if set, saves this pipeline's objects, so that it can go on after the process restarts. Only the checkpoint's
 	// Run can run such a pipeline, so use this with [Pipeline], not with [Watch] or [ReadyPods].
 	Checkpoint checkpoint.Any
 }
 
-// Pipeline lists and watches b, reconnects, and emits what has changed. Nothing
-// happens until it is run. The options may be left out.
+// Pipeline returns the pipeline that lists and watches b, reconnects after failures, and emits what has
+// changed. Nothing happens until it is run, as by [stream.Pipeline.Start]. The options may be left out.
 func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline[T] {
 	pipe.NotNil("kubestream.Pipeline", b == nil)
 	opts, err := option.One(options)
@@ -59,10 +59,11 @@ func Pipeline[T any](b source.Backend[T], options ...Options[T]) stream.Pipeline
 	}
 	log := cmp.Or(opts.Logger, zap.NewNop())
 
-	// These are the four stages. The first is the backend b, which speaks the server's protocol.
+	// These are the three stages that every stream has, on the backend b, which speaks the server's protocol.
 	// Without a checkpoint, start is empty, and the stream begins with a list.
 	stages := func(start checkpoint.Start[T]) stream.Pipeline[T] {
 		// The source lists and watches until one of those fails, and judges whether the view is stale.
+		// Package source has only its types. The code that runs it is in internal/listwatch.
 		listWatch := source.ListWatch(b, source.Options{
 			StallTimeout: opts.StallTimeout, PagedLists: opts.PagedLists, PageSize: opts.PageSize, Logger: log,
 		})

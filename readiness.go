@@ -13,7 +13,7 @@ import (
 	"github.com/kubestream/kubestream/stream/readiness"
 )
 
-// Readiness is the backend for the verdicts of the objects that q selects: in progress,
+// Readiness returns a backend with the verdict of rule on each object that q selects: in progress,
 // ready or failed. It decodes only the fields that rule reads, so it ignores q.Only.
 func Readiness(cfg *rest.Config, res kube.Resource, q kube.Query, rule readiness.Rule) source.Backend[readiness.Verdict] {
 	if rule.Judge == nil {

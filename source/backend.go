@@ -43,7 +43,7 @@ type ListRequest struct {
 	Unshared bool
 }
 
-// A Page ends a list.
+// A Page is the result of a whole list, however many requests the backend has made for it.
 type Page struct {
 	// Cursor is the moment that the list shows. If it is empty, a watch cannot be
 	// resumed, and every reconnection lists again.

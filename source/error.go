@@ -25,8 +25,9 @@ var (
 	ErrRewound = errors.New("the server went back in time")
 )
 
-// An Error tells the reconnector what to do about a failure.
+// An Error is a failure of a backend, with what the stream should do about it.
 type Error struct {
+	// Class chooses between a retry, a list and the end of the stream.
 	Class Class
 
 	// RetryAfter is the least time to wait, if the server named one.

@@ -12,6 +12,7 @@ type Feed[T any] func(ctx context.Context, out chan<- Item[T]) error
 
 // An Item is one thing that a backend or a feed has to say.
 type Item[T any] struct {
+	// Op is the kind of item. It decides which of the other fields are read.
 	Op Op
 
 	// Cause may refine a Delete or a ListEnd. The defaults are Removed and Listed.
@@ -38,7 +39,7 @@ type Item[T any] struct {
 // Op is the kind of an [Item].
 type Op uint8
 
-// Backends yield the first three kinds. The stages add the rest, though a watcher
+// Backends yield Put, Delete and Progress. The stages add the rest, though a watcher
 // that plays back a recording may yield those too.
 const (
 	// Put says that an object exists and has this state, new or not.
@@ -52,8 +53,10 @@ const (
 	// ListEnd says that the Puts since ListBegin were all the objects at its cursor.
 	ListEnd
 	// Watching says that the feed has caught up with the server at its cursor. A list takes effect only now.
+	// Dedup turns it into the event Synced.
 	Watching
-	// Failure says that the server is lost, until the next Watching.
+	// Failure says that the view cannot be trusted until the next Watching, because a request has
+	// failed or the view has grown too old. Changes may still follow. Dedup turns it into the event Stale.
 	Failure
 	// Restored makes a list of saved objects take effect, before the feed has caught up. No backend may yield it.
 	Restored

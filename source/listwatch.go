@@ -26,8 +26,8 @@ type Options struct {
 	Logger *zap.Logger
 }
 
-// A Source is the List/Watch stage, ready to run. It stops at each failure of a list or a watch, so
-// it is run by backoff.Reconnect, which turns it into a [Feed] that does not.
+// A Source is the List/Watch stage, ready to run. By itself it stops at each failure of a list or a watch.
+// Give it to backoff.Reconnect, which runs it and returns a [Feed] that goes on after failures.
 type Source[T any] struct {
 	Backend Backend[T]
 	Options Options

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// A Run is what a stream lends to each of its requests. It is the same for all the requests of
-// one run of a pipeline, so a backend may use it as the key for what it remembers between them.
+// A Run is how a backend talks to the stream that calls it. All the requests of one run of a
+// pipeline carry the same Run, so a backend may use it as the key for what it remembers between them.
 // A backend may also ignore it. The zero Run is ready for use, and the methods of a nil Run do nothing.
 // They are safe for concurrent use.
 type Run struct {
@@ -95,8 +95,8 @@ type Abilities struct {
 	Compare func(a, b string) (int, error)
 
 	// Head returns the server's present cursor, by the cheapest read that reaches its store, or "" if the server
-	// will not tell. The stream has the given cursor. Head needs Compare. With
-	// both, a stream knows when it has caught up, and notices a server that has gone back in time.
+	// will not tell. Its argument is the stream's own cursor, which it may ignore. If Compare is set too,
+	// a stream knows when it has caught up, and notices a server that has gone back in time.
 	Head func(ctx context.Context, cursor string) (string, error)
 
 	// Lags reports whether the open watch comes from a replica or a cache that has not reached the head.
@@ -110,6 +110,7 @@ type Abilities struct {
 	Prove func(ctx context.Context, cursor string, since time.Time) (time.Time, error)
 
 	// Failed is called after each failure, so that the backend can send later requests over another connection.
+	// A watch may still be open then. Leave it alone.
 	Failed func(error)
 
 	// Overlap says that a watch lasts for [WatchRequest.Lifetime], and that several may be open at once. It needs

@@ -101,6 +101,7 @@ func (e *Emitter[T]) progress(ev *Event[T]) error {
 	return e.deliver()
 }
 
+// deliver puts e.next on the channel. In the emitter of a Stream, that is the channel of [Stream.Events].
 func (e *Emitter[T]) deliver() error {
 	m := e.monitor
 	if m == nil {

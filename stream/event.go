@@ -9,6 +9,7 @@ import (
 // An Event is one step of a stream. Its values are shared with other readers and
 // with later events, so treat them as read-only.
 type Event[T any] struct {
+	// Type says what has happened, and so which of the other fields are set.
 	Type Type
 
 	// Cause says why an object was Deleted, or how the stream came to be Synced.
@@ -130,9 +131,10 @@ const (
 	// Unskipped ends a skip: the object can be decoded again, or has gone. It has no UID and no
 	// state. If the view changes too, that change comes first, in the same batch.
 	Unskipped
-	// Synced marks that an origin is following the server, for the first time or again.
+	// Synced marks that an origin has caught up with the server, for the first time or again.
 	Synced
-	// Stale marks that an origin has lost the server. The view is kept, and the stream is retrying.
+	// Stale marks that the view of an origin may be out of date, as when it has lost the server. Err says why.
+	// The view is kept, the stream is retrying, and changes may still come.
 	Stale
 	// Progress marks that only the cursor or the health has changed, or closes a batch.
 	Progress

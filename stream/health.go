@@ -111,7 +111,7 @@ func (h Health) withOthers(origin string, part Health) Health {
 }
 
 // Members yields the origin and the health of each member of a merge, ordered by name. A member that
-// is itself a merge is replaced by its own members, and by its member list if it has one.
+// is itself a merge is replaced by its own members. If it is a [MergeEach], its own name stands for its member list.
 func (h Health) Members() iter.Seq2[string, Health] {
 	return func(yield func(string, Health) bool) {
 		if h.members == nil {
@@ -178,7 +178,8 @@ func (h Health) eachHolder(prefix string, key Key, visit func(origin string) boo
 	return more
 }
 
-// And returns the health of a view whose every object also depends on the same member of another stream.
+// And combines two healths, for a stage that computes its view from two streams. The result is OK only
+// if both are. If both have members, each member is combined with the other's member of the same name.
 func (h Health) And(other Health) Health {
 	both := h.andStatus(other)
 	if h.members == nil {
@@ -202,7 +203,8 @@ func (h Health) andStatus(other Health) Health {
 	return h
 }
 
-// Pooled returns the health of a view whose every object depends on all members, such as a sum over clusters.
+// Pooled is for a stage that computes each object from all the members of a merge, such as a sum over
+// clusters. In the result, [Health.For] gives the health of the whole for every key.
 func (h Health) Pooled() Health {
 	if h.members == nil {
 		return h

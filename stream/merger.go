@@ -129,6 +129,7 @@ func (m *merger[T]) run(ctx context.Context, from *member[T]) error {
 			return mergeErr
 		}
 		err := m.locked(func() error { return m.fail(from, memberErr) })
+		// Without a history the member cannot run again. That is so in a fixed merge, once the member has listed.
 		if err != nil || from.history == nil {
 			return err
 		}

@@ -17,12 +17,13 @@ var errEnded = errors.New("the stream has ended")
 
 // Stats are the health and the counters of a stream. The counters never fall.
 type Stats struct {
+	// Health is that of the latest marker.
 	Health Health
 
 	// Ended is true once the stream has stopped for good. Health.Err is then set.
 	Ended bool
 
-	// Events that came out of the pipeline, by type.
+	// These count the events that came out of the pipeline, by type.
 	Added, Modified, Deleted, Skipped, Synced, Stale int64
 
 	// Suppressed counts the updates that a stage dropped because they did not change its view.

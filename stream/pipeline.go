@@ -17,9 +17,9 @@ type Pipeline[T any] func(ctx context.Context, out chan<- Event[T]) error
 // Progress included. It returns when p ends, visit fails or ctx ends, with the
 // reason. It leaves nothing running, even if visit panics.
 //
-// A stage is a Pipeline that calls Each on its input and sends through an [Emitter]. With the stage's
-// context, Each links p to the counters, audits and checkpoints after the stage. To read some other
-// stream inside a stage, use [Pipeline.Start], [Handlers] or a store, which make no such link.
+// A stage is a Pipeline that calls Each on its input, with the context that it was given, and sends through
+// an [Emitter]. Through that context, the counters, audits and checkpoints after the stage take p for their input.
+// So to read some other stream inside a stage, use [Pipeline.Start], [Handlers] or a store in place of Each.
 func (p Pipeline[T]) Each(ctx context.Context, visit func(Event[T]) error) error {
 	pipe.NotNil("Pipeline.Each", p == nil || visit == nil)
 	// Unbuffered, since visit may be slow and a queue of old events would undo Coalesce.

@@ -13,7 +13,7 @@ import (
 // Options adjust what a [Stream] shows.
 type Options struct {
 	// Progress shows every move of the cursor. By default a Progress event is
-	// shown only if it closes a batch or changes the health.
+	// shown only if it closes a batch, changes the health or ends an origin.
 	Progress bool
 }
 
@@ -29,7 +29,9 @@ type Stream[T any] struct {
 var errClosed = errors.New("stream closed")
 
 // Start runs p until ctx ends or the stream is closed. The options may be left out.
-// It is a stream of its own, even if ctx is that of a stage or a backend.
+//
+// The stream is independent of any other. If it is started inside a stage or a backend, it shares
+// no counters, audits or checkpoints with the stream around it.
 func (p Pipeline[T]) Start(ctx context.Context, options ...Options) *Stream[T] {
 	pipe.NotNil("Pipeline.Start", p == nil)
 	opts, err := option.One(options)
@@ -78,17 +80,19 @@ func (s *Stream[T]) run(ctx context.Context, p Pipeline[T], opts Options) error 
 //
 //   - Each key has a valid history: Added, any number of Modified, Deleted, and perhaps again.
 //   - Once the stream has synced, whenever Continues is false the view is the
-//     server's state at the event's cursor, as projected and filtered.
+//     server's state at the event's cursor, as your stages have converted and filtered it.
 //   - A list is a batch of only the differences, deletes first, closed by Synced.
 //   - A name with a new UID is Deleted, then Added.
 //   - Modified means that the state differs by value from Old, the one last delivered.
 //   - Deleted carries the state last delivered.
 //   - From Skipped until Unskipped, an object exists but its state is unknown.
 //   - Every event carries the Health of the whole stream.
-//   - Losing the server yields Stale, again if the reason changes, and recovery
-//     yields Synced. A quiet server yields neither.
+//   - Losing the server, or a view that has grown too old, yields Stale, and again if the reason
+//     changes. Recovery yields Synced. A quiet server yields neither.
+//   - Changes may come while the stream is stale. Apply them whatever the health.
 //   - Before the first Synced, an error that retrying will not fix ends the stream.
-//     After it, every error is Stale and is retried.
+//     After it, every failure of the server is Stale and is retried, and only
+//     a mistake in the program ends the stream.
 //   - A slow reader slows the stream and loses nothing. See [Coalesce] for the alternative.
 //   - Cancelling or closing stops everything, with no need to drain the channel.
 //   - Values are shared: do not change them.
@@ -121,7 +125,8 @@ func (s *Stream[T]) Err() error {
 	}
 }
 
-// Close ends the stream, and waits until its goroutines and connections are gone.
+// Close ends the stream. It waits until its goroutines are gone, and the connections that no other stream uses.
+// Do not call it from a function that the pipeline calls, since it would wait for that function.
 func (s *Stream[T]) Close() {
 	s.cancel(errClosed)
 	<-s.ended

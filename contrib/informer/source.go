@@ -25,6 +25,7 @@ import (
 // A Source describes an informer of one resource. Its transform runs as soon as an object
 // is decoded, so only the result is kept. An object whose transform fails is treated like one that cannot be decoded.
 type Source struct {
+	// Config names the server, and has the credentials.
 	Config *rest.Config
 
 	// HTTPClient, if set, carries the requests. Its credentials and TLS settings replace those of Config.

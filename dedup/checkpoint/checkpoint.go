@@ -1,7 +1,10 @@
 // Package checkpoint lets a stream go on after its process restarts.
 //
-// It saves what each source has said, with its cursor, and the view that the reader has finished with.
-// A restart sends the saved objects through today's stages, gives the reader the difference from its view,
+// Make a checkpoint with [New], set it as the Checkpoint in the options of kubestream.Pipeline, and run the
+// pipeline with [Checkpoint.Run]. A pipeline that has the checkpoint in its options is called a source.
+//
+// The checkpoint saves the objects and the cursor of each source, and the view that the reader has finished with.
+// A restart sends the saved objects through the stages that the program has now, gives the reader the difference from its view,
 // and watches on from the cursor. If the checkpoint cannot prove that a source is the same, that source lists instead.
 //
 // Delivery is at least once. The events that the reader may not have finished come again after a crash.

@@ -24,14 +24,16 @@ func unproved(failure error) error {
 	return fmt.Errorf("%w: %w", errUnproved, failure)
 }
 
-// healthState is the evidence on which the session says Stale and Synced.
+// healthState is the evidence on which the session sends Failure and Watching, which dedup turns into Stale and Synced.
+// This is one of two places that decide on Stale. The other is package backoff, when a list or a watch has failed.
 //
 // A view is as old as the last moment at which the feed is known to have had everything. That takes two things:
 //
 //  1. The server had everything: it could reach its store, and its cache was up to date. The
 //     backend's health check shows this, and sets provedAt.
-//  2. The feed had everything that the server had. A bookmark on an idle watch shows this, as does a probe
-//     that brings nothing, or a cursor that reaches the server's head. Each sets drainedAt.
+//  2. The feed had everything that the server had. A bookmark on an idle watch shows this. So does a probe,
+//     which is a short watch beside the main one, if it brings nothing. So does a cursor that reaches
+//     the head, which is the server's present cursor. Each sets drainedAt.
 //
 // A change shows neither, since it may have been on its way for minutes.
 type healthState struct {

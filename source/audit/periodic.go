@@ -27,7 +27,7 @@ const (
 )
 
 // Periodic passes events on, and audits their view against b about every interval, give or
-// take a quarter. Each audit makes the server list from etcd, once or twice. The least interval is 100 ms.
+// take a quarter. Each audit is one to three full lists, most of them from etcd. The least interval is 100 ms.
 // The events of in must come from b alone, so audit each input before merging.
 //
 // If the view is wrong, or has been behind at the same cursor for two audits, the stream

@@ -81,6 +81,7 @@ const (
 // Fault is a way to fail and the requests to fail. The zero value answers every
 // request with 500. A request for /readyz is hit only by Boot, or if Match accepts it.
 type Fault struct {
+	// Effect is what happens to a request. The default is Refuse.
 	Effect Effect
 	// Code is the status for Refuse and ErrorEvent. The default is 500.
 	Code int
@@ -100,6 +101,7 @@ type Fault struct {
 	// BytesPerSecond is the speed for Slow.
 	BytesPerSecond int
 
+	// Scope chooses between open and new requests. The default is both.
 	Scope Scope
 	// Verb, Resource and Namespace, if set, must equal the request's. The verb
 	// Write equals all that write.

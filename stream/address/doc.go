@@ -16,7 +16,7 @@
 //	"http"     the port of that name: a container's for pods, and the Service's for slices
 //	"dns/UDP"  the same, of that protocol only
 //	"8080"     the number that the pods listen on, which for a Service is one of its target ports
-//	""         the only port of the Service; pods, and a Service with none or several, lack it
+//	""         the only port of a Service that has exactly one; never that of a pod
 //	"0"        no port, for a caller who wants only the IP addresses
 //
 // A pod or a Service that lacks the port gives no address. It is Skipped, under a name such as

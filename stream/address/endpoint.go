@@ -17,6 +17,7 @@ type Endpoint struct {
 	Pod    stream.Key `json:"pod,omitzero"`
 	PodUID string     `json:"podUID,omitempty"`
 
+	// Node and Zone say where the endpoint runs. They are empty if the slice does not say.
 	Node string `json:"node,omitempty"`
 	Zone string `json:"zone,omitempty"`
 

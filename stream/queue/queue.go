@@ -6,8 +6,9 @@
 //
 // The rules:
 //
-//   - Work starts once every input has synced, and goes on while one is stale. In a merge, a member
-//     that has failed is not waited for, but its keys do not run until every input has listed it.
+//   - Work starts once every input has synced, and goes on while one is stale.
+//   - In a merge, a member that has failed is not waited for. A key of that member runs only once
+//     the member has delivered its first list in every input.
 //   - A key is never handled twice at once. If it changes meanwhile, it runs again.
 //   - A change is never delayed, even if its key is waiting for a retry.
 //   - Only the latest run of a key decides whether and when it runs again.

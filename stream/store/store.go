@@ -1,9 +1,13 @@
 // Package store keeps the view of a pipeline, so that any goroutine can query it or wait on it.
 //
-// Readers work on a [Snapshot], which never changes and never shows half a batch. Taking one
-// copies no objects and does not wait for a list to be applied, and a lookup with the whole key
-// allocates nothing. An object is changed in place, unless a snapshot was taken since its last change.
-// The store then copies a few kilobytes of its hash table and trees, so a store that is rarely read is cheapest.
+// [Start] returns a running store. Readers work on a [Snapshot], which never changes and never shows
+// half a batch. [NewIndex] finds objects by a value, and [Store.Until] waits for a condition.
+//
+// # Cost
+//
+// Taking a snapshot copies no objects, and does not wait for a list to be applied. A lookup with the whole key
+// allocates nothing. The first change of an object after a snapshot makes the store copy a few kilobytes
+// of its tables, so that the snapshot stays as it was. Other changes are made in place.
 package store
 
 import (
