@@ -20,11 +20,11 @@ func mergeRules(s *smd.Schema, ref smd.TypeRef, path string) (rules []string) {
 	switch {
 	case atom.Scalar != nil || strings.HasSuffix(path, ".managedFields"):
 	case atom.List != nil && atom.List.ElementRelationship == smd.Associative:
-		return append(mergeRules(s, atom.List.ElementType, path), fmt.Sprint(path, " by ", slices.Sorted(slices.Values(atom.List.Keys))))
+		return append(mergeRules(s, atom.List.ElementType, path), fmt.Sprint(path, " by ", slices.Sorted(slices.Values(atom.Keys))))
 	case atom.Map != nil && atom.Map.ElementRelationship == smd.Atomic:
 		return []string{path + " is atomic"}
 	case atom.Map != nil:
-		for _, field := range atom.Map.Fields {
+		for _, field := range atom.Fields {
 			rules = append(rules, mergeRules(s, field.Type, path+"."+field.Name)...)
 		}
 	}
