@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"os"
 	"path/filepath"
+	goruntime "runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -38,9 +40,10 @@ func TestMain(m *testing.M) {
 	if os.Setenv("KUBECONFIG", os.DevNull) != nil || os.Unsetenv("KUBERNETES_SERVICE_HOST") != nil {
 		os.Exit(1)
 	}
-	// Nor may one write a key to the user's settings. These are their folders on Linux and Windows.
+	// Nor may one write a key to the user's settings.
+	variable := cmp.Or(map[string]string{"windows": "AppData", "darwin": "HOME"}[goruntime.GOOS], "XDG_CONFIG_HOME")
 	settings, err := os.MkdirTemp("", "settings")
-	if err != nil || os.Setenv("XDG_CONFIG_HOME", settings) != nil || os.Setenv("AppData", settings) != nil {
+	if err != nil || os.Setenv(variable, settings) != nil {
 		os.Exit(1)
 	}
 	loadDigestKey() // before parallel tests race to make it

@@ -115,7 +115,7 @@ func TestNothingMoreIsWrittenWhileTheViewLacksTheLastWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := simulate(t)
 		s.expect("")
-		lift := s.Inject(kubetest.Fault{Effect: kubetest.Lag, Resource: "pods"})
+		lift := s.Inject(kubetest.Fault{Effect: kubetest.Stall, Verb: kubetest.Watch, Resource: "pods"})
 		must.Get(s.Put(webSet(2)))
 		s.expect("web-0")
 		s.makeReady("web-0")

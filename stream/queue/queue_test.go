@@ -190,8 +190,12 @@ func TestKeysOfAfterAFilterWakesTheFormerOwner(t *testing.T) {
 		r.start(queue.KeysOf(owned, func(key stream.Key, owner string) []stream.Key { return []stream.Key{key.WithName(owner[:1])} }))
 		r.in.sync()
 		key := stream.Key{Origin: "east", Name: "pod"}
+		r.in.send(stream.Event[string]{Type: stream.Added, Key: key, Object: "a"})
+		r.expect(0, "east:a@0s")
 		r.in.send(stream.Event[string]{Type: stream.Modified, Key: key, Old: "a"})
 		r.expect(0, "east:a@0s")
+		r.in.send(stream.Event[string]{Type: stream.Modified, Key: key, Object: "b"})
+		r.expect(0, "east:b@0s")
 		r.in.send(stream.Event[string]{Type: stream.Deleted, Cause: stream.Removed, Key: key, Object: "b"})
 		r.expect(0, "east:b@0s")
 	})

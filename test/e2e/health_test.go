@@ -23,7 +23,12 @@ func TestAReplicaThatLostItsStoreIsFoundAndLeft(t *testing.T) {
 				r.quietFor(healthyFor)
 				s.Inject(kubetest.Fault{Effect: kubetest.LoseStore, Scope: kubetest.OpenConnections})
 				s.put("c")
-				errorMentions(t, r.expectWithin(150*time.Second, "stale")[0].Err, "consistent read")
+				reason := r.expectWithin(150*time.Second, "stale")[0].Err
+				if s.http1 {
+					errorMentions(t, reason, "has been silent") // a probe on another connection may find it first
+				} else {
+					errorMentions(t, reason, "consistent read")
+				}
 				r.expectWithin(2*time.Second, "added c, synced (resumed)")
 			})
 		})

@@ -141,6 +141,7 @@ func TestAllStreamsLeaveADeadConnectionTogether(t *testing.T) {
 					equal(t, "changes", spell(r.changesUntil(0)), fmt.Sprint("added p", i))
 				}
 				equal(t, "within 150 s", time.Since(start) <= 150*time.Second, true)
+				time.Sleep(time.Second) // an old watch is closed just after its successor has brought the change
 				equal(t, "open connections", open.Load(), 1)
 			})
 		})

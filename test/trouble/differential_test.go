@@ -61,8 +61,9 @@ func TestAStreamIsNeverWorseThanAnInformer(t *testing.T) {
 	if total.compared < count {
 		t.Errorf("only %d changes were compared", total.compared)
 	}
-	if total.ourRecovery >= total.theirRecovery {
-		t.Errorf("where both recovered, the stream took %v in all, and the informer %v", total.ourRecovery, total.theirRecovery)
+	ours, theirs := total.ourRecovery+total.ourRecoveryAlone, total.theirRecovery+time.Duration(total.informerStuck)*longestRecovery
+	if ours >= theirs {
+		t.Errorf("the stream took %v in all to recover, and the informer at least %v", ours, theirs)
 	}
 	if total.ourSeats > mostSeatsInAll*total.theirSeats {
 		t.Errorf("the stream's requests weighed %d seats, and the informer's %d", total.ourSeats, total.theirSeats)
@@ -70,8 +71,9 @@ func TestAStreamIsNeverWorseThanAnInformer(t *testing.T) {
 }
 
 type result struct {
-	compared                   int // changes that the informer got through a watch from before the trouble
-	ourRecovery, theirRecovery time.Duration
+	compared                   int           // changes that the informer got through a watch from before the trouble
+	ourRecovery, theirRecovery time.Duration // where both recovered
+	ourRecoveryAlone           time.Duration // where the informer did not
 	informerStuck              int
 	ourSeats, theirSeats       int
 }
@@ -80,6 +82,7 @@ func (r *result) add(other result) {
 	r.compared += other.compared
 	r.ourRecovery += other.ourRecovery
 	r.theirRecovery += other.theirRecovery
+	r.ourRecoveryAlone += other.ourRecoveryAlone
 	r.informerStuck += other.informerStuck
 	r.ourSeats += other.ourSeats
 	r.theirSeats += other.theirSeats
@@ -292,7 +295,7 @@ func (tr *trial) awaitRecovery(r *result) {
 	case ours < 0:
 		tr.fail("the stream has not recovered in %v", longestRecovery)
 	case theirs < 0:
-		r.informerStuck = 1
+		r.informerStuck, r.ourRecoveryAlone = 1, ours
 	default:
 		r.ourRecovery, r.theirRecovery = ours, theirs
 	}
