@@ -122,6 +122,19 @@ func TestAScaleToZeroKeepsTheEndpointsThatStillServe(t *testing.T) {
 }
 
 func TestEachServiceOfEachClusterHasItsOwnEndpointsAfterRandomWrites(t *testing.T) {
+	followRandomWrites(t, address.Usable)
+}
+
+func TestAPolicyMayReorderAndRepeatEndpoints(t *testing.T) {
+	followRandomWrites(t, func(all []address.Endpoint) []address.Endpoint {
+		twice := slices.Repeat(address.Usable(all), 2)
+		slices.Reverse(twice)
+		return twice
+	})
+}
+
+// followRandomWrites takes a policy that keeps the endpoints that Usable does.
+func followRandomWrites(t *testing.T, policy func([]address.Endpoint) []address.Endpoint) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			memberList memory.Collection[int]
@@ -131,7 +144,7 @@ func TestEachServiceOfEachClusterHasItsOwnEndpointsAfterRandomWrites(t *testing.
 			origins    = map[string]bool{}
 		)
 		in := stream.MergeEach(eventtest.Of(memberList.Backend(nil)), func(stream.Key) stream.Pipeline[address.Slice] { return eventtest.Of(cluster.Backend(nil)) })
-		r := eventtest.Start(t, address.Endpoints(in, "http", address.Usable))
+		r := eventtest.Start(t, address.Endpoints(in, "http", policy))
 		r.UntilOK()
 		for range 300 {
 			switch name, origin := strconv.Itoa(random.IntN(4)), strconv.Itoa(random.IntN(2)); random.IntN(10) {
