@@ -36,7 +36,7 @@ var (
 	fleetSpan = flag.Duration("span", 5*time.Minute, "in BenchmarkNamespaces, how long each client runs")
 
 	// The default lets the collector run several times, even on the larger heap.
-	churnRounds = flag.Int("joins", 50_000, "in BenchmarkMemberChurn, how many members join and leave")
+	churnRounds = flag.Int("joins", 10_000, "in BenchmarkMemberChurn, how many members join and leave")
 )
 
 const configMapsPerNamespace = 3

@@ -1,6 +1,6 @@
 // Command chart draws the CPU figures of the benchmarks as an SVG:
 //
-//	go test -run '^$' -bench 'Replay|Operator' -benchtime 1x ./bench | go run ./bench/chart > docs/cpu.svg
+//	go test -bench 'Replay|Operator' ./bench -pods 15000 | go run ./bench/chart > docs/cpu.svg
 package main
 
 import (

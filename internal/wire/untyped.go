@@ -100,13 +100,14 @@ func (d *Decoder) untypedList(selected *fieldpath.Set, base any) (value any, sam
 	var element any
 	for more := c.enter(']'); more; more = c.next(']') {
 		c.failIf(d.spend(2, anySize)) // its place, and the value that this points to
-		i, equal := len(d.untypedEntries)-from, false
+		i := len(d.untypedEntries) - from
 		switch { // as in a typed list, an element that the base lacks is decoded beside the one before it
 		case i < len(old):
 			element = old[i]
 		case d.plan.bases == nil:
 			element = nil
 		}
+		var equal bool
 		element, equal = d.untyped(selected.Element(i), element)
 		d.untypedEntries, same = append(d.untypedEntries, entry[any]{value: element}), same && equal
 	}

@@ -65,7 +65,7 @@ func (s *yamlScanner) next() (value, error) {
 			err = errDocumentTooLarge
 		}
 		if err == nil {
-			v.json, err = toJSON(document, s.lines)
+			v.json, v.hasItems, err = toJSON(document, s.lines)
 		}
 		if err != nil {
 			return v, err
@@ -77,29 +77,31 @@ func (s *yamlScanner) next() (value, error) {
 	}
 }
 
-// toJSON parses a document once, unless it has a fault.
-func toJSON(text []byte, linesBefore int) ([]byte, error) {
+// toJSON parses a document once, unless it has a fault. It also reports whether that has a member "items".
+func toJSON(text []byte, linesBefore int) (data []byte, hasItems bool, err error) {
 	var first, second document
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	switch err := decoder.Decode(&first); {
 	case errors.Is(err, io.EOF):
-		return nil, nil
+		return nil, false, nil
 	case err != nil || first.repeatsKey:
-		return nil, describeFault(text, linesBefore, first.repeatsKey)
+		return nil, false, describeFault(text, linesBefore, first.repeatsKey)
 	case yamlsize.Of(first.value) > maxDocument: // aliases can stand for any size
-		return nil, errDocumentTooLarge
+		return nil, false, errDocumentTooLarge
 	case !errors.Is(decoder.Decode(&second), io.EOF):
-		return nil, errSeparator
+		return nil, false, errSeparator
 	}
 	value, err := withTextKeys(first.value)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	data, err := json.Marshal(value)
+	data, err = json.Marshal(value)
 	if err != nil {
-		return nil, fmt.Errorf("it cannot be converted to JSON: %w", err)
+		return nil, false, fmt.Errorf("it cannot be converted to JSON: %w", err)
 	}
-	return data, nil
+	object, _ := value.(map[string]any)
+	_, hasItems = object["items"]
+	return data, hasItems, nil
 }
 
 // A document is a YAML value that must not repeat a key at its top. Two files that were joined without a
@@ -171,6 +173,9 @@ func withTextKeys(value any) (_ any, err error) {
 func splitItems(document value) (value, error) {
 	if document.json[0] != '{' {
 		return value{line: document.line}, errors.New("it is not a JSON or YAML object; record with -o json or -o yaml")
+	}
+	if !document.hasItems && len(document.json) <= maxEntry { // the scanner words the error for a larger one
+		return document, nil
 	}
 	v, err := newScanner(bufio.NewReader(bytes.NewReader(document.json)), 0).next()
 	v.line = document.line
