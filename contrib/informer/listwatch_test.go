@@ -61,7 +61,7 @@ func (r *rig) expectEvents(w watch.Interface, want string) {
 	}
 }
 
-func (r *rig) watch(lw cache.Watcher, opts metav1.ListOptions) watch.Interface {
+func (r *rig) watch(lw *informer.ListWatch, opts metav1.ListOptions) watch.Interface {
 	r.t.Helper()
 	w, err := lw.Watch(opts)
 	r.check(err)
@@ -151,12 +151,12 @@ func TestInitialEventsComeBeforeTheListHasEnded(t *testing.T) {
 
 // counting is a wrapper like that of kube-state-metrics, whose alerts fire on the errors of List and Watch.
 type counting struct {
-	inner                   cache.ListerWatcher
+	inner                   cache.ListerWatcherWithContext
 	listErrors, watchErrors atomic.Int32
 }
 
 func (c *counting) List(opts metav1.ListOptions) (runtime.Object, error) {
-	list, err := c.inner.List(opts)
+	list, err := c.inner.ListWithContext(context.Background(), opts)
 	if err != nil {
 		c.listErrors.Add(1)
 	}
@@ -164,7 +164,7 @@ func (c *counting) List(opts metav1.ListOptions) (runtime.Object, error) {
 }
 
 func (c *counting) Watch(opts metav1.ListOptions) (watch.Interface, error) {
-	w, err := c.inner.Watch(opts)
+	w, err := c.inner.WatchWithContext(context.Background(), opts)
 	if err != nil {
 		c.watchErrors.Add(1)
 	}
