@@ -194,7 +194,12 @@ func (s *Session) cutWhileIdle(w *watch, now time.Time) bool {
 		// The proxy's buffer hides when the server last sent something.
 		return now.Sub(w.askedAt) >= usualIdleTimeout-time.Second/2
 	}
-	return s.follow.proxy.noteCut(now.Sub(later(w.askedAt, s.traffic.lastArrival())), now)
+	// The last bytes may have come from an older watch, and the last item before a bookmark that the backend left out.
+	silence := now.Sub(later(w.askedAt, w.heardAt))
+	if !isUsualIdleTimeout(silence) {
+		silence = now.Sub(later(w.askedAt, s.traffic.lastArrival()))
+	}
+	return s.follow.proxy.noteCut(silence, now)
 }
 
 // An idleProxy is what is known of a proxy that cuts silent responses.

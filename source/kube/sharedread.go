@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -35,7 +36,6 @@ type sharedReads struct {
 type sharedReading struct {
 	reading
 	answeredAt time.Time
-	reader     *int // tells the callers of get apart
 }
 
 // get returns a reading that accept is content with. That is the latest one with this key, or
@@ -57,25 +57,37 @@ func (s *sharedReads) get(ctx context.Context, key string, accept func(reading) 
 
 	// The first flight may have begun too early for this caller. The second cannot have.
 	const mostFlights = 2
-	me := new(int)
 	for range mostFlights {
-		flight := s.flights.DoChan(key, func() (any, error) {
-			r := sharedReading{reading: read(ctx), reader: me}
-			r.answeredAt = time.Now()
-			s.remember(key, r)
-			return r, nil
-		})
-		select {
-		case result := <-flight:
-			r := result.Val.(sharedReading)
-			if r.reader == me || serves(r) {
-				return r.reading
-			}
-		case <-ctx.Done():
-			return reading{err: context.Cause(ctx)}
+		r, ours := s.join(ctx, key, read)
+		if ours || serves(r) {
+			return r.reading
 		}
 	}
 	return read(ctx)
+}
+
+// join waits for the flight with this key, and starts it if there is none. It reports whether the result is the caller's own.
+func (s *sharedReads) join(ctx context.Context, key string, read func(context.Context) reading) (_ sharedReading, ours bool) {
+	// Whoever sets this first decides whether read is called. So it never outlives the call of join.
+	var decided atomic.Bool
+	flight := s.flights.DoChan(key, func() (any, error) {
+		if decided.Swap(true) {
+			return sharedReading{reading: reading{err: context.Canceled}}, nil
+		}
+		r := sharedReading{reading: read(ctx)}
+		r.answeredAt = time.Now()
+		s.remember(key, r)
+		return r, nil
+	})
+	select {
+	case result := <-flight:
+		return result.Val.(sharedReading), decided.Load()
+	case <-ctx.Done():
+		if decided.Swap(true) {
+			<-flight
+		}
+		return sharedReading{reading: reading{err: context.Cause(ctx)}}, true
+	}
 }
 
 func (s *sharedReads) remember(key string, r sharedReading) {

@@ -38,6 +38,9 @@ func (x *exchange) write(data []byte) {
 		step := len(data)
 		var slow *injected
 		x.locked(func() { slow, x.wroteAt = x.under(Slow), time.Now() })
+		if x.r.Context().Err() != nil {
+			return // a cut came first, and nothing may follow its silence
+		}
 		if slow != nil {
 			step = min(step, max(1, slow.BytesPerSecond/stepsPerSecond))
 		}

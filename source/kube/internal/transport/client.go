@@ -152,13 +152,13 @@ func (c *Client[S]) releaseSlot() {
 }
 
 // Leave makes the next request take another connection, which may lead to a better replica.
-// With retire, the link's other clients leave it too. Open requests stay where they are.
+// Retire says that the link was silent, and makes its other clients leave it too. Open requests stay where they are.
 func (c *Client[S]) Leave(retire bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l := c.link
-	if l == nil {
-		return
+	if l == nil || retire && time.Since(l.created) < time.Second {
+		return // a link that new has not been silent: the client has just come from one that another has retired
 	}
 	c.pool.mu.Lock()
 	l.retired = l.retired || retire
