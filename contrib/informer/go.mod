@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-logr/logr v1.4.2
-	github.com/kubestream/kubestream v0.0.0-20270101112213-9c5f3e48fcf2
+	github.com/kubestream/kubestream v0.0.0-20270102170545-d8e26877d7b5
 	golang.org/x/sync v0.12.0
 	k8s.io/api v0.34.0
 	k8s.io/apimachinery v0.34.0
