@@ -105,7 +105,8 @@ type upToDate[T any] struct {
 	source.Describer
 }
 
-func (upToDate[T]) Watch(ctx context.Context, _ source.WatchRequest) (source.Watcher[T], error) {
+func (upToDate[T]) Watch(ctx context.Context, req source.WatchRequest) (source.Watcher[T], error) {
+	req.Run.Use(source.Abilities{Compare: kube.CompareCursors, Head: func(_ context.Context, cursor string) (string, error) { return cursor, nil }})
 	return heartbeats[T](func() error { time.Sleep(10 * time.Millisecond); return ctx.Err() }), nil
 }
 
