@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,6 +70,45 @@ func TestABackendWithoutCursorsIsListedAtEachReconnection(t *testing.T) {
 		close(changes)
 		if got, want := eventsFor(s, time.Second), "deleted a (missed), modified b, synced (listed)"; !strings.HasPrefix(got, want) {
 			t.Errorf("got %q, want %q first", got, want)
+		}
+	})
+}
+
+// beating is a backend without abilities, whose watch says ten times a second that it has nothing to send.
+type beating struct{ watches atomic.Int32 }
+
+func (b *beating) List(context.Context, source.ListRequest, func(source.Item[int]) error) (source.Page, error) {
+	return source.Page{Cursor: "1"}, nil
+}
+
+func (b *beating) Watch(ctx context.Context, _ source.WatchRequest) (source.Watcher[int], error) {
+	return heartbeats{ctx: ctx, cut: time.After(time.Duration(b.watches.Add(1)) * time.Minute)}, nil
+}
+
+type heartbeats struct {
+	ctx context.Context
+	cut <-chan time.Time
+}
+
+func (heartbeats) Close() {}
+
+func (h heartbeats) Next() (source.Item[int], error) {
+	select {
+	case <-time.After(time.Second / 10):
+		return source.Item[int]{Op: source.Progress}, nil
+	case <-h.cut:
+		return source.Item[int]{}, errors.New("cut")
+	case <-h.ctx.Done():
+		return source.Item[int]{}, h.ctx.Err()
+	}
+}
+
+func TestHeartbeatsShowThatAReplayIsOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := kubestream.Pipeline(&beating{}).Start(t.Context())
+		defer s.Close()
+		if got, want := eventsFor(s, 2*time.Minute), "synced (listed), stale, synced (resumed)"; got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	})
 }

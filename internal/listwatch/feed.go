@@ -84,8 +84,12 @@ func (s typedSession[T]) pass(w *watch, item *source.Item[T], now time.Time) err
 	}
 
 	switch {
-	case isProgress && !isNew && w.position == s.cursor && (item.Cursor == "" || item.Cursor == s.cursor):
+	case isProgress && item.Cursor == "" && w.position == s.cursor:
 		s.noteHeartbeat(w, now)
+	case isProgress && !isNew && item.Cursor == s.cursor:
+		if w.isProbe || s.traffic.justWoke() { // else it may be the end of an old backlog
+			s.noteHeartbeat(w, now)
+		}
 	case isProgress && isNew && !w.isProbe && s.traffic.justWoke():
 		s.health.drainedAt = later(s.health.drainedAt, now)
 		w.quietSince = now

@@ -97,7 +97,7 @@ func (s *Session) noteProgress() {
 // noteHeartbeat takes note of a watch that says that it has nothing to send.
 func (s *Session) noteHeartbeat(w *watch, now time.Time) {
 	h := &s.health
-	if now.Sub(w.quietSince) < idle || !w.isProbe && now.Sub(s.traffic.lastArrival()) < lull && !s.traffic.justWoke() {
+	if now.Sub(w.quietSince) < idle {
 		return
 	}
 	h.drainedAt = now
