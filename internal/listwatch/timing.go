@@ -10,7 +10,7 @@ const (
 	// shortestWatch is the least that Kubernetes can be asked for.
 	shortestWatch = time.Second
 
-	// bookmarkedWatch is the shortest watch in which Kubernetes sends a bookmark.
+	// bookmarkedWatch is the shortest watch in which Kubernetes may send a bookmark.
 	bookmarkedWatch = 3 * time.Second
 
 	// idle is how long a watch must bring nothing before its Progress shows that nothing is left to send.
@@ -46,7 +46,7 @@ const (
 type timing struct{ stall time.Duration }
 
 // share returns the time that is so many seconds by default.
-func (t timing) share(seconds time.Duration) time.Duration { return t.stall / 80 * seconds }
+func (t timing) share(seconds int) time.Duration { return t.stall / 80 * time.Duration(seconds) }
 
 // oldest is the age at which a view is stale. It is 147 s, so that the reader knows within 150 s.
 func (t timing) oldest() time.Duration { return t.share(147) }

@@ -121,14 +121,21 @@ func (c *checker) head(ctx context.Context, cursor string) (string, error) {
 
 // lags is [source.Abilities.Lags]. Before 1.31 the cache of a quiet resource often seems to lag.
 //
-// A resource without a cache, such as Events, has no bookmarks. Its watch is replayed by etcd and
-// filtered by the server, and may be silent for long. So silence counts only once a bookmark has been seen.
+// Without a cache, etcd replays the watch and the server filters it, so it may be silent for long before it has caught up.
 func (c *checker) lags(ctx context.Context, head string) (bool, error) {
-	if !c.bookmarks.last().seen {
+	if c.uncached() {
 		return true, nil
 	}
 	cached := c.readVersion(ctx, fromCache)
 	return older(cached.version, head), cached.err
+}
+
+// uncached reports whether the resource seems to have no watch cache. Only a cache sends bookmarks, but
+// a short watch often gets none. So a young run goes by the default, which is to cache all but Events.
+func (c *checker) uncached() bool {
+	last := c.bookmarks.last()
+	overdue := !last.at.IsZero() && time.Since(last.at) > longestBookmarkGap
+	return !last.seen && (overdue || c.resource == "events" || c.resource == "events.events.k8s.io")
 }
 
 // prove is [source.Abilities.Prove].

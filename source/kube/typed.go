@@ -79,13 +79,16 @@ func objectType[T Object, L runtime.Object]() reflect.Type {
 }
 
 // Describe gives no Server, since the client does not tell it. A checkpoint therefore lists at each start.
-func (b *typedBackend[T, L]) Describe() source.Description {
+func (b *typedBackend[T, L]) Describe() source.Description { return b.query.describe(b.resource(), "") }
+
+// resource guesses the name of the resource from that of T.
+func (b *typedBackend[T, L]) resource() string {
 	t := reflect.TypeFor[T]()
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	resource, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: t.Name()})
-	return b.query.describe(strings.Replace(resource.Resource, "unstructureds", "objects", 1), "")
+	return strings.Replace(resource.Resource, "unstructureds", "objects", 1)
 }
 
 // A typedRun is what the backend remembers for one run of a pipeline.
@@ -100,6 +103,7 @@ func (b *typedBackend[T, L]) start(run *source.Run) *typedRun[T] {
 	reads := new(sharedReads) // nothing shows which streams share the client's connections
 	checker := &checker{
 		selection: b.selection,
+		resource:  b.resource(),
 		readPage:  func(ctx context.Context, req pageRequest) (metav1.ListMeta, error) { return b.readPage(ctx, req, nil) },
 		mayWatch:  b.watchNothing,
 		shared:    func() *sharedReads { return reads },

@@ -98,11 +98,10 @@ func TestTheRealVersionCheckWorksWithAndWithoutNamespaces(t *testing.T) {
 		var run source.Run
 		page := must.Get(backend.List(t.Context(), source.ListRequest{Run: &run}, func(source.Item[struct{}]) error { return nil }))
 		head, err := run.Abilities().Head(t.Context(), page.Cursor)
-		// Before a watch has had a bookmark, its silence is no evidence.
 		lags, lagsErr := run.Abilities().Lags(t.Context(), head)
 		provedAt, proofErr := run.Abilities().Prove(t.Context(), page.Cursor, time.Now())
 		run.End()
-		if order, unordered := kube.CompareCursors(head, page.Cursor); errors.Join(err, unordered, lagsErr, proofErr) != nil || order < 0 || !lags || provedAt.IsZero() {
+		if order, unordered := kube.CompareCursors(head, page.Cursor); errors.Join(err, unordered, lagsErr, proofErr) != nil || order < 0 || lags || provedAt.IsZero() {
 			t.Errorf("%s: got %+v after %s, and %v", resource, head, page.Cursor, errors.Join(err, unordered, lagsErr, proofErr))
 		}
 	}
