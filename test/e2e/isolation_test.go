@@ -106,7 +106,7 @@ func TestEverySinkRunsAStreamOfItsOwn(t *testing.T) {
 	for name, run := range map[string]func(context.Context, ints) error{
 		"Start": func(ctx context.Context, p ints) error {
 			s := p.Start(ctx)
-			for range s.Events() {
+			for range s.Events() { //nolint:revive // the events are of no use
 			}
 			return s.Err()
 		},

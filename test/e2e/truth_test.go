@@ -166,12 +166,13 @@ func TestAnAuditFindsASpecThatDiffersFromTheServers(t *testing.T) {
 		defer pods.Close()
 		first := <-pods.Events()
 		first.Object.Spec.NodeName = "edited" // the kind of bug that an audit is for
+		s.put("later")                        // its event orders the edit before the audit, for the race detector
 		var events []stream.Event[*corev1.Pod]
-		for range 4 {
+		for range 5 {
 			events = append(events, <-pods.Events())
 		}
-		equal(t, "events", spell(events), "synced (listed), stale, modified web-0, synced (listed)")
-		equal(t, "the node", events[2].Object.Spec.NodeName, "n1")
+		equal(t, "events", spell(events), "synced (listed), added later, stale, modified web-0, synced (listed)")
+		equal(t, "the node", events[3].Object.Spec.NodeName, "n1")
 	})
 }
 

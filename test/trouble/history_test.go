@@ -62,7 +62,7 @@ func TestWaitingForARestartAfterARestoreIsCheap(t *testing.T) {
 		s := kubestream.Pipeline(kubestream.Pods(server.Config(), kube.Query{})).Start(t.Context())
 		defer s.Close()
 		go func() {
-			for range s.Events() {
+			for range s.Events() { //nolint:revive // the events are of no use
 			}
 		}()
 		time.Sleep(time.Second)

@@ -94,7 +94,7 @@ func TestAFleetDoesNotRenewAllItsWatchesAtOnce(t *testing.T) {
 			return kubestream.Pipeline(kube.HTTP[*corev1.Pod](cfg, kube.ResourceOf(&corev1.Pod{}), kube.Query{Namespace: namespace}))
 		}).Start(t.Context())
 		time.AfterFunc(25*time.Minute, func() { s.Close() })
-		for range s.Events() {
+		for range s.Events() { //nolint:revive // the events are of no use
 		}
 		mu.Lock()
 		defer mu.Unlock()
