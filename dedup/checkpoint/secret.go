@@ -18,7 +18,8 @@ import (
 const secretSearchDepth = 8
 
 func refuseSecret(what string) error {
-	return pipe.AsMistake(fmt.Errorf("%w (%s): leave them out of the states with stream.Map, or set Options.SaveSecrets", ErrSecret, what))
+	const remedy = "use stream.Map to drop them, and kubectl's last-applied annotation that repeats them, or set Options.SaveSecrets"
+	return pipe.AsMistake(fmt.Errorf("%w (%s): %s", ErrSecret, what, remedy))
 }
 
 // checkSecretSource refuses a source of Secrets that gives their values straight to the
