@@ -24,7 +24,7 @@ type plugin struct {
 	dir string
 }
 
-const pluginScript = `cd "$0"
+const pluginScript = `cd "$0" || exit # a late run finds the folder gone
 echo >>runs
 while [ -e hang ]; do sleep 0.05; done
 [ -e token ] || exit 1 # the test has ended
