@@ -75,20 +75,7 @@ func TestACheckpointKeepsItsMembersWhileTheirListIsStillLoading(t *testing.T) {
 				fleet := stream.MergeEachOf(kubestream.Pipeline(memberList.Backend(nil)), func(_ stream.Key, namespace string) stream.Pipeline[name] {
 					return namesOf(server.Config(), &corev1.ConfigMap{}, kube.Query{Namespace: namespace}, kubestream.Options[name]{Checkpoint: saved})
 				})
-				var changes []string
-				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-				defer cancel()
-				err := saved.Run(ctx, fleet, func(ev stream.Event[name]) error {
-					if ev.Type.IsChange() {
-						changes = append(changes, fmt.Sprint(ev.Type, " ", ev.Key))
-					}
-					return nil
-				})
-				if !errors.Is(err, context.DeadlineExceeded) {
-					t.Fatal(err)
-				}
-				slices.Sort(changes)
-				return strings.Join(changes, ", ")
+				return changesOfOneRun(t, saved, fleet, 5*time.Minute)
 			}
 			for _, c := range []struct{ members, want string }{{"a b", "added a:a/c, added b:b/c"}, {"a b", ""}, {"a", "deleted b:b/c"}} {
 				if got := run(strings.Fields(c.members)...); got != c.want {

@@ -184,7 +184,7 @@ func TestKindsComposeWithClustersNamespacesAndACheckpoint(t *testing.T) {
 					})
 				})
 			})
-			if got := changesOfOneRun(t, saved, all); got != want {
+			if got := changesOfOneRun(t, saved, all, 20*time.Second); got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
 			}
 		}
@@ -207,7 +207,7 @@ func TestARestartKeepsTheVersionOfAKindAndTheObjectsOfAGroupThatIsDown(t *testin
 			saved := checkpoint.New(file, checkpoint.Options[anyObject]{ChangesOnly: true})
 			return changesOfOneRun(t, saved, kubestream.InClusters(map[string]*rest.Config{"east": server.Config()}, func(cfg *rest.Config) stream.Pipeline[anyObject] {
 				return ofKinds(cfg, "prod", "all", kubestream.Options[anyObject]{Checkpoint: saved})
-			}))
+			}), 20*time.Second)
 		}
 		run()
 
@@ -231,12 +231,12 @@ func TestARestartKeepsTheVersionOfAKindAndTheObjectsOfAGroupThatIsDown(t *testin
 }
 
 // changesOfOneRun is for a synctest bubble.
-func changesOfOneRun(t *testing.T, saved *checkpoint.Checkpoint[anyObject], p stream.Pipeline[anyObject]) string {
+func changesOfOneRun[T any](t *testing.T, saved *checkpoint.Checkpoint[T], p stream.Pipeline[T], length time.Duration) string {
 	t.Helper()
 	var changes []string
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), length)
 	defer cancel()
-	err := saved.Run(ctx, p, func(ev stream.Event[anyObject]) error {
+	err := saved.Run(ctx, p, func(ev stream.Event[T]) error {
 		if ev.Type.IsChange() {
 			changes = append(changes, fmt.Sprint(ev.Type, " ", ev.Key))
 		}
