@@ -131,7 +131,7 @@ func (c *checker) lags(ctx context.Context, head string) (bool, error) {
 }
 
 // uncached reports whether the resource seems to have no watch cache. Only a cache sends bookmarks, but
-// a short watch often gets none. So a young run goes by the default, which is to cache all but Events.
+// a short watch often gets none. So until one is overdue, it assumes the server's default: all but Events are cached.
 func (c *checker) uncached() bool {
 	last := c.bookmarks.last()
 	overdue := !last.at.IsZero() && time.Since(last.at) > longestBookmarkGap
