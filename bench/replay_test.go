@@ -20,6 +20,7 @@ import (
 var (
 	podCount   = flag.Int("pods", 2000, "the size of the cluster; the manual's figures are for 15000")
 	large      = flag.Bool("large", false, "run BenchmarkScaling, which needs ten times the size")
+	dripFor    = flag.Duration("drip", 0, "how long the jobs at 100 updates a second run; in less than a minute, a large heap may never be collected")
 	busy       = flag.Bool("status", false, "let every update change the status and its entry in managedFields, as a kubelet's does")
 	individual = flag.Bool("individual", false, "give each pod its own times and token volume, and the container statuses of Kubernetes 1.34")
 )
@@ -100,6 +101,7 @@ func servers(tb testing.TB) func(testing.TB, workload.Spec) *workload.Server {
 	}
 	tb.Cleanup(stop)
 	return func(tb testing.TB, spec workload.Spec) *workload.Server {
+		spec.DripFor = *dripFor
 		if server == nil || server.Spec != spec {
 			stop()
 			var err error

@@ -1,12 +1,14 @@
 package workload
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +25,8 @@ var Custom = schema.GroupVersionResource{Group: "example.com", Version: "v1", Re
 // FlipEvery is how many updates there are to each that changes readiness.
 const FlipEvery = 5
 
+const dripPause = 10 * time.Millisecond
+
 // A Spec says what to serve.
 type Spec struct {
 	Pods, Updates int
@@ -38,6 +42,9 @@ type Spec struct {
 
 	// Individual makes the pods of one workload differ more: see [Individualize].
 	Individual bool
+
+	// DripFor is how long a drip lasts, if there are enough updates. The default is a twentieth of them.
+	DripFor time.Duration
 }
 
 func (s Spec) pod(i int, ready bool, version int) *corev1.Pod {
@@ -57,7 +64,10 @@ func (s Spec) TrickleLength() int {
 }
 
 // DripLength is how many of the updates a drip plays. The last of them changes readiness.
-func (s Spec) DripLength() int { return min(s.Updates/20, 2000) / FlipEvery * FlipEvery }
+func (s Spec) DripLength() int {
+	length := cmp.Or(int(s.DripFor/dripPause), min(s.Updates/20, 2000))
+	return min(length, s.Updates) / FlipEvery * FlipEvery
+}
 
 // A script holds every frame, encoded beforehand, so that all clients get the same bytes at the same pace.
 type script struct {

@@ -110,7 +110,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case Trickle, Drip:
 			length, pause := h.TrickleLength(), time.Millisecond
 			if command == Drip {
-				length, pause = h.DripLength(), 10*time.Millisecond
+				length, pause = h.DripLength(), dripPause
 			}
 			for _, frame := range h.updates[:length] {
 				time.Sleep(pause)
