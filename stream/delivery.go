@@ -1,10 +1,6 @@
 package stream
 
-import (
-	"context"
-
-	"github.com/kubestream/kubestream/internal/pipe"
-)
+import "context"
 
 // A readerState is what a reader knows, apart from the objects and the cursors.
 type readerState[T any] struct {
@@ -24,12 +20,12 @@ func (r *readerState[T]) advance(ev *Event[T]) (onlyCursor bool) {
 func (s *Stream[T]) deliver(ctx context.Context, p Pipeline[T]) error {
 	to := newObservedEmitter(ctx, s.events, &s.monitor)
 	var reader readerState[T]
-	return pipe.Each(ctx, p, func(ev Event[T]) error {
-		onlyCursor := reader.advance(&ev)
+	return p.readSlowly(ctx, func(ev *Event[T]) error {
+		onlyCursor := reader.advance(ev)
 		if onlyCursor {
 			return nil
 		}
-		return to.send(&ev)
+		return to.send(ev)
 	})
 }
 

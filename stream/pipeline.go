@@ -22,12 +22,17 @@ type Pipeline[T any] func(ctx context.Context, out chan<- Event[T]) error
 // So to read some other stream inside a stage, use [Pipeline.Start], [Handlers] or a store in place of Each.
 func (p Pipeline[T]) Each(ctx context.Context, visit func(Event[T]) error) error {
 	pipe.NotNil("Pipeline.Each", p == nil || visit == nil)
-	// Unbuffered, since visit may be slow and a queue of old events would undo Coalesce.
 	var health Health
-	return pipe.Each(ctx, p, func(ev Event[T]) error {
+	return p.readSlowly(ctx, func(ev *Event[T]) error {
 		ev.followHealth(&health)
-		return visit(ev)
+		return visit(*ev)
 	})
+}
+
+// readSlowly runs p for a reader that may be slow. Only the events of one batch are queued, since they
+// take effect together. A queue of older events would undo Coalesce, and hide from the stats that the reader is behind.
+func (p Pipeline[T]) readSlowly(ctx context.Context, visit func(*Event[T]) error) error {
+	return pipe.DrainSlowly(ctx, p, func(ev Event[T]) bool { return ev.Continues }, visit)
 }
 
 // Batches is [Pipeline.Each] for a stage that needs settled views: it calls visit

@@ -17,8 +17,9 @@ const Burst = 128
 // the inbox in the context, and puts values in a queue while the receiver is busy. The receiver
 // empties that queue before it turns to the channel again, so the values keep their order.
 type Inbox[E any] struct {
-	values chan E
-	spare  *sync.Pool // of empty queues, shared by all inboxes of this type
+	values   chan E
+	spare    *sync.Pool   // of empty queues, shared by all inboxes of this type
+	mayQueue func(E) bool // nil if any value may
 
 	mu     sync.Mutex // guards the next two fields
 	idle   bool       // the receiver has found the queue empty, and waits on the channel
@@ -37,8 +38,12 @@ var spareQueues sync.Map // from the type of the values to a *sync.Pool of *[]E
 
 // Queue is [Connect] for a receiver that keeps up, so that a queue before it delays nothing.
 func Queue[E any](ctx context.Context, up func(context.Context, chan<- E) error, down func(*Inbox[E]) error) error {
+	return queueSome(ctx, up, nil, down)
+}
+
+func queueSome[E any](ctx context.Context, up func(context.Context, chan<- E) error, mayQueue func(E) bool, down func(*Inbox[E]) error) error {
 	spare, _ := spareQueues.LoadOrStore(reflect.TypeFor[E](), &sync.Pool{New: func() any { return new([]E) }})
-	in := &Inbox[E]{values: make(chan E), spare: spare.(*sync.Pool)}
+	in := &Inbox[E]{values: make(chan E), spare: spare.(*sync.Pool), mayQueue: mayQueue}
 	defer func() {
 		// The context leads to the inbox, and a transport may keep that context for a while.
 		var none E
@@ -47,9 +52,15 @@ func Queue[E any](ctx context.Context, up func(context.Context, chan<- E) error,
 	return connect(context.WithValue(ctx, inboxKey{}, in), in.values, up, func() error { return down(in) })
 }
 
-// Drain is [Each] with a [Queue]. Visit may change the value, but must not keep the pointer.
+// Drain runs up behind a [Queue], and calls visit with every value. Visit may change the value, but must not keep the pointer.
 func Drain[E any](ctx context.Context, up func(context.Context, chan<- E) error, visit func(*E) error) error {
-	return Queue(ctx, up, func(in *Inbox[E]) error {
+	return DrainSlowly(ctx, up, nil, visit)
+}
+
+// DrainSlowly is [Drain] for a visit that may fall behind. Only the values that mayQueue accepts
+// are queued. Any other holds its sender up until visit has had all the earlier ones.
+func DrainSlowly[E any](ctx context.Context, up func(context.Context, chan<- E) error, mayQueue func(E) bool, visit func(*E) error) error {
+	return queueSome(ctx, up, mayQueue, func(in *Inbox[E]) error {
 		for {
 			value := in.receive()
 			if value == nil {
@@ -167,6 +178,8 @@ func (s Sender[E]) Try(value *E) bool {
 		sent := trySend(s.out, value)
 		in.idle = !sent
 		return sent
+	case in.mayQueue != nil && !in.mayQueue(*value):
+		return false
 	case in.queued == nil:
 		in.queued = in.spare.Get().(*[]E)
 	case len(*in.queued) == Burst:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"runtime"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -78,6 +80,36 @@ func TestAnInboxQueuesOneBurstForABusyReceiver(t *testing.T) {
 		})
 		if accepted != pipe.Burst {
 			t.Errorf("%d values were accepted, want %d", accepted, pipe.Burst)
+		}
+	})
+}
+
+func TestASlowReceiverQueuesOnlyWhatItAccepts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			sent atomic.Int32
+			got  []int
+		)
+		up := func(ctx context.Context, out chan<- int) error {
+			to := pipe.To(ctx, out)
+			for i := range 10 {
+				if err := to.Send(ctx, &i); err != nil {
+					return err
+				}
+				sent.Add(1)
+			}
+			return nil
+		}
+		err := pipe.DrainSlowly(t.Context(), up, func(value int) bool { return value != 5 }, func(value *int) error {
+			synctest.Wait()
+			if *value < 5 && sent.Load() != 5 {
+				t.Errorf("while %d is visited, %d values have been sent, want 5", *value, sent.Load())
+			}
+			got = append(got, *value)
+			return nil
+		})
+		if err != nil || len(got) != 10 || !slices.IsSorted(got) {
+			t.Errorf("got %v and the error %v", got, err)
 		}
 	})
 }

@@ -46,21 +46,6 @@ func connect[E any](ctx context.Context, values chan E, up func(context.Context,
 	}
 }
 
-// Each runs up and calls visit with every value that it sends.
-func Each[E any](ctx context.Context, up func(context.Context, chan<- E) error, visit func(E) error) error {
-	return Connect(ctx, up, func(values <-chan E) error {
-		for value := range values {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			if err := visit(value); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
 // Send sends value, unless ctx ends while it waits.
 func Send[E any](ctx context.Context, out chan<- E, value E) error {
 	return Sender[E]{out: out}.Send(ctx, &value)
