@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubestream/kubestream/internal/podfields"
+	"github.com/kubestream/kubestream/internal/slicefields"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/source/kube"
 	"github.com/kubestream/kubestream/stream/address"
@@ -37,5 +38,5 @@ func EndpointSlices(cfg *rest.Config, namespace, service string) source.Backend[
 	if service == "" {
 		return source.Invalid[address.Slice](errors.New("the name of the Service is empty"))
 	}
-	return source.ProjectAs(kube.HTTP[*discoveryv1.EndpointSlice](cfg, res, q), summary, address.SummarizeSlice)
+	return source.ProjectAs(kube.HTTP[slicefields.Slice](cfg, res, q), summary, slicefields.Slice.Summarize)
 }

@@ -45,20 +45,15 @@ func (f *Summary) Recycle(wire.Token) {
 	spec, status := f.Spec, f.Status
 	*f = Summary{}
 	f.Spec.Containers, f.Spec.InitContainers = recycled(spec.Containers), recycled(spec.InitContainers)
-	f.Status.PodIPs, f.Status.Conditions = emptied(status.PodIPs), emptied(status.Conditions)
+	f.Status.PodIPs, f.Status.Conditions = wire.Emptied(status.PodIPs), wire.Emptied(status.Conditions)
 }
 
 func recycled(containers []container) []container {
 	all := containers[:cap(containers)]
 	for i := range all {
-		all[i] = container{Ports: emptied(all[i].Ports)}
+		all[i] = container{Ports: wire.Emptied(all[i].Ports)}
 	}
 	return all[:0]
-}
-
-func emptied[E any](list []E) []E {
-	clear(list[:cap(list)])
-	return list[:0]
 }
 
 var scratch = sync.Pool{New: func() any { return new(corev1.Pod) }}

@@ -16,6 +16,12 @@ import (
 // its slices can serve again. Recycle empties it, and zeroes that room.
 type Scratch interface{ Recycle(Token) }
 
+// Emptied returns a list for a [Scratch] to use again.
+func Emptied[E any](list []E) []E {
+	clear(list[:cap(list)])
+	return list[:0]
+}
+
 // Token keeps a user's type from being a [Scratch] by accident.
 type Token struct{}
 

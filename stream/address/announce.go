@@ -4,8 +4,6 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
-
-	"github.com/kubestream/kubestream/stream"
 )
 
 // An announced is an endpoint that the reader has. It is nearly always an entry of a slice
@@ -19,21 +17,25 @@ func (a announced) target() netip.AddrPort {
 	return netip.AddrPortFrom(a.entry.Addresses[0].Addr(), a.port)
 }
 
-// event returns a change of the endpoint in the Service with this key.
-func (a announced) event(change stream.Type, service stream.Key) stream.Event[Endpoint] {
+// endpoint returns what the reader gets, in a stream whose Service has this origin.
+func (a announced) endpoint(origin string) Endpoint {
 	e := *a.entry
 	e.Addresses = slices.Clone(e.Addresses)
 	e.Addresses[0] = a.target()
 	if e.Pod.Name != "" {
-		e.Pod.Origin = service.Origin // so that the key finds the pod in a merge of the same clusters
+		e.Pod.Origin = origin // so that the key finds the pod in a merge of the same clusters
 	}
-	var room [128]byte
-	name := append(room[:0], service.Name...)
-	if len(name) > 0 {
-		name = append(name, '/')
-	}
-	key := service.WithName(string(a.target().AppendTo(name)))
-	return stream.Event[Endpoint]{Type: change, Continues: true, Key: key, UID: e.PodUID, Object: e}
+	return e
+}
+
+// told is what the reader has of one Service.
+type told struct {
+	endpoints []announced
+
+	// If the choice was plain, it can be made again, so its layout is kept in place of its endpoints.
+	plain  layout
+	count  int // of the endpoints in the plain choice; zero if the choice was not plain
+	isIPv4 bool
 }
 
 // An announcer turns the changes of Services into those of their endpoints.
@@ -47,31 +49,78 @@ func newAnnouncer(policy func([]Endpoint) []Endpoint) *announcer {
 	return &announcer{policy: policy, isUsable: reflect.ValueOf(policy).Pointer() == reflect.ValueOf(Usable).Pointer()}
 }
 
-// choose returns the endpoints of a Service that the policy keeps.
-func (a *announcer) choose(s *service) []announced {
-	listings := a.listingsOf(s.present(), s.port)
-	if len(listings) == 0 {
-		return nil
-	}
-	// A policy may keep its argument, so it needs a copy of every endpoint, and that takes most of
-	// the time. Without a policy that is not needed, nor for Usable while an endpoint of the only IP family is ready.
-	oneFamily := listings[0].target.Addr().Is4() == listings[len(listings)-1].target.Addr().Is4()
-	if oneFamily && (a.policy == nil || a.isUsable) {
-		kept := make([]announced, 0, len(listings))
-		for _, l := range listings {
-			if a.policy == nil || l.entry.Ready {
-				kept = append(kept, l.asAnnounced())
-			}
+// announce works out the endpoints of some Services again, and returns how they differ from those
+// announced. So an endpoint that moves to another slice within a batch causes no event.
+func (a *announcer) announce(changed services) changes[Endpoint] {
+	revisions := make([]revision, 0, len(changed))
+	for key, s := range changed {
+		before, after, ok := a.reviseEdited(s)
+		if !ok {
+			before, after = a.reviseAll(s)
 		}
-		if len(kept) > 0 {
-			return kept
+		revisions = append(revisions, revision{key, s, before, after})
+	}
+	return changesOf(revisions)
+}
+
+// reviseAll chooses the endpoints of a Service anew. It returns those that the reader had, and those that it gets.
+func (a *announcer) reviseAll(s *service) (before, after []announced) {
+	before = s.told.endpoints
+	if was := s.told.plain; s.told.count > 0 {
+		before = a.choosePlainly(a.listingsOf(plainSlices(was.slices), was.port))
+	}
+	s.told = told{}
+	listings := a.listingsOf(plainSlices(s.now.slices), s.now.port)
+	if len(listings) == 0 {
+		return before, nil
+	}
+	isIPv4 := listings[0].target.Addr().Is4()
+	if isIPv4 == listings[len(listings)-1].target.Addr().Is4() && (a.policy == nil || a.isUsable) {
+		after = a.choosePlainly(listings)
+		if len(after) > 0 {
+			s.told = told{plain: s.now, count: len(after), isIPv4: isIPv4}
+			return before, after
 		}
 	}
 	endpoints := pairUp(listings)
 	if a.policy != nil {
 		endpoints = a.policy(endpoints)
 	}
-	return toAnnounce(endpoints, listings)
+	s.told.endpoints = toAnnounce(endpoints, listings)
+	return before, s.told.endpoints
+}
+
+// choosePlainly judges each address by itself. That is right for a Service with one IP family if there is no
+// policy, and for Usable while an endpoint is ready. It spares the copy of every endpoint that a policy needs.
+func (a *announcer) choosePlainly(listings []listing) []announced {
+	kept := make([]announced, 0, len(listings))
+	for _, l := range listings {
+		if a.policy == nil || l.entry.Ready {
+			kept = append(kept, l.asAnnounced())
+		}
+	}
+	return kept
+}
+
+// reviseEdited is reviseAll for only the addresses whose entries have changed, so that a large Service costs little
+// more than a small one. It does nothing and returns false unless the choice was plain, and stays so.
+func (a *announcer) reviseEdited(s *service) (before, after []announced, ok bool) {
+	was := s.told.plain
+	if s.told.count == 0 {
+		return nil, nil, false
+	}
+	edited, ok := editedAddresses(was, s.now)
+	if !ok || slices.ContainsFunc(edited, func(ip netip.Addr) bool { return ip.Is4() != s.told.isIPv4 }) {
+		return nil, nil, false
+	}
+	before = a.choosePlainly(a.listingsOf(was.entriesAt(edited), was.port))
+	after = a.choosePlainly(a.listingsOf(s.now.entriesAt(edited), s.now.port))
+	count := s.told.count - len(before) + len(after)
+	if count == 0 {
+		return nil, nil, false
+	}
+	s.told.plain, s.told.count = s.now, count
+	return before, after, true
 }
 
 func (l listing) asAnnounced() announced {
@@ -81,68 +130,6 @@ func (l listing) asAnnounced() announced {
 	own := *l.entry // of a Slice that was made by hand
 	own.Addresses = []netip.AddrPort{l.target}
 	return announced{&own, l.target.Port()}
-}
-
-// announce works out the endpoints of some Services again, and returns how they differ from those
-// announced. So an endpoint that moves to another slice within a batch causes no event.
-func (a *announcer) announce(changed services) []stream.Event[Endpoint] {
-	chosen, added := make(map[stream.Key][]announced, len(changed)), 0
-	for key, s := range changed {
-		chosen[key] = a.choose(s)
-		added += max(0, len(chosen[key])-len(s.announced))
-	}
-	changes := make([]stream.Event[Endpoint], 0, added+1) // events are large, and a first list has many
-	for key, s := range changed {
-		changes = s.replaceAnnounced(changes, key, chosen[key])
-	}
-	return changes
-}
-
-// replaceAnnounced appends the changes that lead to after.
-func (s *service) replaceAnnounced(changes []stream.Event[Endpoint], key stream.Key, after []announced) []stream.Event[Endpoint] {
-	before, first := s.announced, len(changes)
-	s.announced = after
-
-	gone := stream.Removed
-	if s.detached {
-		gone = stream.Detached
-	}
-	withdraw := func(a announced, cause stream.Cause) {
-		ev := a.event(stream.Deleted, key)
-		ev.Cause, ev.Final = cause, ev.Object
-		changes = append(changes, ev)
-	}
-	for _, now := range after {
-		if len(before) > 0 && before[0] == now {
-			before = before[1:]
-			continue
-		}
-		for len(before) > 0 && before[0].target().Compare(now.target()) < 0 {
-			withdraw(before[0], gone)
-			before = before[1:]
-		}
-		if len(before) == 0 || before[0].target() != now.target() {
-			changes = append(changes, now.event(stream.Added, key))
-			continue
-		}
-		switch old := before[0]; {
-		case old.entry.PodUID != now.entry.PodUID:
-			withdraw(old, stream.Replaced)
-			changes = append(changes, now.event(stream.Added, key))
-		case !sameButForFirstAddress(old.entry, now.entry):
-			ev := now.event(stream.Modified, key)
-			ev.Old = old.event(stream.Modified, key).Object
-			changes = append(changes, ev)
-		}
-		before = before[1:]
-	}
-	for _, old := range before {
-		withdraw(old, gone)
-	}
-	for i := first; i < len(changes); i++ {
-		changes[i].Cursor = s.cursor
-	}
-	return changes
 }
 
 // toAnnounce returns the endpoints that a policy has made of some listings, in the order of their first addresses.

@@ -16,7 +16,7 @@ func OfPods(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[netip.
 	pipe.NotNil("address.OfPods", in == nil)
 	return rewrite(in, port, func(ports *portCheck) rewriter[pod.Summary, netip.AddrPort] {
 		s := newSet()
-		return func(batch []stream.Event[pod.Summary]) []stream.Event[netip.AddrPort] {
+		return func(batch []stream.Event[pod.Summary]) changes[netip.AddrPort] {
 			for i := range batch {
 				switch ev := &batch[i]; ev.Type {
 				case stream.Added:
@@ -28,7 +28,7 @@ func OfPods(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[netip.
 					s.remove(ev.Cause, checkPod(ports, ev)...)
 				}
 			}
-			return s.settle(batch[len(batch)-1].Key.Origin, batch[len(batch)-1].Cursor)
+			return sorted(s.settle(batch[len(batch)-1].Key.Origin, batch[len(batch)-1].Cursor))
 		}
 	})
 }
@@ -38,12 +38,12 @@ func OfPods(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[netip.
 func OfEachPod(in stream.Pipeline[pod.Summary], port string) stream.Pipeline[[]netip.AddrPort] {
 	pipe.NotNil("address.OfEachPod", in == nil)
 	checked := rewrite(in, port, func(ports *portCheck) rewriter[pod.Summary, pod.Summary] {
-		return func(batch []stream.Event[pod.Summary]) []stream.Event[pod.Summary] {
-			changes := slices.DeleteFunc(slices.Clone(batch), func(ev stream.Event[pod.Summary]) bool { return !ev.Type.IsChange() })
-			for i := range changes {
-				checkPod(ports, &changes[i])
+		return func(batch []stream.Event[pod.Summary]) changes[pod.Summary] {
+			events := slices.DeleteFunc(slices.Clone(batch), func(ev stream.Event[pod.Summary]) bool { return !ev.Type.IsChange() })
+			for i := range events {
+				checkPod(ports, &events[i])
 			}
-			return changes
+			return sorted(events)
 		}
 	})
 	return stream.Map(checked, func(s pod.Summary) []netip.AddrPort { return s.AddrPorts(port) })

@@ -2,7 +2,9 @@ package address
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/stream"
@@ -13,11 +15,11 @@ func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.Addr
 	pipe.NotNil("address.OfSlices", in == nil)
 	return rewrite(in, port, func(ports *portCheck) rewriter[Slice, netip.AddrPort] {
 		all, s := services{}, newSet()
-		return func(batch []stream.Event[Slice]) []stream.Event[netip.AddrPort] {
+		return func(batch []stream.Event[Slice]) changes[netip.AddrPort] {
 			for _, changed := range all.apply(batch, ports) {
 				changed.recount(s)
 			}
-			return s.settle(batch[len(batch)-1].Key.Origin, batch[len(batch)-1].Cursor)
+			return sorted(s.settle(batch[len(batch)-1].Key.Origin, batch[len(batch)-1].Cursor))
 		}
 	})
 }
@@ -34,7 +36,7 @@ func Endpoints(in stream.Pipeline[Slice], port string, policy func([]Endpoint) [
 	pipe.NotNil("address.Endpoints", in == nil)
 	return rewrite(in, port, func(ports *portCheck) rewriter[Slice, Endpoint] {
 		all, a := services{}, newAnnouncer(policy)
-		return func(batch []stream.Event[Slice]) []stream.Event[Endpoint] { return a.announce(all.apply(batch, ports)) }
+		return func(batch []stream.Event[Slice]) changes[Endpoint] { return a.announce(all.apply(batch, ports)) }
 	})
 }
 
@@ -43,20 +45,29 @@ type services map[stream.Key]*service
 
 type service struct {
 	slices map[string]*heldSlice
-	port   portChoice
+	now    layout
 
 	// These two describe the latest change of a slice.
 	cursor   string
 	detached bool
 
-	counted   map[*heldSlice]uint16 // for OfSlices: what is in the set, and with which port
-	announced []announced           // for Endpoints
+	counted map[*heldSlice]uint16 // for OfSlices: what is in the set, and with which port
+	told    told                  // for Endpoints
+}
+
+// A layout is one state of a Service.
+type layout struct {
+	slices []*heldSlice
+	newest *heldSlice // what the Service's latest event has put; nil if that was a delete
+	port   portChoice
 }
 
 // A heldSlice is one state of a slice.
 type heldSlice struct {
 	Slice
 	end stream.Cause // why it is no longer the present state; zero while it is
+
+	searchable bool // it is as SummarizeSlice makes it: each endpoint has one address, and they are in order
 }
 
 // apply returns the Services that a batch has changed, each with its port chosen anew.
@@ -67,13 +78,13 @@ func (all services) apply(batch []stream.Event[Slice], ports *portCheck) service
 		key := ev.Key.WithName(name)
 		s := all[key]
 		if s == nil {
-			s = &service{slices: map[string]*heldSlice{}, counted: map[*heldSlice]uint16{}}
+			s = &service{slices: map[string]*heldSlice{}}
 		}
 		if held := s.slices[ev.Key.Name]; held != nil {
 			held.end = cmp.Or(ev.Cause, stream.Removed)
 			delete(s.slices, ev.Key.Name)
 		}
-		s.cursor, s.detached = ev.Cursor, ev.Cause == stream.Detached
+		s.cursor, s.detached, s.now.newest = ev.Cursor, ev.Cause == stream.Detached, nil
 		all[key], changed[key] = s, s
 		return s
 	}
@@ -86,13 +97,15 @@ func (all services) apply(batch []stream.Event[Slice], ports *portCheck) service
 			fallthrough
 		case stream.Added:
 			s := takeOut(ev, ev.Object.Service)
-			s.slices[ev.Key.Name] = &heldSlice{Slice: ev.Object}
+			s.now.newest = &heldSlice{Slice: ev.Object, searchable: isSearchable(ev.Object.Endpoints)}
+			s.slices[ev.Key.Name] = s.now.newest
 		}
 	}
 	for key, s := range changed {
-		var problem error
-		present := s.present()
-		s.port, problem = choosePort(present, ports.port)
+		held := slices.AppendSeq(make([]*heldSlice, 0, len(s.slices)), maps.Values(s.slices))
+		present := plainSlices(held)
+		port, problem := choosePort(present, ports.port)
+		s.now.slices, s.now.port = held, port
 		ports.found = ports.found || problem == nil && hasEndpoints(present)
 		ports.note(key, s.cursor, problem)
 		if len(present) == 0 {
@@ -102,25 +115,28 @@ func (all services) apply(batch []stream.Event[Slice], ports *portCheck) service
 	return changed
 }
 
-func (s *service) present() []Slice {
-	present := make([]Slice, 0, len(s.slices))
-	for _, held := range s.slices {
-		present = append(present, held.Slice)
+func plainSlices(held []*heldSlice) []Slice {
+	plain := make([]Slice, len(held))
+	for i := range held {
+		plain[i] = held[i].Slice
 	}
-	return present
+	return plain
 }
 
 // recount brings the set up to date. It looks into only those slices that have changed, or whose port has.
 func (s *service) recount(in *set) {
+	if s.counted == nil {
+		s.counted = map[*heldSlice]uint16{}
+	}
 	for held, counted := range s.counted {
-		if number, ok := s.port(&held.Slice); held.end != 0 || !ok || number != counted {
+		if number, ok := s.now.port(&held.Slice); held.end != 0 || !ok || number != counted {
 			in.remove(cmp.Or(held.end, stream.Removed), held.ready(counted)...)
 			delete(s.counted, held)
 		}
 	}
 	for _, held := range s.slices {
 		_, counted := s.counted[held]
-		if number, ok := s.port(&held.Slice); ok && !counted {
+		if number, ok := s.now.port(&held.Slice); ok && !counted {
 			in.add(held.ready(number)...)
 			s.counted[held] = number
 		}

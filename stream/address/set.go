@@ -37,7 +37,7 @@ func (s *set) remove(cause stream.Cause, targets ...netip.AddrPort) {
 
 // settle returns the net changes of a batch, so an address that moves within it causes
 // no event. The origin and the cursor are those of the batch's last event.
-func (s *set) settle(origin, cursor string) (changes []stream.Event[netip.AddrPort]) {
+func (s *set) settle(origin, cursor string) (events []stream.Event[netip.AddrPort]) {
 	if origin != "" {
 		cursor = ""
 	}
@@ -51,9 +51,9 @@ func (s *set) settle(origin, cursor string) (changes []stream.Event[netip.AddrPo
 		}
 		if (before == 0) != (before+moved.by == 0) {
 			ev.Key.Name = target.String()
-			changes = append(changes, ev)
+			events = append(events, ev)
 		}
 	}
 	s.shifts = map[netip.AddrPort]shift{} // a cleared map would keep the size of the first list
-	return changes
+	return events
 }

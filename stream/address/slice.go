@@ -75,7 +75,7 @@ func (e *Endpoint) summarize(from *discoveryv1.Endpoint, namespace string) {
 	e.Node, e.Zone = valueOr(from.NodeName, ""), valueOr(from.Zone, "")
 	e.Ready, e.Serving = valueOr(from.Conditions.Ready, true), valueOr(from.Conditions.Serving, true)
 	e.Terminating = valueOr(from.Conditions.Terminating, false)
-	if ref := from.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" {
+	if ref := from.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" && (ref.Name != "" || ref.UID != "") {
 		e.Pod, e.PodUID = stream.Key{Namespace: cmp.Or(ref.Namespace, namespace), Name: ref.Name}, string(ref.UID)
 	}
 	if hints := from.Hints; hints != nil {
