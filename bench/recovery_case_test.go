@@ -46,6 +46,11 @@ func recoveryCases() []recoveryCase {
 	lasting := func(name string, fault kubetest.Fault) recoveryCase {
 		return recoveryCase{name: name, clients: 200, sample: 25, play: recoveryRefusal(fault)}
 	}
+	failing := func(name string, fault kubetest.Fault) recoveryCase {
+		c := lasting(name, fault)
+		c.atMost = recoveryFigures{"refused/client": 15}
+		return c
+	}
 	once := func(name string, fault func(*recoveryRun)) recoveryCase {
 		return recoveryCase{name: name, clients: 20, play: recoveryAfter(fault)}
 	}
@@ -103,9 +108,9 @@ func recoveryCases() []recoveryCase {
 		proxy("ProxyCutsAfter10s", kubetest.Fault{Effect: kubetest.CutAfter, Duration: 10 * time.Second}),
 		proxy("ProxyCutsIdle60s", kubetest.Fault{Effect: kubetest.CutIdle, Duration: time.Minute}),
 
-		lasting("401For60s", kubetest.Fault{Code: http.StatusUnauthorized}),
-		lasting("403For60s", kubetest.Fault{Code: http.StatusForbidden}),
-		lasting("500For60s", kubetest.Fault{}),
+		failing("401For60s", kubetest.Fault{Code: http.StatusUnauthorized}),
+		failing("403For60s", kubetest.Fault{Code: http.StatusForbidden}),
+		failing("500For60s", kubetest.Fault{}),
 		{name: "HangFor60s", clients: 200, sample: 200, play: recoveryRefusal(kubetest.Fault{Effect: kubetest.Hang})},
 		lasting("LagFor60s", kubetest.Fault{Effect: kubetest.Lag, Behind: 1}),
 		lasting("EmptyWatchesFor60s", kubetest.Fault{Effect: kubetest.End, Verb: kubetest.Watch}),

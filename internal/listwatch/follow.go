@@ -28,6 +28,19 @@ type followState struct {
 	probeEndedAt time.Time
 	answeredAt   time.Time // when the server gave a list or its head, since the last List or Resume
 	served       bool      // a watch has worked since the last List or Resume
+
+	outage outage
+}
+
+// An outage is the latest failure of a watch after which the server did not tell its head either.
+type outage struct {
+	watchErr error
+	at       time.Time
+}
+
+// explains reports whether a watch has failed in the same way so soon after that asking again would only add to the server's load.
+func (o outage) explains(watchErr error, now time.Time) bool {
+	return now.Sub(o.at) < outageMemory && SameReason(o.watchErr, watchErr)
 }
 
 // openWatch starts a new current watch. The one before it stays open if the backend allows that.
@@ -274,17 +287,18 @@ func (s *Session) resultOf(w *watch, now time.Time) (WatchResult, error) {
 		return Rejected, w.err
 	case Overloaded(w.err) || class == source.Expired || class == source.Fatal:
 		return Unanswered, w.err
+	case s.follow.outage.explains(w.err, now):
+		return Unanswered, w.err
 	}
 
 	// The cursor is to blame only if the server answers other requests.
 	switch head, err := s.askHeadBriefly(); {
 	case Overloaded(err):
 		return Unanswered, err
-	case err != nil:
-		return Unanswered, w.err
-	case head != "" || refused || closed:
+	case err == nil && (head != "" || refused || closed):
 		return Rejected, w.err
 	default:
+		s.follow.outage = outage{w.err, now}
 		return Unanswered, w.err
 	}
 }

@@ -233,6 +233,7 @@ func (s *Session) goLive() error {
 	h.synced, h.awaited, h.reported = true, false, nil
 	h.rejected, h.needsReplay = false, false
 	s.list.pending, s.list.fresh = false, false
+	s.follow.outage = outage{}
 	defer s.openGate()
 	return s.typed.sendMarker(source.Watching, nil)
 }

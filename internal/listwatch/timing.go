@@ -32,6 +32,9 @@ const (
 	// lateRefusal is how long after the start of a watch an error may still be a refusal of the cursor.
 	lateRefusal = 5 * time.Second
 
+	// outageMemory is for how long watches that keep failing in one way are blamed on the server, once it has failed another request too.
+	outageMemory = 30 * time.Second
+
 	// A long watch is renewed with at least ten minutes to spare. So if the server starts to
 	// refuse new requests, it outlasts the watch of an informer, which has ten minutes at most.
 	longWatch   = 30 * time.Minute
