@@ -98,23 +98,20 @@ func (s *Store[T]) Track(p stream.Pipeline[T]) stream.Pipeline[T] {
 
 func (s *Store[T]) track(ctx context.Context, p stream.Pipeline[T], out chan<- stream.Event[T]) error {
 	var (
-		ev   stream.Event[T]   // outside the loop, since its address escapes
-		held []stream.Event[T] // the open batch, which the store does not show yet
+		ev   stream.Event[T] // outside the loop, since its address escapes
+		held heldBatch[T]    // which the store does not show yet
 		to   = stream.NewEmitter(ctx, out)
 	)
 	return p.Each(ctx, func(next stream.Event[T]) error {
 		ev = next
 		s.apply(&ev)
 		if ev.Continues {
-			held = append(held, ev)
+			held.add(&ev)
 			return nil
 		}
-		for _, earlier := range held {
-			if err := to.Send(earlier); err != nil {
-				return err
-			}
+		if err := held.release(to); err != nil {
+			return err
 		}
-		held = nil
 		return to.Send(ev)
 	})
 }
