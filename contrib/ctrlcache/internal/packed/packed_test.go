@@ -63,6 +63,17 @@ func TestEveryObjectComesBackAfterLaterOnesHaveBeenPacked(t *testing.T) {
 	}
 }
 
+func TestOnlyAnObjectThatIsMostlyTextStaysDecoded(t *testing.T) {
+	var packer packed.Packer
+	for size, wantDecoded := range map[int]bool{100: false, 2 << 10: false, 16 << 10: true, 300 << 10: true} {
+		object := configMap(1, 1, 0)
+		object.Data["dashboard"] = strings.Repeat("x", size)
+		if _, decoded := packer.Pack(object).(*corev1.ConfigMap); decoded != wantDecoded {
+			t.Errorf("with %d bytes of text: decoded is %t", size, decoded)
+		}
+	}
+}
+
 func TestMemoryFollowsTheLiveObjects(t *testing.T) {
 	const objects, size = 2000, 8 << 10
 	var packer packed.Packer

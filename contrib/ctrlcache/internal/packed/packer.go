@@ -25,6 +25,10 @@ type Packer struct {
 	labels     labelTable
 }
 
+// mostText is how many times as large as its other parts an object's strings may be. Packing makes no string
+// smaller, so beyond that it would save little, and a read would be slower than a deep copy.
+const mostText = 4
+
 // buffers has room for the bytes of one object. A quiet informer keeps none.
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -45,6 +49,9 @@ func (p *Packer) Pack(object runtime.Object) runtime.Object {
 		return object
 	}
 	*buffer = data
+	if sizes.Strings > mostText*sizes.Mutable {
+		return object
+	}
 
 	o := &Object{ObjectMeta: p.labels.share(metadata), generation: metadata.GetGeneration(), recent: weak.Make(&holder{object: object, shared: p.Borrows})}
 	o.data, o.format = p.compressor.compress(data, sizes, p.plain)
