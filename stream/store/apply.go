@@ -87,6 +87,7 @@ func (s *Snapshot[T]) change(now epoch, ev *stream.Event[T]) {
 		e, fresh = s.objects.edit(now, hashOf(ev.Key), ev.Key)
 		e.value.uid, e.value.object = ev.UID, ev.Object
 		if fresh {
+			copy(e.value.name[:], ev.Key.Name)
 			s.ordered.edit(now).ReplaceOrInsert(e)
 		}
 	}

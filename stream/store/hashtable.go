@@ -59,6 +59,18 @@ func (t *hashTable[K, V]) find(hash uint64, key K) (*item[K, V], uint64) {
 	}
 }
 
+// first returns the first item whose key has this hash, or nil.
+func (t *hashTable[K, V]) first(hash uint64) *item[K, V] {
+	if t.size == 0 {
+		return nil
+	}
+	for at := hash & (t.size - 1); ; at = t.next(at) {
+		if s := t.slot(at); s.item == nil || s.hash == hash {
+			return s.item
+		}
+	}
+}
+
 // edit returns the item with this key, for the caller to change. If that is a new item or
 // a copy, fresh is true, and whatever else points to the old item must be updated.
 func (t *hashTable[K, V]) edit(now epoch, hash uint64, key K) (_ *item[K, V], fresh bool) {

@@ -30,6 +30,10 @@ type Snapshot[T any] struct {
 }
 
 type state[T any] struct {
+	// name is a copy of the start of the key's name. It is beside the rest of the entry, so
+	// comparing it avoids a cache miss, and those are most of a lookup's cost in a large store.
+	name [48]byte
+
 	uid    string
 	object T
 }
@@ -66,8 +70,17 @@ func newEntryTree[T any](now epoch) tree[*entry[T]] {
 	})
 }
 
+// find is objects.find, made faster for readers.
 func (s *Snapshot[T]) find(key stream.Key) *entry[T] {
-	e, _ := s.objects.find(hashOf(key), key)
+	hash := hashOf(key)
+	e := s.objects.first(hash)
+	if e == nil {
+		return nil
+	}
+	if n := len(e.key.Name); n <= len(e.value.name) && string(e.value.name[:n]) == key.Name && e.key.Namespace == key.Namespace && e.key.Origin == key.Origin {
+		return e
+	}
+	e, _ = s.objects.find(hash, key)
 	return e
 }
 
