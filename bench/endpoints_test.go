@@ -5,6 +5,7 @@ package bench_test
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"testing"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -19,15 +20,25 @@ import (
 
 // The job in this file is a load balancer's: to hear of each endpoint that becomes usable or unusable.
 
-var endpointsJob = scenario{contestants: []contestant{endpointsInformer, oursEndpoints}, measure: (*trial).syncThenChurn}
+var endpointsJob = scenario{
+	contestants: []contestant{
+		endpointsInformer,
+		oursEndpoints("kubestream", address.Usable),
+		oursEndpoints("kubestream-near", address.Near("node-0001", "europe-west1-b")),
+		oursEndpoints("kubestream-own-policy", func(all []address.Endpoint) []address.Endpoint {
+			return slices.DeleteFunc(all, func(e address.Endpoint) bool { return !e.Ready })
+		}),
+	},
+	measure: (*trial).syncThenChurn,
+}
 
 // BenchmarkEndpoints follows one Service, as a load balancer does. That is too little to show the cost of a
 // first sync or the heap, so it also follows many, which works because the server ignores selectors.
 func BenchmarkEndpoints(b *testing.B) {
-	for name, kind := range map[string]workload.Kind{"one": workload.OneService, "many": workload.KindNamed("endpointslices")} {
-		b.Run("services="+name, func(b *testing.B) {
+	for _, kind := range []workload.Kind{workload.OneService, workload.DualStackService, workload.KindNamed("endpointslices")} {
+		b.Run("kind="+kind.Name, func(b *testing.B) {
 			server, job := serveEndpoints(b, kind, *podCount), endpointsJob
-			if name == "one" {
+			if kind.Name != "endpointslices" {
 				job.measure = func(t *trial) figures { return figures{cpuUnit: t.churn()[cpuUnit]} }
 			}
 			compare(b, job.contestants, func(tb testing.TB, c contestant) figures { return job.run(tb, server, c) })
@@ -35,11 +46,12 @@ func BenchmarkEndpoints(b *testing.B) {
 	}
 }
 
-func TestBothBalancersEndWithTheSameEndpoints(t *testing.T) {
-	server := serveEndpoints(t, workload.KindNamed("endpointslices"), 20)
-	for _, c := range endpointsJob.contestants {
-		if got := endpointsJob.run(t, server, c); got[allocsUnit] == 0 {
-			t.Errorf("%s: nothing was measured: %v", c.name, got)
+func TestEveryBalancerEndsWithTheSameEndpoints(t *testing.T) {
+	for _, server := range []*workload.Server{serveEndpoints(t, workload.KindNamed("endpointslices"), 20), serveEndpoints(t, workload.DualStackService, 20)} {
+		for _, c := range endpointsJob.contestants {
+			if got := endpointsJob.run(t, server, c); got[allocsUnit] == 0 {
+				t.Errorf("%s: nothing was measured: %v", c.name, got)
+			}
 		}
 	}
 }
@@ -66,22 +78,33 @@ func serveEndpoints(tb testing.TB, kind workload.Kind, scale int) *workload.Serv
 	return server
 }
 
-var oursEndpoints = contestant{"kubestream", func(ctx context.Context, cfg *rest.Config, views []*view) error {
-	slices := kubestream.Pipeline(kubestream.EndpointSlices(cfg, "prod", "web"))
-	s := address.Endpoints(slices, "http", address.Usable).Start(ctx)
-	defer s.Close()
-	for ev := range s.Events() {
-		if ev.Type == stream.Added || ev.Type == stream.Deleted {
-			views[0].change(ev.Object.Pod.Name, ev.Object.Addresses[0].Addr(), ev.Type == stream.Added)
+func oursEndpoints(name string, policy func([]address.Endpoint) []address.Endpoint) contestant {
+	return contestant{name, func(ctx context.Context, cfg *rest.Config, views []*view) error {
+		s := address.Endpoints(kubestream.Pipeline(kubestream.EndpointSlices(cfg, "prod", "web")), "http", policy).Start(ctx)
+		defer s.Close()
+		change := func(e address.Endpoint, usable bool) {
+			for _, target := range e.Addresses {
+				views[0].change(e.Pod.Name, target.Addr(), usable)
+			}
 		}
-	}
-	return s.Err()
-}}
+		for ev := range s.Events() {
+			switch ev.Type {
+			case stream.Added, stream.Deleted:
+				change(ev.Object, ev.Type == stream.Added)
+			case stream.Modified:
+				change(ev.Old, false)
+				change(ev.Object, true)
+			default:
+			}
+		}
+		return s.Err()
+	}}
+}
 
 // endpointsInformer does as kube-proxy: since an endpoint may move between slices, it
 // works out a Service's endpoints again when one changes, and compares them with the last.
 var endpointsInformer = contestant{"informer", func(ctx context.Context, cfg *rest.Config, views []*view) error {
-	slices, err := stockInformer(cfg, workload.KindNamed("endpointslices"))
+	informer, err := stockInformer(cfg, workload.KindNamed("endpointslices"))
 	if err != nil {
 		return err
 	}
@@ -94,10 +117,10 @@ var endpointsInformer = contestant{"informer", func(ctx context.Context, cfg *re
 		}
 		services[name].put(slice, views[0])
 	}
-	if _, err := slices.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: put, UpdateFunc: func(_, object any) { put(object) }}); err != nil {
+	if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: put, UpdateFunc: func(_, object any) { put(object) }}); err != nil {
 		return err
 	}
-	slices.RunWithContext(ctx)
+	informer.RunWithContext(ctx)
 	return context.Cause(ctx)
 }}
 

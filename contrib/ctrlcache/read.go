@@ -22,7 +22,7 @@ func (c *streamCache) Get(ctx context.Context, key client.ObjectKey, object clie
 		c.stopPacking(id)
 	}
 	err := c.Cache.Get(ctx, key, object, opts...)
-	if !apierrors.IsNotFound(err) {
+	if err == nil || !apierrors.IsNotFound(err) { // IsNotFound allocates, even for nil
 		return err
 	}
 	id, _ := c.identify(object)

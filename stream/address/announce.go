@@ -2,7 +2,6 @@ package address
 
 import (
 	"net/netip"
-	"reflect"
 	"slices"
 )
 
@@ -30,23 +29,26 @@ func (a announced) endpoint(origin string) Endpoint {
 
 // told is what the reader has of one Service.
 type told struct {
-	endpoints []announced
+	endpoints []announced // if a user's policy has chosen them
 
-	// If the choice was plain, it can be made again, so its layout is kept in place of its endpoints.
-	plain  layout
-	count  int // of the endpoints in the plain choice; zero if the choice was not plain
-	isIPv4 bool
+	// Any other choice can be made again, so what it was made from is kept in place of its endpoints.
+	layout layout
+	census census
 }
 
 // An announcer turns the changes of Services into those of their endpoints.
 type announcer struct {
 	merger
-	policy   func([]Endpoint) []Endpoint
-	isUsable bool // the policy is Usable
+	client   client
+	keepsAll bool
+	own      func([]Endpoint) []Endpoint // the policy, if it is the user's
 }
 
 func newAnnouncer(policy func([]Endpoint) []Endpoint) *announcer {
-	return &announcer{policy: policy, isUsable: reflect.ValueOf(policy).Pointer() == reflect.ValueOf(Usable).Pointer()}
+	if from, ok := clientOf(policy); ok {
+		return &announcer{client: from}
+	}
+	return &announcer{keepsAll: policy == nil, own: policy}
 }
 
 // announce works out the endpoints of some Services again, and returns how they differ from those
@@ -54,74 +56,86 @@ func newAnnouncer(policy func([]Endpoint) []Endpoint) *announcer {
 func (a *announcer) announce(changed services) changes[Endpoint] {
 	revisions := make([]revision, 0, len(changed))
 	for key, s := range changed {
-		before, after, ok := a.reviseEdited(s)
-		if !ok {
-			before, after = a.reviseAll(s)
-		}
+		before, after := a.revise(s)
 		revisions = append(revisions, revision{key, s, before, after})
 	}
 	return changesOf(revisions)
 }
 
-// reviseAll chooses the endpoints of a Service anew. It returns those that the reader had, and those that it gets.
-func (a *announcer) reviseAll(s *service) (before, after []announced) {
-	before = s.told.endpoints
-	if was := s.told.plain; s.told.count > 0 {
-		before = a.choosePlainly(a.listingsOf(plainSlices(was.slices), was.port))
-	}
-	s.told = told{}
-	listings := a.listingsOf(plainSlices(s.now.slices), s.now.port)
-	if len(listings) == 0 {
-		return before, nil
-	}
-	isIPv4 := listings[0].target.Addr().Is4()
-	if isIPv4 == listings[len(listings)-1].target.Addr().Is4() && (a.policy == nil || a.isUsable) {
-		after = a.choosePlainly(listings)
-		if len(after) > 0 {
-			s.told = told{plain: s.now, count: len(after), isIPv4: isIPv4}
-			return before, after
+// revise returns the endpoints that the reader had, and those that it gets. It may leave out those that stay the same.
+func (a *announcer) revise(s *service) (before, after []announced) {
+	if a.own != nil {
+		offered := a.offer(plainSlices(s.now.slices), s.now.port)
+		before, s.told.endpoints = s.told.endpoints, nil
+		if len(offered) > 0 {
+			s.told.endpoints = toAnnounce(a.own(endpointsOf(offered)), offered)
 		}
+		return before, s.told.endpoints
 	}
-	endpoints := pairUp(listings)
-	if a.policy != nil {
-		endpoints = a.policy(endpoints)
+	if before, after, ok := a.reviseEdited(s); ok {
+		return before, after
 	}
-	s.told.endpoints = toAnnounce(endpoints, listings)
-	return before, s.told.endpoints
+	was := s.told
+	before, after = a.offer(plainSlices(was.layout.slices), was.layout.port), a.offer(plainSlices(s.now.slices), s.now.port)
+	s.told = told{layout: s.now}
+	a.count(&s.told.census, after, 1)
+	return a.choose(before, &was.census), a.choose(after, &s.told.census)
 }
 
-// choosePlainly judges each address by itself. That is right for a Service with one IP family if there is no
-// policy, and for Usable while an endpoint is ready. It spares the copy of every endpoint that a policy needs.
-func (a *announcer) choosePlainly(listings []listing) []announced {
-	kept := make([]announced, 0, len(listings))
-	for _, l := range listings {
-		if a.policy == nil || l.entry.Ready {
-			kept = append(kept, l.asAnnounced())
+// reviseEdited looks at only the addresses whose entries have changed, so that a large Service costs little
+// more than a small one. It does nothing and returns false if the change may bear on other addresses.
+func (a *announcer) reviseEdited(s *service) (before, after []announced, ok bool) {
+	was, recounted := s.told.layout, s.told.census
+	edited, ok := editedAddresses(was, s.now)
+	if !ok {
+		return nil, nil, false
+	}
+	if recounted.isDualStack(edited) {
+		edited = withPartners(edited, was, s.now)
+	}
+	before, after = a.offer(was.entriesAt(edited), was.port), a.offer(s.now.entriesAt(edited), s.now.port)
+	a.count(&recounted, before, -1)
+	a.count(&recounted, after, 1)
+	if recounted.rules() != s.told.census.rules() {
+		return nil, nil, false
+	}
+	s.told = told{layout: s.now, census: recounted}
+	return a.choose(before, &recounted), a.choose(after, &recounted), true
+}
+
+// offer returns the endpoints that a policy can choose from.
+func (a *announcer) offer(service []Slice, port portChoice) []announced {
+	return pairUp(a.listingsOf(service, port))
+}
+
+func (a *announcer) count(in *census, endpoints []announced, delta int) {
+	for _, e := range endpoints {
+		in.count(e.entry, a.client, delta)
+	}
+}
+
+// choose filters some of the endpoints of a Service in place. It spares the copy of each that a call of the policy needs.
+func (a *announcer) choose(offered []announced, all *census) []announced {
+	if a.keepsAll {
+		return offered
+	}
+	kept, rules, inOrder := offered[:0], all.rules(), true
+	for _, e := range offered {
+		switch rest := a.client.narrow(e.entry, rules); rest {
+		case nil:
+		case e.entry:
+			kept = append(kept, e)
+		default: // a dual-stack pod has lost an address, which may be its first
+			kept, inOrder = append(kept, announced{rest, rest.Addresses[0].Port()}), false
 		}
+	}
+	if !inOrder {
+		slices.SortFunc(kept, compareTargets)
 	}
 	return kept
 }
 
-// reviseEdited is reviseAll for only the addresses whose entries have changed, so that a large Service costs little
-// more than a small one. It does nothing and returns false unless the choice was plain, and stays so.
-func (a *announcer) reviseEdited(s *service) (before, after []announced, ok bool) {
-	was := s.told.plain
-	if s.told.count == 0 {
-		return nil, nil, false
-	}
-	edited, ok := editedAddresses(was, s.now)
-	if !ok || slices.ContainsFunc(edited, func(ip netip.Addr) bool { return ip.Is4() != s.told.isIPv4 }) {
-		return nil, nil, false
-	}
-	before = a.choosePlainly(a.listingsOf(was.entriesAt(edited), was.port))
-	after = a.choosePlainly(a.listingsOf(s.now.entriesAt(edited), s.now.port))
-	count := s.told.count - len(before) + len(after)
-	if count == 0 {
-		return nil, nil, false
-	}
-	s.told.plain, s.told.count = s.now, count
-	return before, after, true
-}
+func compareTargets(a, b announced) int { return a.target().Compare(b.target()) }
 
 func (l listing) asAnnounced() announced {
 	if len(l.entry.Addresses) == 1 {
@@ -132,8 +146,8 @@ func (l listing) asAnnounced() announced {
 	return announced{&own, l.target.Port()}
 }
 
-// toAnnounce returns the endpoints that a policy has made of some listings, in the order of their first addresses.
-func toAnnounce(endpoints []Endpoint, listings []listing) []announced {
+// toAnnounce returns the endpoints that a policy has made of those offered, in the order of their first addresses.
+func toAnnounce(endpoints []Endpoint, offered []announced) []announced {
 	all := make([]announced, 0, len(endpoints))
 	for i := range endpoints {
 		e := &endpoints[i]
@@ -141,11 +155,11 @@ func toAnnounce(endpoints []Endpoint, listings []listing) []announced {
 			continue // a policy has removed them
 		}
 		target := e.Addresses[0]
-		for len(listings) > 0 && listings[0].target != target && listings[0].target.Compare(target) < 0 {
-			listings = listings[1:]
+		for len(offered) > 0 && offered[0].target() != target && offered[0].target().Compare(target) < 0 {
+			offered = offered[1:]
 		}
-		if len(listings) > 0 && listings[0].entry.Addresses[0].Addr() == target.Addr() && sameButForFirstAddress(listings[0].entry, e) {
-			all = append(all, announced{listings[0].entry, target.Port()})
+		if len(offered) > 0 && offered[0].target() == target && sameButForFirstAddress(offered[0].entry, e) {
+			all, offered = append(all, offered[0]), offered[1:]
 			continue
 		}
 		own := *e
@@ -153,7 +167,7 @@ func toAnnounce(endpoints []Endpoint, listings []listing) []announced {
 		all = append(all, announced{&own, target.Port()})
 	}
 	// A policy may change the order, or even give two endpoints one address. The later one then counts.
-	slices.SortStableFunc(all, func(a, b announced) int { return a.target().Compare(b.target()) })
+	slices.SortStableFunc(all, compareTargets)
 	kept := all[:0]
 	for i, a := range all {
 		if i+1 == len(all) || a.target() != all[i+1].target() {

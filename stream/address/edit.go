@@ -4,10 +4,11 @@ import (
 	"net/netip"
 	"slices"
 	"sort"
+	"strings"
 )
 
 // mostEdited is the number of addresses beyond which a search for each costs more than a look at all.
-const mostEdited = 16
+const mostEdited = 64
 
 // editedAddresses returns the addresses whose entries differ between two layouts, in order. It returns false
 // unless one slice has taken the place of another with the same ports, which is how nearly every update looks.
@@ -70,6 +71,43 @@ func (l layout) entriesAt(addresses []netip.Addr) (parts []Slice) {
 		}
 	}
 	return parts
+}
+
+// withPartners adds the other addresses of each pod that has or had one of these, since a pod's two addresses make one endpoint.
+func withPartners(edited []netip.Addr, before, after layout) []netip.Addr {
+	var pods []string
+	for _, part := range append(before.entriesAt(edited), after.entriesAt(edited)...) {
+		for i := range part.Endpoints {
+			pods = append(pods, part.Endpoints[i].Pod.Name)
+		}
+	}
+	slices.Sort(pods)
+	pods = slices.Compact(pods)
+	for _, held := range after.slices { // what only the earlier layout has is among the edited
+		all := held.byPod()
+		for _, name := range pods {
+			i := sort.Search(len(all), func(i int) bool { return all[i].Pod.Name >= name })
+			for ; i < len(all) && all[i].Pod.Name == name; i++ {
+				edited = append(edited, all[i].ip())
+			}
+		}
+	}
+	slices.SortFunc(edited, netip.Addr.Compare)
+	return slices.Compact(edited)
+}
+
+// byPod returns the entries that are pods, in the order of their names.
+func (h *heldSlice) byPod() []*Endpoint {
+	if h.pods == nil {
+		h.pods = make([]*Endpoint, 0, len(h.Endpoints))
+		for i := range h.Endpoints {
+			if e := &h.Endpoints[i]; e.Pod.Name != "" {
+				h.pods = append(h.pods, e)
+			}
+		}
+		slices.SortFunc(h.pods, func(a, b *Endpoint) int { return strings.Compare(a.Pod.Name, b.Pod.Name) })
+	}
+	return h.pods
 }
 
 func isSearchable(endpoints []Endpoint) bool {

@@ -2,6 +2,7 @@ package address_test
 
 import (
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"math/rand/v2"
 	"reflect"
@@ -16,36 +17,59 @@ import (
 	"github.com/kubestream/kubestream/test/rig/eventtest"
 )
 
-// Most edits take a short cut, which looks only at the addresses that have changed. The rare
-// ones here leave it and come back: another family, another port, no ready endpoint, a slice out of order.
+// A shape says how to make the slices of one Service.
+type shape struct {
+	size, pods int
+	ipv6Every  int
+}
+
+// Most edits take a short cut, which looks only at the addresses that have changed. The rare ones here
+// leave it and come back: another port, no ready endpoint, a hint that is missing, a slice out of order.
 func TestSmallEditsGiveTheEndpointsOfTheWholeService(t *testing.T) {
-	for name, policy := range map[string]func([]address.Endpoint) []address.Endpoint{"all": nil, "usable": address.Usable} {
-		for _, size := range []int{2, 30} {
-			t.Run(fmt.Sprint(name, size), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { followSmallEdits(t, policy, size) })
+	near := address.Near("here", "here")
+	policies := map[string]func([]address.Endpoint) []address.Endpoint{
+		"all": nil, "usable": address.Usable, "near": near,
+		"own": func(all []address.Endpoint) []address.Endpoint { return near(all) },
+	}
+	for name, policy := range policies {
+		for _, s := range []shape{{2, 2, 40}, {30, 2, 600}, {3, 3, 2}, {12, 12, 2}} {
+			t.Run(fmt.Sprint(name, s), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) { followSmallEdits(t, policy, s) })
 			})
 		}
 	}
 }
 
-func followSmallEdits(t *testing.T, policy func([]address.Endpoint) []address.Endpoint, size int) {
+// hint gives an entry hints that follow from its address and its pod, so that they stay as long as it does.
+func hint(e *address.Endpoint) {
+	n := crc32.ChecksumIEEE(fmt.Append(nil, e.Addresses, e.Pod))
+	if n%3 != 0 {
+		e.ForNodes = []string{[]string{"here", "there"}[n/3%2]}
+	}
+	if n%11 != 0 {
+		e.ForZones = []string{[]string{"here", "there"}[n/11%2]}
+	}
+}
+
+func followSmallEdits(t *testing.T, policy func([]address.Endpoint) []address.Endpoint, s shape) {
 	var (
 		cluster memory.Collection[address.Slice]
+		size    = s.size
 		random  = rand.New(rand.NewPCG(9, uint64(size)))
 		entries = map[string][]string{}
 		truth   = map[string]address.Slice{}
 	)
 	randomEntry := func() string {
 		family := "10.0.0."
-		if random.IntN(20*size) == 0 {
+		if random.IntN(s.ipv6Every) == 0 {
 			family = "fd00::"
 		}
 		state := []string{"ready", "ready", "unready", "draining"}[random.IntN(4)]
-		return fmt.Sprint(family, 1+random.IntN(2*size), " p", random.IntN(2), " ", state)
+		return fmt.Sprint(family, 1+random.IntN(2*size), " p", random.IntN(s.pods), " ", state)
 	}
 	r := eventtest.Start(t, address.Endpoints(eventtest.Of(cluster.Backend(nil)), "http", policy), stream.Options{Progress: true})
 	r.UntilOK()
-	for step := range 1500 {
+	for step := range 800 {
 		name := fmt.Sprint("web-", random.IntN(3))
 		for range []int{1, 1, 1, 2, size}[random.IntN(5)] {
 			entries[name] = append(entries[name], randomEntry())
@@ -55,6 +79,9 @@ func followSmallEdits(t *testing.T, policy func([]address.Endpoint) []address.En
 			}
 		}
 		slice := sliceOf(entries[name]...)
+		for i := range slice.Endpoints {
+			hint(&slice.Endpoints[i])
+		}
 		switch random.IntN(40) {
 		case 0:
 			slice.Ports[0].Number++

@@ -62,34 +62,45 @@ func (e *Endpoint) usefulness() int {
 // As in kube-proxy, the entry that is not terminating wins, since its pod has taken the address over.
 func EndpointsOf(service []Slice, port string) []Endpoint {
 	choice, _ := choosePort(service, port)
-	return pairUp(new(merger).listingsOf(service, choice))
+	return endpointsOf(pairUp(new(merger).listingsOf(service, choice)))
 }
 
 // pairUp makes one endpoint of the two listings of a dual-stack pod, and one of each other listing.
-func pairUp(listings []listing) []Endpoint {
+func pairUp(listings []listing) []announced {
 	type identity struct {
 		pod        stream.Key
 		uid        string
 		usefulness int
 	}
-	endpoints, targets := make([]Endpoint, 0, len(listings)), make([]netip.AddrPort, len(listings))
-	hasIPv6 := len(listings) > 0 && listings[len(listings)-1].target.Addr().Is6()
+	all := make([]announced, 0, len(listings))
+	isDualStack := len(listings) > 0 && listings[0].target.Addr().Is4() && listings[len(listings)-1].target.Addr().Is6()
 	unpaired := map[identity]int{} // where the IPv4 endpoint of each pod is
-	for n, l := range listings {
-		if hasIPv6 {
+	for _, l := range listings {
+		if isDualStack && l.entry.Pod.Name != "" {
 			id := identity{l.entry.Pod, l.entry.PodUID, l.entry.usefulness()}
-			if i, found := unpaired[id]; found && l.target.Addr().Is6() {
-				endpoints[i].Addresses = append(endpoints[i].Addresses, l.target)
+			if l.target.Addr().Is4() {
+				unpaired[id] = len(all)
+			} else if i, found := unpaired[id]; found {
+				both := *all[i].entry
+				both.Addresses = []netip.AddrPort{all[i].target(), l.target}
+				all[i].entry = &both
 				delete(unpaired, id)
 				continue
 			}
-			if id.pod.Name != "" && l.target.Addr().Is4() {
-				unpaired[id] = len(endpoints)
-			}
 		}
-		targets[n] = l.target
-		endpoints = append(endpoints, *l.entry)
-		endpoints[len(endpoints)-1].Addresses = targets[n : n+1 : n+1]
+		all = append(all, l.asAnnounced())
+	}
+	return all
+}
+
+// endpointsOf returns copies that a user's code may have.
+func endpointsOf(all []announced) []Endpoint {
+	endpoints, targets := make([]Endpoint, len(all)), make([]netip.AddrPort, 0, len(all))
+	for i, a := range all {
+		start := len(targets)
+		targets = append(append(targets, a.target()), a.entry.Addresses[1:]...)
+		endpoints[i] = *a.entry
+		endpoints[i].Addresses = slices.Clip(targets[start:])
 	}
 	return endpoints
 }

@@ -64,7 +64,7 @@ func checkPod(ports *portCheck, ev *stream.Event[pod.Summary]) []netip.AddrPort 
 func missingPort(key stream.Key, s pod.Summary, port string) error {
 	if port == "" {
 		// Its only named port may be for metrics, since a pod need neither name nor declare its main one.
-		return fmt.Errorf("a port must be chosen for the pod %q: %s; its named ports are %s", key, nameOne, spellPorts(s.Ports))
+		return fmt.Errorf("a port must be chosen for the pod %q: %s; %s", key, nameOne, spellPorts("named ports", s.Ports))
 	}
-	return fmt.Errorf("the pod %q has no port %q; its named ports are %s", key, port, spellPorts(s.Ports))
+	return fmt.Errorf("the pod %q has no port %q; %s", key, port, spellPorts("named ports", s.Ports))
 }

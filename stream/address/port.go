@@ -77,14 +77,14 @@ func choosePort(service []Slice, port string) (portChoice, error) {
 	if slices.ContainsFunc(listed, matches) || len(listed) == 0 && !hasEndpoints(service) {
 		return firstPort(matches), nil
 	}
-	return firstPort(matches), fmt.Errorf("the Service %q has no port %q; its target ports are %s", service[0].Service, port, spellPorts(listed))
+	return firstPort(matches), fmt.Errorf("the Service %q has no port %q; %s", service[0].Service, port, spellPorts("target ports", listed))
 }
 
 // onlyPort is choosePort for the empty port.
 func onlyPort(service []Slice, listed []pod.Port) (portChoice, error) {
 	several := slices.ContainsFunc(listed, func(p pod.Port) bool { return p.Name != listed[0].Name })
 	if several || len(listed) == 0 && hasEndpoints(service) {
-		err := fmt.Errorf("the Service %q does not have exactly one port: %s; its target ports are %s", service[0].Service, nameOne, spellPorts(listed))
+		err := fmt.Errorf("the Service %q does not have exactly one port: %s; %s", service[0].Service, nameOne, spellPorts("target ports", listed))
 		return firstPort(func(pod.Port) bool { return false }), err
 	}
 	return firstPort(func(pod.Port) bool { return true }), nil
@@ -99,8 +99,11 @@ func hasEndpoints(service []Slice) bool {
 
 func protocolOf(p pod.Port) string { return string(cmp.Or(p.Protocol, corev1.ProtocolTCP)) }
 
-// spellPorts returns text such as `53/UDP ("dns"), 8080 ("http")`.
-func spellPorts(ports []pod.Port) string {
+// spellPorts returns text such as `its target ports are 53/UDP ("dns"), 8080 ("http")`.
+func spellPorts(what string, ports []pod.Port) string {
+	if len(ports) == 0 {
+		return "it has no " + what
+	}
 	var all []string
 	for _, p := range ports {
 		text := strings.TrimSuffix(fmt.Sprint(p.Number, "/", protocolOf(p)), "/TCP")
@@ -110,5 +113,5 @@ func spellPorts(ports []pod.Port) string {
 		all = append(all, text)
 	}
 	slices.Sort(all)
-	return cmp.Or(strings.Join(slices.Compact(all), ", "), "none")
+	return "its " + what + " are " + strings.Join(slices.Compact(all), ", ")
 }

@@ -49,6 +49,11 @@ func TestAPortThatNothingHasIsAnErrorThatListsThePorts(t *testing.T) {
 	const want = `the pod "prod/a" has no port "htp"; its named ports are 80 ("http")`
 	expect(endBeforeAnyEvent(t, address.OfPods(ready(&pods), "htp")), want)
 	expect(endBeforeAnyEvent(t, address.OfEachPod(ready(&pods), "htp")), want)
+
+	unnamed := at("10.0.0.1")
+	unnamed.Ports = nil
+	pods.Put("prod", "a", unnamed)
+	expect(endBeforeAnyEvent(t, address.OfPods(ready(&pods), "http")), `has no port "http"; it has no named ports`)
 }
 
 func TestAServiceIsSkippedForAsLongAsItLacksThePort(t *testing.T) {

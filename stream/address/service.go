@@ -28,6 +28,7 @@ func OfSlices(in stream.Pipeline[Slice], port string) stream.Pipeline[netip.Addr
 //
 // Policy chooses among all the endpoints of one Service, and is called again whenever they
 // change. Pass [Usable] or [Near] to do as kube-proxy does, or nil to keep every endpoint.
+// With those three, an update costs about the same in a Service of any size.
 //
 // An event's key has the origin and the namespace of the slice. Its name is the Service and the
 // endpoint's first address, as in "web/10.0.0.1:8080". Its UID is that of the pod, so an address
@@ -67,7 +68,8 @@ type heldSlice struct {
 	Slice
 	end stream.Cause // why it is no longer the present state; zero while it is
 
-	searchable bool // it is as SummarizeSlice makes it: each endpoint has one address, and they are in order
+	searchable bool        // it is as SummarizeSlice makes it: each endpoint has one address, and they are in order
+	pods       []*Endpoint // for byPod
 }
 
 // apply returns the Services that a batch has changed, each with its port chosen anew.

@@ -3,6 +3,7 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -112,6 +113,18 @@ const slicesPerService = 2
 func endpointSlice(i, n int) *discoveryv1.EndpointSlice { return sliceOf(i/slicesPerService, i, n) }
 
 func sliceOfOneService(i, n int) *discoveryv1.EndpointSlice { return sliceOf(0, i, n) }
+
+// sliceOfDualStackService gives each odd slice the IPv6 addresses of the pods in the one before it.
+func sliceOfDualStackService(i, n int) *discoveryv1.EndpointSlice {
+	slice := sliceOf(0, i, n)
+	if i%2 == 1 {
+		slice.AddressType, slice.Endpoints = discoveryv1.AddressTypeIPv6, sliceOf(0, i-1, n).Endpoints
+		for _, e := range slice.Endpoints {
+			e.Addresses[0] = netip.MustParseAddr("fd00::" + e.Addresses[0]).String()
+		}
+	}
+	return slice
+}
 
 func sliceOf(owner, i, n int) *discoveryv1.EndpointSlice {
 	const mostEndpoints = 100

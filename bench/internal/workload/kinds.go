@@ -57,8 +57,11 @@ var Kinds = []Kind{
 	newKind("certificates", Custom.GroupVersion().WithKind("Certificate"), 1000, 3000, certificate, reissue),
 }
 
-// OneService has the EndpointSlices of one Service.
-var OneService = newKind("one-service", discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), 3, 3000, sliceOfOneService, flipEndpoint)
+// These have the EndpointSlices of one Service.
+var (
+	OneService       = newKind("one-service", discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), 3, 3000, sliceOfOneService, flipEndpoint)
+	DualStackService = newKind("dual-stack-service", OneService.GVK, 3, 3000, sliceOfDualStackService, flipEndpoint)
+)
 
 func newKind[T Object](name string, gvk schema.GroupVersionKind, objects, updates int, create func(i, n int) T, update func(T, change)) Kind {
 	return Kind{
@@ -68,12 +71,10 @@ func newKind[T Object](name string, gvk schema.GroupVersionKind, objects, update
 	}
 }
 
-// KindNamed returns one of [Kinds], or [OneService].
+// KindNamed returns one of [Kinds], [OneService] or [DualStackService].
 func KindNamed(name string) Kind {
-	if name == OneService.Name {
-		return OneService
-	}
-	return Kinds[slices.IndexFunc(Kinds, func(k Kind) bool { return k.Name == name })]
+	all := append([]Kind{OneService, DualStackService}, Kinds...)
+	return all[slices.IndexFunc(all, func(k Kind) bool { return k.Name == name })]
 }
 
 // Spec returns what to serve of this kind, in a cluster of so many pods.
