@@ -27,13 +27,13 @@ func (a announced) endpoint(origin string) Endpoint {
 	return e
 }
 
-// told is what the reader has of one Service.
+// told is what the reader's endpoints of one Service were chosen from.
 type told struct {
-	endpoints []announced // if a user's policy has chosen them
-
-	// Any other choice can be made again, so what it was made from is kept in place of its endpoints.
 	layout layout
 	census census
+
+	// The choice of a user's policy cannot be made again, so it is kept.
+	offered, chosen []announced
 }
 
 // An announcer turns the changes of Services into those of their endpoints.
@@ -62,45 +62,49 @@ func (a *announcer) announce(changed services) changes[Endpoint] {
 	return changesOf(revisions)
 }
 
-// revise returns the endpoints that the reader had, and those that it gets. It may leave out those that stay the same.
+// revise returns the endpoints that the reader had, and those that it gets. If it can, it looks at
+// only the addresses whose entries have changed, so that a large Service costs little more than a small one.
 func (a *announcer) revise(s *service) (before, after []announced) {
+	was, now := s.told, &s.told
+	now.layout = s.now
+	before, after, isEdit := a.offerEdited(&was, now)
 	if a.own != nil {
-		offered := a.offer(plainSlices(s.now.slices), s.now.port)
-		before, s.told.endpoints = s.told.endpoints, nil
-		if len(offered) > 0 {
-			s.told.endpoints = toAnnounce(a.own(endpointsOf(offered)), offered)
+		if isEdit {
+			now.offered = patch(now.offered, before, after, s.now)
+		} else {
+			now.offered = a.offerAll(now)
 		}
-		return before, s.told.endpoints
+		now.chosen = applyPolicy(a.own, now.offered)
+		return was.chosen, now.chosen
 	}
-	if before, after, ok := a.reviseEdited(s); ok {
-		return before, after
+	if !isEdit || now.census.rules() != was.census.rules() {
+		before, after = a.offer(plainSlices(was.layout.slices), was.layout.port), a.offerAll(now)
 	}
-	was := s.told
-	before, after = a.offer(plainSlices(was.layout.slices), was.layout.port), a.offer(plainSlices(s.now.slices), s.now.port)
-	s.told = told{layout: s.now}
-	a.count(&s.told.census, after, 1)
-	return a.choose(before, &was.census), a.choose(after, &s.told.census)
+	return a.choose(before, &was.census), a.choose(after, &now.census)
 }
 
-// reviseEdited looks at only the addresses whose entries have changed, so that a large Service costs little
-// more than a small one. It does nothing and returns false if the change may bear on other addresses.
-func (a *announcer) reviseEdited(s *service) (before, after []announced, ok bool) {
-	was, recounted := s.told.layout, s.told.census
-	edited, ok := editedAddresses(was, s.now)
+// offerEdited returns the endpoints at the addresses that differ between two layouts, and corrects the later
+// census for them. It does nothing and returns false if more than one slice's entries have changed.
+func (a *announcer) offerEdited(was, now *told) (before, after []announced, ok bool) {
+	edited, ok := editedAddresses(was.layout, now.layout)
 	if !ok {
 		return nil, nil, false
 	}
-	if recounted.isDualStack(edited) {
-		edited = withPartners(edited, was, s.now)
+	if was.census.isDualStack(edited) {
+		edited = withPartners(edited, was.layout, now.layout)
 	}
-	before, after = a.offer(was.entriesAt(edited), was.port), a.offer(s.now.entriesAt(edited), s.now.port)
-	a.count(&recounted, before, -1)
-	a.count(&recounted, after, 1)
-	if recounted.rules() != s.told.census.rules() {
-		return nil, nil, false
-	}
-	s.told = told{layout: s.now, census: recounted}
-	return a.choose(before, &recounted), a.choose(after, &recounted), true
+	before, after = a.offer(was.layout.entriesAt(edited), was.layout.port), a.offer(now.layout.entriesAt(edited), now.layout.port)
+	a.count(&now.census, before, -1)
+	a.count(&now.census, after, 1)
+	return before, after, true
+}
+
+// offerAll returns all the endpoints of a layout, and takes their census.
+func (a *announcer) offerAll(now *told) []announced {
+	all := a.offer(plainSlices(now.layout.slices), now.layout.port)
+	now.census = census{}
+	a.count(&now.census, all, 1)
+	return all
 }
 
 // offer returns the endpoints that a policy can choose from.
@@ -144,37 +148,6 @@ func (l listing) asAnnounced() announced {
 	own := *l.entry // of a Slice that was made by hand
 	own.Addresses = []netip.AddrPort{l.target}
 	return announced{&own, l.target.Port()}
-}
-
-// toAnnounce returns the endpoints that a policy has made of those offered, in the order of their first addresses.
-func toAnnounce(endpoints []Endpoint, offered []announced) []announced {
-	all := make([]announced, 0, len(endpoints))
-	for i := range endpoints {
-		e := &endpoints[i]
-		if len(e.Addresses) == 0 {
-			continue // a policy has removed them
-		}
-		target := e.Addresses[0]
-		for len(offered) > 0 && offered[0].target() != target && offered[0].target().Compare(target) < 0 {
-			offered = offered[1:]
-		}
-		if len(offered) > 0 && offered[0].target() == target && sameButForFirstAddress(offered[0].entry, e) {
-			all, offered = append(all, offered[0]), offered[1:]
-			continue
-		}
-		own := *e
-		own.Addresses = slices.Clone(e.Addresses)
-		all = append(all, announced{&own, target.Port()})
-	}
-	// A policy may change the order, or even give two endpoints one address. The later one then counts.
-	slices.SortStableFunc(all, compareTargets)
-	kept := all[:0]
-	for i, a := range all {
-		if i+1 == len(all) || a.target() != all[i+1].target() {
-			kept = append(kept, a)
-		}
-	}
-	return kept
 }
 
 func sameButForFirstAddress(a, b *Endpoint) bool {
