@@ -34,21 +34,18 @@ var (
 		"Replay/typed":        "Custom resource, typed",
 		"Operator/whole":      "controller-runtime, whole pods",
 		"Operator/six-fields": "controller-runtime, six fields",
-		"Operator/own-both":   "controller-runtime, both",
 		"Real/sync":           "First sync, real server",
 	}
 	labels = map[string]string{
-		"kubestream-only":      "kubestream, a few fields in a Pod",
-		"kubestream-whole":     "kubestream, whole objects",
-		"kubestream-omit":      "kubestream, whole but for managedFields",
-		"kubestream-read-only": "kubestream, with ReadOnlyHandlers",
-		"trimmed":              "trimmed informer",
-		"floor":                "receiving alone, client-go's transport",
-		"floor-tuned":          "receiving alone, our transport",
+		"kubestream-only":  "kubestream, a few fields in a Pod",
+		"kubestream-whole": "kubestream, whole objects",
+		"kubestream-omit":  "kubestream, whole but for managedFields",
+		"trimmed":          "trimmed informer",
+		"floor":            "receiving alone, client-go's transport",
+		"floor-tuned":      "receiving alone, our transport",
 	}
 	colours = map[string]string{
 		"kubestream": "#1565c0", "kubestream-only": "#1565c0", "kubestream-whole": "#64a5ea", "kubestream-omit": "#64a5ea", "trimmed": "#d98324",
-		"kubestream-read-only": "#64a5ea",
 	}
 )
 
