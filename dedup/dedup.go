@@ -75,13 +75,11 @@ type deduper[T any] struct {
 }
 
 func (d *deduper[T]) run(in *pipe.Inbox[source.Item[T]]) error {
-	pause := time.NewTimer(0)
-	defer pause.Stop()
-	paused := true // no Progress may be sent yet
+	var pause <-chan time.Time // nil while a Progress may be sent
 	for {
 		select {
-		case <-pause.C:
-			paused = false
+		case <-pause:
+			pause = nil
 		case item, open := <-in.Next():
 			if !open {
 				return d.sendProgress()
@@ -90,12 +88,11 @@ func (d *deduper[T]) run(in *pipe.Inbox[source.Item[T]]) error {
 				return err
 			}
 		}
-		if d.moved && !paused {
+		if d.moved && pause == nil {
 			if err := d.sendProgress(); err != nil {
 				return err
 			}
-			paused = true
-			pause.Reset(progressPause)
+			pause = time.After(progressPause)
 		}
 	}
 }
