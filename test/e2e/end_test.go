@@ -119,6 +119,7 @@ func TestFailuresLeaveNoConnectionsBehind(t *testing.T) {
 			s.put(fmt.Sprint("p", i))
 			r.expect(fmt.Sprint("stale, added p", i, ", synced (resumed)"))
 		}
+		time.Sleep(5 * time.Second) // a probe may still be open
 		want := int64(1)
 		if s.http1 {
 			want = 2 // the watch has one to itself, so the health check needs another

@@ -109,6 +109,7 @@ func newTransport(config *transport.Config) (*http.Transport, error) {
 		DialContext:         config.DialHolder.Dial,
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: dialTimeout,
+		MaxIdleConnsPerHost: 1, // over HTTP/1.1, a probe that overlaps a health check would leave a third connection for good
 		DisableCompression:  config.DisableCompression,
 		ForceAttemptHTTP2:   os.Getenv("DISABLE_HTTP2") == "" && (len(protocols) == 0 || slices.Contains(protocols, "h2")),
 		HTTP2: &http.HTTP2Config{
