@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.22.0
-	github.com/kubestream/kubestream v0.0.0-20270104045242-b533197ca116
+	github.com/kubestream/kubestream v0.0.0-20270104054935-1a18e2f2a9cb
 )
 
 require (
