@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kubestream/kubestream/dedup"
+	"github.com/kubestream/kubestream/internal/pipe"
 	"github.com/kubestream/kubestream/source"
 	"github.com/kubestream/kubestream/stream"
 	"github.com/kubestream/kubestream/test/rig/must"
@@ -17,9 +18,11 @@ import (
 // The race detector of Go 1.26 can crash if two goroutines of one bubble find a timer due at the same moment.
 // A stream that began with such a timer would crash the tests of its users.
 func TestManyStreamsStartTogetherInOneBubble(t *testing.T) {
-	feed := func(_ context.Context, out chan<- item) error {
+	feed := func(ctx context.Context, out chan<- item) error {
 		for _, next := range []item{begin, put("a", "1", ""), {Op: source.ListEnd}, watching} {
-			out <- next
+			if err := pipe.Send(ctx, out, next); err != nil {
+				return err
+			}
 		}
 		return nil
 	}
