@@ -43,9 +43,14 @@ func (c *Client[S]) Get(ctx context.Context, req Request) (*http.Response, error
 	if err != nil {
 		return nil, err
 	}
-	resp, err := c.do(ctx, client, req)
-	if err != nil {
+	ctx, cancel := context.WithCancelCause(ctx)
+	end := func() {
+		cancel(nil)
 		c.endRequest(l)
+	}
+	resp, err := c.do(ctx, client, req, &resendGuard{cancel: cancel})
+	if err != nil {
+		end()
 		metrics.RequestResult.Increment(ctx, "<error>", http.MethodGet, req.URL.Host)
 		return nil, err
 	}
@@ -53,7 +58,7 @@ func (c *Client[S]) Get(ctx context.Context, req Request) (*http.Response, error
 	c.pool.mu.Lock()
 	l.server.http1 = resp.ProtoMajor == 1
 	c.pool.mu.Unlock()
-	resp.Body = &body{ReadCloser: resp.Body, closed: sync.OnceFunc(func() { c.endRequest(l) })}
+	resp.Body = &body{ReadCloser: resp.Body, closed: sync.OnceFunc(end)}
 	c.warn(ctx, resp.Header, req.Logger)
 	return resp, nil
 }
@@ -71,14 +76,23 @@ func (b *body) Close() error {
 
 // do returns as soon as ctx ends. client-go runs a credential plugin inside the request, with
 // no way to stop it, so the request runs on a goroutine that can be left behind.
-func (c *Client[S]) do(ctx context.Context, client *http.Client, req Request) (*http.Response, error) {
+func (c *Client[S]) do(ctx context.Context, client *http.Client, req Request, guard *resendGuard) (*http.Response, error) {
 	if err := c.awaitLogin(ctx); err != nil {
 		return nil, stuckInLogin{err}
 	}
 	var loggedIn atomic.Bool
-	trace := &httptrace.ClientTrace{GetConn: func(string) { loggedIn.Store(true) }}
-	if req.Connected != nil {
-		trace.GotConn = func(got httptrace.GotConnInfo) { req.Connected(got.Conn) }
+	trace := &httptrace.ClientTrace{
+		GetConn: func(string) {
+			loggedIn.Store(true)
+			guard.beforeAttempt()
+		},
+		GotConn: func(got httptrace.GotConnInfo) {
+			guard.connected(got)
+			if req.Connected != nil {
+				req.Connected(got.Conn)
+			}
+		},
+		GotFirstResponseByte: guard.answered,
 	}
 	get := &http.Request{Method: http.MethodGet, URL: &req.URL, Header: http.Header{"Accept": {req.Accept}}}
 
