@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-logr/logr v1.4.2
-	github.com/kubestream/kubestream v0.0.0-20270104054935-1a18e2f2a9cb
+	github.com/kubestream/kubestream v0.0.0-20270104101147-bf2a07887e4a
 	golang.org/x/sync v0.12.0
 	k8s.io/api v0.34.0
 	k8s.io/apimachinery v0.34.0
