@@ -71,6 +71,28 @@ func TestResume(t *testing.T) {
 	}
 }
 
+// A resume opens a watch and a probe. The server refuses both, and either refusal may arrive first.
+func TestAnExpiredCursorIsStaleWhicheverWatchIsRefusedFirst(t *testing.T) {
+	isProbe := func(r kubetest.Request) bool { return r.Query.Get("timeoutSeconds") == "1" }
+	for name, slow := range map[string]func(kubetest.Request) bool{
+		"the watch": isProbe,
+		"the probe": func(r kubetest.Request) bool { return !isProbe(r) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				cluster := newCluster(t, kubetest.Options{InMemory: true})
+				must.Get(cluster.Put(configMap("prod", "a", "1")))
+				p := changesOnly(from(settings(cluster.Config(), "prod")))
+				p.prime(t)
+				cluster.Expire()
+				// A probe starts only in a pause between bytes.
+				cluster.Inject(kubetest.Fault{Effect: kubetest.Slow, BytesPerSecond: 2, Scope: kubetest.NewRequests, Verb: kubetest.Watch, Match: slow, Times: 1})
+				p.expect(t, "stale", "synced (listed)")
+			})
+		})
+	}
+}
+
 func TestAnEmptyViewResumesToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &program[int]{storage: new(shelf), recipe: from(numbers())}
