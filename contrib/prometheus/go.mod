@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.22.0
-	github.com/kubestream/kubestream v0.0.0-20270104101147-bf2a07887e4a
+	github.com/kubestream/kubestream v0.0.0-20270104104136-bd20b3711622
 )
 
 require (
