@@ -25,7 +25,7 @@ type plugin struct {
 }
 
 const pluginScript = `cd "$0" || exit # a late run finds the folder gone
-echo >>runs
+echo >>"$0/runs"
 while [ -e hang ]; do sleep 0.05; done
 [ -e token ] || exit 1 # the test has ended
 [ -e fail ] && exit 1
@@ -41,6 +41,8 @@ func usePlugin(t *testing.T, cfg *rest.Config) plugin {
 		t.Skip("the plugin is a shell script")
 	}
 	p := plugin{t, t.TempDir()}
+	// A late run must not create a file in the folder while that is being removed.
+	t.Cleanup(func() { must.OK(t, os.Rename(p.dir, p.dir+"-ended")) })
 	p.set("token", cfg.BearerToken)
 	cfg.BearerToken, cfg.ExecProvider = "", &clientcmdapi.ExecConfig{
 		APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
