@@ -40,7 +40,7 @@ func TestAReusedConnectionThatBreaksAtOnceIsNotStale(t *testing.T) {
 }
 
 func TestASlowRedirectIsFollowed(t *testing.T) {
-	simulate(t, kubetest.Options{StreamingLists: kubetest.StreamingListsOff}, func(t *testing.T, s *simulation) {
+	simulate(t, kubetest.Options{StreamingLists: kubetest.StreamingListsOff}, func(_ *testing.T, s *simulation) {
 		s.cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(req *http.Request) (*http.Response, error) {
 				resp, err := next.RoundTrip(req)
