@@ -217,9 +217,8 @@ func TestAnAuditRepairsTheStore(t *testing.T) {
 		r.expect("list a=1")
 		lift := r.Inject(kubetest.Fault{Effect: kubetest.Drop, Scope: kubetest.OpenRequests})
 		r.put(pod("lost", "1"))
-		time.Sleep(time.Second)
 		lift()
-		r.put(pod("z", "1"))
+		r.put(pod("z", "1")) // at the same instant, so that no audit comes between the two
 		r.expect("add z=1, update a=1, add lost=1, update z=1")
 		if stats := i.Stats(); !stats.Health.OK() || stats.Stale == 0 {
 			r.t.Errorf("the stats are %+v", stats)
