@@ -75,8 +75,8 @@ func TestResume(t *testing.T) {
 func TestAnExpiredCursorIsStaleWhicheverWatchIsRefusedFirst(t *testing.T) {
 	isProbe := func(r kubetest.Request) bool { return r.Query.Get("timeoutSeconds") == "1" }
 	for name, slow := range map[string]func(kubetest.Request) bool{
-		"the watch": isProbe,
-		"the probe": func(r kubetest.Request) bool { return !isProbe(r) },
+		"the probe is slow": isProbe,
+		"the watch is slow": func(r kubetest.Request) bool { return !isProbe(r) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -85,7 +85,7 @@ func TestAnExpiredCursorIsStaleWhicheverWatchIsRefusedFirst(t *testing.T) {
 				p := changesOnly(from(settings(cluster.Config(), "prod")))
 				p.prime(t)
 				cluster.Expire()
-				// A probe starts only in a pause between bytes.
+				// The link is slow enough to leave pauses between bytes, which a probe needs in order to start.
 				cluster.Inject(kubetest.Fault{Effect: kubetest.Slow, BytesPerSecond: 2, Scope: kubetest.NewRequests, Verb: kubetest.Watch, Match: slow, Times: 1})
 				p.expect(t, "stale", "synced (listed)")
 			})

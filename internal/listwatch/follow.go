@@ -210,8 +210,9 @@ func (s *Session) probeEnded(now time.Time) Outcome {
 		return Outcome{End: Failed, Err: s.named("watch", errMissed), Watch: Served}
 	case source.ClassOf(probe.err) == source.Fatal:
 		return failedIf(s.named("watch", probe.err))
-	case expired(probe.err) && probe.askedWith(f.current):
-		f.current.stop(probe.err) // its own refusal is on the way, and the outcome must not depend on which comes first
+	case expired(probe.err) && probe.repeats(f.current):
+		// The current watch is about to be refused too. Ending it now gives the same outcome whichever refusal comes first.
+		f.current.stop(probe.err)
 	default:
 		if why == closedOffTime || source.ClassOf(probe.err) != source.Lost {
 			f.heardAt = now // a refusal is no silence

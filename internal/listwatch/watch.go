@@ -50,10 +50,10 @@ type watch struct {
 	quietSince  time.Time     // when it began, or last brought something new
 }
 
-// askedWith reports whether w has asked for the same cursor as an earlier watch, and so soon after it that both get the same answer.
-// A watch that follows a list may be the rest of that list's response, and then has asked for no cursor.
-func (w *watch) askedWith(earlier *watch) bool {
-	return w.start == earlier.start && !earlier.followsList && w.askedAt.Sub(earlier.askedAt).Abs() < lateRefusal
+// repeats reports whether w asks for the cursor that an earlier watch has just asked for. The server then answers both alike.
+// A watch that follows a list does not count, since it may be the rest of the list's response.
+func (w *watch) repeats(earlier *watch) bool {
+	return w.start == earlier.start && !earlier.followsList && w.askedAt.Sub(earlier.askedAt) < lateRefusal
 }
 
 // startWatch opens a watch from the cursor.

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"net/http/httptrace"
 	"sync/atomic"
@@ -11,8 +10,6 @@ import (
 
 // lateResend is longer than any round trip, and shorter than the idle timeout of any proxy.
 const lateResend = 3 * time.Second
-
-var errCutUnanswered = fmt.Errorf("the connection was closed before the answer: %w", io.EOF)
 
 // A resendGuard ends a request that net/http is about to send again after a long wait.
 //
@@ -26,7 +23,7 @@ type resendGuard struct {
 
 func (g *resendGuard) beforeAttempt() {
 	if at := g.reusedAt.Swap(nil); at != nil && time.Since(*at) >= lateResend {
-		g.cancel(errCutUnanswered)
+		g.cancel(io.EOF) // as net/http reports the break of a new connection
 	}
 }
 
