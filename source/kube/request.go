@@ -113,7 +113,7 @@ func (r *httpRun[T]) get(x *exchange, target url.URL, opts metav1.ListOptions) (
 func (r *httpRun[T]) getOnce(x *exchange, target url.URL, watch bool) (*response, error) {
 	plan := r.backend.plan
 	resp, err := r.client.Get(x.ctx, transport.Request{
-		URL: target, Accept: acceptable(r.backend.config, accept(plan, watch)), Logger: loggerOf(r.run),
+		URL: target, Accept: acceptable(r.backend.config, accept(plan, watch)), Watch: watch, Logger: loggerOf(r.run),
 		Connected: func(conn net.Conn) { x.conn.Store(&conn) },
 	})
 	if err != nil {

@@ -60,3 +60,14 @@ func TestASlowRedirectIsFollowed(t *testing.T) {
 		time.Sleep(5 * time.Second) // the wrapper may be asleep
 	})
 }
+
+func TestASlowListIsSentAgainAtOnceIfItsConnectionBreaks(t *testing.T) {
+	simulate(t, kubetest.Options{HTTP1: true, StreamingLists: kubetest.StreamingListsOff}, func(_ *testing.T, s *simulation) {
+		s.put("a")
+		s.Inject(kubetest.Fault{Effect: kubetest.Hang, Verb: kubetest.List, Times: 1})
+		r := s.follow() // the list reuses the connection of the refused streaming list
+		r.quietFor(10 * time.Second)
+		s.Disconnect()
+		r.expectWithin(0, "added a, synced (listed)")
+	})
+}

@@ -19,6 +19,7 @@ import (
 type Request struct {
 	URL    url.URL
 	Accept string
+	Watch  bool        // a watch is not sent again after a long wait; see resendGuard
 	Logger *zap.Logger // gets the server's warnings, unless the config has a handler for them
 
 	// Connected, if set, is told the request's connection. The config's own transport may never tell it.
@@ -87,7 +88,9 @@ func (c *Client[S]) do(ctx context.Context, client *http.Client, req Request, gu
 			guard.beforeAttempt()
 		},
 		GotConn: func(got httptrace.GotConnInfo) {
-			guard.connected(got)
+			if req.Watch {
+				guard.connected(got)
+			}
 			if req.Connected != nil {
 				req.Connected(got.Conn)
 			}

@@ -11,7 +11,7 @@ import (
 // lateResend is longer than any round trip, and shorter than the idle timeout of any proxy.
 const lateResend = 3 * time.Second
 
-// A resendGuard ends a request that net/http is about to send again after a long wait.
+// A resendGuard ends a watch that net/http is about to send again after a long wait.
 //
 // net/http silently repeats a GET if a reused connection breaks before the answer. That is right if the
 // server closed it while it was idle, which shows at once. A later break is a restart or a proxy's timeout.
