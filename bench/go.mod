@@ -62,9 +62,9 @@ require (
 	github.com/modern-go/reflect2 v1.0.3-0.20250322232337-35a7c28c31ee // indirect
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/pmezard/go-difflib v1.0.1-0.20181226105442-5d4384ee4fb2 // indirect
-	github.com/kubestream/kubestream v0.0.0-20270104104136-bd20b3711622
-	github.com/kubestream/kubestream/contrib/ctrlcache v0.0.0-20270104104136-bd20b3711622
-	github.com/kubestream/kubestream/contrib/informer v0.0.0-20270104104136-bd20b3711622
+	github.com/kubestream/kubestream v0.0.0-20270104115242-f1fb65bbd14b
+	github.com/kubestream/kubestream/contrib/ctrlcache v0.0.0-20270104115242-f1fb65bbd14b
+	github.com/kubestream/kubestream/contrib/informer v0.0.0-20270104115242-f1fb65bbd14b
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.10 // indirect
 	github.com/x448/float16 v0.8.4 // indirect

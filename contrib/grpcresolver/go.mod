@@ -3,7 +3,7 @@ module github.com/kubestream/kubestream/contrib/grpcresolver
 go 1.26.0
 
 require (
-	github.com/kubestream/kubestream v0.0.0-20270104104136-bd20b3711622
+	github.com/kubestream/kubestream v0.0.0-20270104115242-f1fb65bbd14b
 	go.uber.org/goleak v1.3.0
 	go.uber.org/zap v1.27.0
 	google.golang.org/grpc v1.72.1

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-logr/logr v1.4.2
-	github.com/kubestream/kubestream v0.0.0-20270104104136-bd20b3711622
+	github.com/kubestream/kubestream v0.0.0-20270104115242-f1fb65bbd14b
 	golang.org/x/sync v0.12.0
 	k8s.io/api v0.34.0
 	k8s.io/apimachinery v0.34.0

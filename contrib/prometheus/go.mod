@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.22.0
-	github.com/kubestream/kubestream v0.0.0-20270104104136-bd20b3711622
+	github.com/kubestream/kubestream v0.0.0-20270104115242-f1fb65bbd14b
 )
 
 require (
